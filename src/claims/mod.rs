@@ -1,0 +1,13 @@
+//! The ledger that launches share: a folder with one immutable file for each claim and each waiter.
+//!
+//! Anyone can write there, so nothing in it is trusted. Nothing needs cleaning up either: a file counts only
+//! while its lock is held or its process lives.
+
+mod folder;
+mod ledger;
+mod queue;
+pub mod record;
+
+pub use folder::{ClaimError, Folder};
+pub use ledger::{Claim, Ledger, Locked, Snapshot};
+pub use queue::{Ticket, Watch};

@@ -1,0 +1,52 @@
+//! Everything that can stop gpurun, and the one place that turns it into an exit code.
+
+use nix::errno::Errno;
+
+use crate::claims::ClaimError;
+use crate::environment::MaskError;
+use crate::os::exec::ExecError;
+use crate::os::files::InputError;
+use crate::os::profiles::LookupError;
+use crate::os::report_file::WriteError;
+use crate::policy::RequestError;
+use crate::select::{Refusal, Retry};
+
+/// For `verify` and `report diff`: a failed check, or a difference.
+pub const CHECK_FAILED: u8 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}", .0.render().to_string().trim_start_matches("error: ").trim_end())]
+    Usage(#[from] clap::Error),
+    #[error(transparent)]
+    Profile(#[from] LookupError),
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error(transparent)]
+    Mask(#[from] MaskError),
+    #[error(transparent)]
+    Claim(#[from] ClaimError),
+    #[error(transparent)]
+    Report(#[from] WriteError),
+    #[error("cannot write to standard output: {}", .0.desc())]
+    Output(#[from] Errno),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Exec(#[from] ExecError),
+}
+
+impl Error {
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Refused(Refusal { retry: Retry::Later, .. }) => 121,
+            Self::Refused(Refusal { retry: Retry::Elsewhere, .. }) => 122,
+            Self::Refused(Refusal { retry: Retry::AfterRepair, .. }) => 123,
+            Self::Exec(ExecError { errno: Errno::ENOENT, .. }) => 127,
+            Self::Exec(_) => 126,
+            _ => 125,
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! `env(1)` for GPUs, with a record. The public interface is the `gpurun` command, not this library.
+//!
+//! Each module uses only those listed after it; see docs/architecture.md.
+
+// These macros panic when the write fails; `os::output` does not.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+mod cli;
+
+mod launch;
+
+mod acquire;
+
+mod error;
+
+mod claims;
+mod probe;
+
+mod os;
+
+#[forbid(unsafe_code)]
+mod report;
+
+#[forbid(unsafe_code)]
+mod select;
+
+#[forbid(unsafe_code)]
+mod environment;
+
+#[forbid(unsafe_code)]
+mod policy;
+
+#[forbid(unsafe_code)]
+mod gpu;
+
+#[forbid(unsafe_code)]
+mod text;
+
+#[doc(hidden)]
+pub use cli::main;

@@ -1,0 +1,42 @@
+//! Who, where and when.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use nix::sys::utsname::uname;
+use nix::unistd::{User, getpid, getuid};
+
+use crate::report::Host;
+use crate::text::hex;
+
+pub fn host() -> Host {
+    let names = uname().ok();
+    Host {
+        name: names.map(|names| names.nodename().to_string_lossy().into()),
+        os: Some(std::env::consts::OS.into()),
+        kernel: names.map(|names| names.release().to_string_lossy().into()),
+        architecture: Some(std::env::consts::ARCH.into()),
+    }
+}
+
+/// `None` for a uid with no account, as in many containers.
+pub fn user_name() -> Option<String> {
+    User::from_uid(getuid()).ok().flatten().map(|user| user.name)
+}
+
+pub fn unix_time() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+pub fn timestamp() -> String {
+    humantime::format_rfc3339_millis(SystemTime::now().max(UNIX_EPOCH)).to_string()
+}
+
+pub fn new_run_id() -> String {
+    let mut bytes = [0; 16];
+    if getrandom::fill(&mut bytes).is_err() {
+        // In a sandbox with no randomness, the clock and the pid still tell this host's launches apart.
+        let nanoseconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+        bytes = (nanoseconds << 24 | getpid().as_raw() as u128).to_le_bytes();
+    }
+    hex(&bytes)
+}

@@ -1,0 +1,23 @@
+//! The operating system: processes, signals, files and the terminal.
+
+pub mod affinity;
+pub mod exec;
+pub mod files;
+pub mod host;
+pub mod output;
+pub mod process;
+pub mod profiles;
+pub mod report_file;
+pub mod signals;
+
+/// An error as the C library words it, without Rust's "(os error 2)".
+pub fn describe(error: &std::io::Error) -> String {
+    error
+        .raw_os_error()
+        .map_or_else(|| error.to_string(), |code| nix::errno::Errno::from_raw(code).desc().into())
+}
+
+/// A path for a message.
+pub fn shown(path: impl AsRef<std::path::Path>) -> String {
+    crate::text::printable(&path.as_ref().to_string_lossy())
+}

@@ -1,0 +1,78 @@
+//! What a launch wants: a profile's rules and requests, with the flags laid over them.
+
+pub mod builtin;
+mod name;
+mod profile;
+mod request;
+mod rules;
+mod syntax;
+pub mod template;
+
+pub use name::NamePattern;
+pub use profile::{MAX_BYTES, ProfileError};
+pub use request::{Count, Request, RequestError, Sharing, VisibleAs, Wait, parse_duration, parse_workers};
+pub use rules::Rules;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The variables that decide which GPUs a command sees. Only gpurun may set them.
+pub mod masks {
+    pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+    pub const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";
+    pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+    pub const HIP: &str = "HIP_VISIBLE_DEVICES";
+    pub const ORDINAL: &str = "GPU_DEVICE_ORDINAL";
+    pub const ALL: [&str; 5] = [CUDA, CUDA_ORDER, ROCR, HIP, ORDINAL];
+
+    /// Applied by a container runtime before gpurun starts: recorded, never applied again.
+    pub const CONTAINER: &str = "NVIDIA_VISIBLE_DEVICES";
+}
+
+/// A profile, resolved. Every key not listed here is a rule; later releases add other things only under `request`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Policy {
+    /// The profile's name.
+    pub profile: String,
+    /// The profile's path, or "built-in".
+    #[serde(default)]
+    pub source: String,
+    /// Of the profile's bytes.
+    #[serde(default)]
+    pub sha256: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    #[serde(flatten)]
+    pub rules: Rules,
+    /// The profile's requests, with the flags applied.
+    #[serde(default)]
+    pub request: Request,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unset_env: Vec<String>,
+    /// Rules in a report from a later release.
+    #[serde(flatten)]
+    pub unknown_rules: BTreeMap<String, serde_json::Value>,
+}
+
+impl Policy {
+    /// Lays the command line over the profile. Flags can add rules, and never loosen one.
+    pub fn with_flags(mut self, flags: Request, models: Vec<NamePattern>) -> Result<Self, RequestError> {
+        self.rules.models = models;
+        if flags.fallback == Some(true) && self.request.fallback != Some(true) && !self.rules.is_empty() {
+            return Err(RequestError::FallbackWithRules { wanted: self.wanted() });
+        }
+        self.request = self.request.overridden_by(flags)?;
+        self.request.check_against(&self.rules)?;
+        Ok(self)
+    }
+
+    /// What a refusal says was wanted: "profile a100 and --model *80GB*".
+    pub fn wanted(&self) -> String {
+        let models = self.rules.models.iter().map(|model| format!(" and --model {model}"));
+        crate::text::printable(&format!("profile {}{}", self.profile, models.collect::<String>()))
+    }
+}

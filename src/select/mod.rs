@@ -1,0 +1,18 @@
+//! From a scope and a policy to a choice of GPUs, or a reason for each GPU.
+//!
+//! `Plan` settles what could ever do, `Occupancy` what is free now, and `ranking` which of those is best.
+
+mod booking;
+mod choose;
+mod like;
+mod occupancy;
+mod plan;
+mod ranking;
+mod refusal;
+
+pub use booking::{Booking, Bookings, Lineages, Sibling};
+pub use choose::Choice;
+pub use like::Like;
+pub use occupancy::{Obstacle, Occupancy, Outlook};
+pub use plan::{Demand, Plan};
+pub use refusal::{PassedOver, Refusal, Retry, grouped};

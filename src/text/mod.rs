@@ -1,0 +1,67 @@
+//! Text on its way in from files, and on its way out to people.
+
+mod decode;
+pub mod json;
+mod layout;
+
+pub use decode::decode;
+pub use layout::{Align, clip, columns, counted, elapsed, join, or_unknown, printable, ranges};
+
+/// Why a piece of text is not the value it should be, worded for the person who typed it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+/// The candidate that `typed` is most likely a slip for, with how alike they are from 0 to 1.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<(&'a str, f64)> {
+    let typed: String = typed.trim().to_lowercase().replace('-', "_").chars().take(64).collect();
+    candidates
+        .into_iter()
+        .map(|candidate| {
+            (candidate, strsim::sorensen_dice(&typed, candidate) + strsim::jaro(&typed, candidate))
+        })
+        .map(|(candidate, score)| (candidate, score / 2.0))
+        .max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A whole number in its one plain spelling: no sign, spaces or leading zeros.
+pub fn plain_number(text: &str) -> Option<u32> {
+    let plain = text.bytes().all(|byte| byte.is_ascii_digit()) && (text == "0" || !text.starts_with('0'));
+    text.parse().ok().filter(|_| plain)
+}
+
+/// Makes a type with `Display` and `FromStr` a string in JSON.
+macro_rules! json_string {
+    ($name:ident) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl schemars::JsonSchema for $name {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                String::json_schema(generator)
+            }
+        }
+    };
+}
+pub(crate) use json_string;
