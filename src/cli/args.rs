@@ -76,10 +76,10 @@ pub struct LaunchArgs {
     #[arg(long, help_heading = "Report")]
     pub dry_run: bool,
     /// Print only warnings and errors
-    #[arg(short, long, help_heading = "Options")]
+    #[arg(short, long, help_heading = "General")]
     pub quiet: bool,
     /// Explain the choice
-    #[arg(short, long, help_heading = "Options")]
+    #[arg(short, long, help_heading = "General")]
     pub verbose: bool,
     /// The command; everything from here on is its own
     #[arg(trailing_var_arg = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments, help_heading = None)]
@@ -167,10 +167,10 @@ impl ChoiceArgs {
 #[derive(Args)]
 pub struct SourceArgs {
     /// Made-up GPUs: lab, amd, or a file that `gpurun list --json` wrote
-    #[arg(long, value_name = "NAME|FILE", help_heading = "Options")]
+    #[arg(long, value_name = "NAME|FILE", help_heading = "General")]
     pub simulate: Option<PathBuf>,
     /// How long the driver gets to answer
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_timeout, help_heading = "Options")]
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_timeout, help_heading = "General")]
     pub probe_timeout: Duration,
 }
 

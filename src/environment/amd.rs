@@ -1,5 +1,7 @@
 //! ROCm's masks, which stack: ROCR applies first, then HIP (else CUDA) counts within what it left.
 
+use std::collections::BTreeMap;
+
 use super::dialect::{self, Dialect, MaskError, Masks, Reading, entries, means_none, nth, only_match};
 use super::{Changes, Environment};
 use crate::gpu::{Gpu, Inventory, Vendor};
@@ -92,13 +94,16 @@ impl Dialect for Rocm {
         };
         let leads_to = |(&ordinal, gpu): (&u32, &Gpu)| match &rocr {
             None => ordinal == gpu.driver_index,
-            Some(rocr) => rocr.get(ordinal as usize).is_some_and(|entry| match plain_number(entry) {
-                Some(index) => index == gpu.driver_index,
-                None => uuid_names(entry, gpu),
-            }),
+            Some(rocr) => rocr.get(ordinal as usize).is_some_and(|entry| entry_names(entry, gpu)),
         };
         ordinals
             .is_some_and(|ordinals| ordinals.len() == gpus.len() && ordinals.iter().zip(gpus).all(leads_to))
+    }
+
+    fn escaped(&self, inherited: &BTreeMap<String, String>, _: &Masks, gpu: &Gpu) -> Option<&'static str> {
+        // Only the outermost mask counts in the driver's numbers.
+        let (variable, mask) = [ROCR, HIP].into_iter().find_map(|name| Some((name, inherited.get(name)?)))?;
+        (!entries(mask).any(|entry| entry_names(entry.trim(), gpu))).then_some(variable)
     }
 }
 
@@ -164,6 +169,10 @@ fn is_uuid_prefix(entry: &str) -> bool {
             && !digits.is_empty()
             && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
     })
+}
+
+fn entry_names(entry: &str, gpu: &Gpu) -> bool {
+    plain_number(entry) == Some(gpu.driver_index) || uuid_names(entry, gpu)
 }
 
 fn uuid_names(entry: &str, gpu: &Gpu) -> bool {

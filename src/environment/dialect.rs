@@ -38,6 +38,9 @@ pub(super) trait Dialect {
 
     /// Whether a command with these masks sees these GPUs, in this order, and no others.
     fn exposes(&self, masks: &Masks, gpus: &[Gpu]) -> bool;
+
+    /// The inherited mask that `gpu` is provably outside of, given the masks that were then `set`.
+    fn escaped(&self, inherited: &BTreeMap<String, String>, set: &Masks, gpu: &Gpu) -> Option<&'static str>;
 }
 
 /// Positions in the inventory, and warnings.
@@ -62,6 +65,10 @@ pub fn check_nameable(
 /// Whether recorded masks lead to the recorded GPUs.
 pub fn exposes(masks: &Masks, gpus: &[Gpu]) -> bool {
     gpus.first().is_none_or(|first| of(first.vendor).exposes(masks, gpus))
+}
+
+pub fn escaped(inherited: &BTreeMap<String, String>, set: &Masks, gpu: &Gpu) -> Option<&'static str> {
+    of(gpu.vendor).escaped(inherited, set, gpu)
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]

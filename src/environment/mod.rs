@@ -9,7 +9,7 @@ mod rank;
 pub mod recorded;
 mod scope;
 
-pub use dialect::{MaskError, Masks, check_nameable, exposes};
+pub use dialect::{MaskError, Masks, check_nameable, escaped, exposes};
 pub use export::{Changes, Device, Granted, REPORT, RUN_ID, fallback_device};
 pub use job::Job;
 pub use rank::Rank;

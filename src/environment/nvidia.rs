@@ -1,5 +1,7 @@
 //! `CUDA_VISIBLE_DEVICES`, as CUDA reads it.
 
+use std::collections::BTreeMap;
+
 use super::dialect::{self, Dialect, MaskError, Masks, Reading, entries, is_mask_entry, nth, only_match};
 use super::{Changes, Environment};
 use crate::gpu::{ComputeMode, Gpu, Inventory, Vendor};
@@ -98,6 +100,17 @@ impl Dialect for Cuda {
                 Some(index) => is_index(index, gpu),
                 None => is_mask_entry(entry) && uuid_names(entry, gpu),
             })
+    }
+
+    fn escaped(&self, inherited: &BTreeMap<String, String>, set: &Masks, gpu: &Gpu) -> Option<&'static str> {
+        // Where gpurun exported UUIDs, an inherited integer need not have been the driver's index.
+        let by_uuid =
+            set.get(CUDA).and_then(Option::as_deref).is_some_and(|mask| entries(mask).any(is_mask_entry));
+        let names = |entry| match index_of(entry) {
+            Some(index) => by_uuid || index == gpu.driver_index,
+            None => is_mask_entry(entry) && uuid_names(entry, gpu),
+        };
+        (!entries(inherited.get(CUDA)?).any(names)).then_some(CUDA)
     }
 }
 

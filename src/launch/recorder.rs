@@ -159,8 +159,9 @@ impl<'a> Recorder<'a> {
         report.exported =
             recorded::GRANT.iter().filter_map(|&name| Some((name.into(), value(name)?))).collect();
         let numerics = env.names().filter(|name| recorded::affects_numerics(name));
-        report.variables =
-            numerics.filter_map(|name| Some((name.to_string(), Text::from(env.raw(&name)?)))).collect();
+        report.variables = numerics
+            .filter_map(|name| Some((name.to_string(), secrets::mask_bytes(env.raw(&name)?))))
+            .collect();
     }
 
     fn compare_with_earlier_run(&mut self, gpus: &[Gpu]) {

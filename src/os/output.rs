@@ -28,13 +28,17 @@ pub fn occupy_closed_descriptors() {
 }
 
 fn write_all(descriptor: BorrowedFd, mut bytes: &[u8]) -> Result<(), Errno> {
-    let _broken_pipe = Swallow::new(Signal::SIGPIPE);
+    let broken_pipe = Swallow::new(Signal::SIGPIPE);
     while !bytes.is_empty() {
         match write(descriptor, bytes) {
             Ok(written) => bytes = &bytes[written..],
             Err(Errno::EINTR) => {}
             Err(Errno::EAGAIN) => {
                 let _ = poll(&mut [PollFd::new(descriptor, PollFlags::POLLOUT)], PollTimeout::NONE);
+            }
+            Err(Errno::EPIPE) => {
+                broken_pipe.take_back_duplicate();
+                return Err(Errno::EPIPE);
             }
             Err(errno) => return Err(errno),
         }

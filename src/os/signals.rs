@@ -9,7 +9,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use nix::libc;
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, raise, sigaction};
 use nix::unistd::{Pid, getpid};
 
 /// Swallows a signal that gpurun's own doings raise while this lives. One that was already pending stays so.
@@ -24,6 +24,13 @@ impl Swallow {
         let before = SigSet::from(signal).thread_swap_mask(SigmaskHow::SIG_BLOCK);
         let was_blocked = before.is_ok_and(|mask| mask.contains(signal));
         Self { signal, was_blocked, was_pending: was_blocked && is_pending(signal) }
+    }
+
+    /// The kernel has just sent the signal to this thread. Beside one pending for the process, it would be a second.
+    pub fn take_back_duplicate(&self) {
+        if self.was_pending && SigSet::from(self.signal).wait().is_ok() && !is_pending(self.signal) {
+            let _ = raise(self.signal);
+        }
     }
 }
 

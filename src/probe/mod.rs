@@ -45,11 +45,13 @@ impl Question {
 struct Answer {
     driver: Option<Driver>,
     gpus: Vec<Gpu>,
+    /// Cards that the driver counts, and denies access to.
+    denied: usize,
 }
 
 impl Answer {
     fn failed(vendor: Vendor, fault: Fault) -> Self {
-        Self { driver: Some(Driver { vendor, fault: Some(fault), ..Driver::default() }), gpus: Vec::new() }
+        Self { driver: Some(Driver { vendor, fault: Some(fault), ..Driver::default() }), ..Self::default() }
     }
 }
 
@@ -66,14 +68,20 @@ impl Probe {
             Source::Snapshot(inventory) => return Self { inventory: inventory.clone(), nvml: None },
             Source::Machine { timeout } => *timeout,
         };
-        let nvml = (question.vendor != Some(Vendor::Amd)).then(|| nvidia::spawn(question, timeout));
-        // A server has hundreds of PCI devices; reading them overlaps with the driver's start.
+        // A server has hundreds of PCI devices. Unless the launch is for AMD, reading them overlaps with NVML's start.
+        let early = (question.vendor != Some(Vendor::Amd)).then(|| nvidia::spawn(question, timeout));
         let bus = Bus::read();
+        let has_amd = bus.has(Vendor::Amd) || amd::has_gpu_nodes();
+        // A launch for AMD needs to know only whether NVIDIA is here too, which some sandboxes keep off the bus.
+        let nvml = early.or_else(|| {
+            let patience = if has_amd { timeout.min(Duration::from_secs(2)) } else { timeout };
+            (!bus.has(Vendor::Nvidia)).then(|| nvidia::spawn(question, patience))
+        });
         let (answer, nvml) = nvml.map(|child| nvidia::receive(child, keep_alive)).unwrap_or_default();
         let mut probe = Self { inventory: Inventory::default(), nvml };
         probe.add(nvidia::place_on_host(answer, &bus, env));
 
-        if bus.has(Vendor::Amd) || amd::has_gpu_nodes() {
+        if has_amd {
             let present = Driver { vendor: Vendor::Amd, has_hardware: true, ..Driver::default() };
             let needed =
                 question.vendor.map_or(!probe.inventory.has_hardware(Vendor::Nvidia), |v| v == Vendor::Amd);

@@ -109,17 +109,18 @@ fn from_six_fields(fields: &Map<String, Value>) -> Result<Report, Invalid> {
             text::clip(&other.to_string(), 60)
         ))),
     };
-    let number = |name: &str| {
+    let number = |name: &str, whole: bool| {
         let parse = |text: String| {
-            let number = text.parse::<f64>().ok().filter(|number| (0.0..=u32::MAX.into()).contains(number));
+            let fits =
+                |number: &f64| (0.0..=u32::MAX.into()).contains(number) && (!whole || number.fract() == 0.0);
+            let number = text.parse::<f64>().ok().filter(fits).map(|number| number as u32);
             number
-                .map(|number| number as u32)
-                .ok_or_else(|| Invalid(format!("{name}: {text:?} is not a number")))
+                .ok_or_else(|| Invalid(format!("{name} is {:?}, not a whole number", text::clip(&text, 60))))
         };
         text(name)?.map(parse).transpose()
     };
     let (uuid, name) = (text("physical_gpu_uuid")?, text("physical_gpu_name")?);
-    let physical_index = number("physical_gpu_index")?;
+    let physical_index = number("physical_gpu_index", true)?;
     let gpu = Gpu {
         // AMD's UUIDs are 16 digits with no dashes.
         vendor: if uuid.as_ref().is_some_and(|uuid| uuid.len() == 20) { Vendor::Amd } else { Vendor::Nvidia },
@@ -130,7 +131,8 @@ fn from_six_fields(fields: &Map<String, Value>) -> Result<Report, Invalid> {
         name,
         physical_index,
         driver_index: physical_index.unwrap_or_default(),
-        total_memory_mib: number("total_memory_mib")?.map(u64::from),
+        // Scripts get this by dividing bytes, and may leave a fraction.
+        total_memory_mib: number("total_memory_mib", false)?.map(u64::from),
         ..Gpu::default()
     };
     let mut report = Report {

@@ -1,6 +1,6 @@
 //! Keeping credentials out of reports, which get shared and published. The command gets the real ones.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use super::Text;
 
@@ -31,9 +31,18 @@ pub fn mask_command(command: &[OsString]) -> Vec<Text> {
             _ => mask_words(&text),
         };
         after_secret_flag = is_secret_flag(&text);
-        if masked == text { argument.as_os_str().into() } else { Text::Unicode(masked) }
+        exact_unless_masked(argument, masked)
     };
     command.iter().map(mask).collect()
+}
+
+pub fn mask_bytes(bytes: &OsStr) -> Text {
+    exact_unless_masked(bytes, mask_words(&bytes.to_string_lossy()))
+}
+
+/// The exact bytes would give the secret away again.
+fn exact_unless_masked(bytes: &OsStr, masked: String) -> Text {
+    if masked == bytes.to_string_lossy() { bytes.into() } else { Text::Unicode(masked) }
 }
 
 /// The value of a variable or label.

@@ -159,6 +159,16 @@ impl Problems {
             let field = if report.masks.is_some() { "masks.set" } else { "cuda_visible_devices" };
             self.add(field, wanted, if found.is_empty() { "no mask".into() } else { found }, "gpus");
         }
+        let Some(inherited) = report.masks.as_ref().map(|record| &record.inherited) else { return };
+        for gpu in &report.gpus {
+            if let Some(variable) = environment::escaped(inherited, &set, gpu) {
+                let (wanted, found) = (
+                    format!("a mask that has GPU {}", gpu.label()),
+                    format!("{variable}={}", inherited[variable]),
+                );
+                self.add("masks.inherited", wanted, found, "gpus");
+            }
+        }
     }
 
     fn check_gpus(&mut self, report: &Report) {

@@ -137,12 +137,19 @@ impl Plan<'_> {
             Wait::For(_) => "a longer --wait".into(),
             _ => "--wait to queue".to_owned(),
         }];
-        let neighbour = obstacles.iter().find_map(|obstacle| match obstacle {
-            Obstacle::Processes(processes) => processes.first().map(|process| format!("pid {}", process.pid)),
-            Obstacle::Memory { .. } => Some("what is there".into()),
+        let neighbours = obstacles.iter().filter_map(|obstacle| match obstacle {
+            Obstacle::Processes(processes) => {
+                let used = processes
+                    .iter()
+                    .filter_map(|process| process.used_memory_mib)
+                    .fold(0, u64::saturating_add);
+                Some((used, format!("pid {}", processes.first()?.pid)))
+            }
+            Obstacle::Memory { used, .. } => Some((*used, "what is there".into())),
             _ => None,
         });
-        options.extend(neighbour.map(|neighbour| format!("--memory SIZE to fit beside {neighbour}")));
+        options
+            .extend(neighbours.min().map(|(_, smallest)| format!("--memory SIZE to fit beside {smallest}")));
         if self.demand.job.is_some() && request.gpus.is_none() && self.bounds().0 > 1 {
             options.push("--gpus 1 on each launch, since in a job the default is all its GPUs".into());
         }

@@ -105,7 +105,7 @@ fn survey(env: &Environment) -> Result<Answer, Fault> {
         hides_gpus: gpus.len() < nodes.len(),
         ..Driver::default()
     };
-    Ok(Answer { driver: Some(driver), gpus })
+    Ok(Answer { driver: Some(driver), gpus, denied: 0 })
 }
 
 /// Whether the runtime will see a device. Any error but these two stops it for every GPU, whatever the masks say.

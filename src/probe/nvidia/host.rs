@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::environment::Environment;
-use crate::gpu::{Driver, Fault, Gpu, IndexSource, PciAddress, Vendor};
+use crate::gpu::{Fault, Gpu, IndexSource, PciAddress, Vendor};
 use crate::os::files::read_attribute;
 use crate::os::process;
 use crate::policy::masks;
@@ -31,12 +31,9 @@ pub(in crate::probe) fn place_on_host(mut answer: Answer, bus: &Bus, env: &Envir
         if let Some(fault) = driver.fault.as_mut().filter(|fault| fault.missing && !on_host) {
             fault.cause += ", and the PCI bus shows no NVIDIA GPU";
         }
-        number(
-            &mut answer.gpus,
-            driver,
-            Listings { procfs, pci: bus.bound_to("nvidia").into_iter().collect() },
-            env,
-        );
+        let counted = answer.gpus.chunk_by(|a, b| a.driver_index == b.driver_index).count() + answer.denied;
+        let listings = Listings { procfs, pci: bus.bound_to("nvidia").into_iter().collect() };
+        driver.hides_gpus |= number(&mut answer.gpus, counted, listings, env);
     }
     answer
 }
@@ -47,8 +44,8 @@ struct Listings {
     pci: BTreeSet<PciAddress>,
 }
 
-fn number(gpus: &mut [Gpu], driver: &mut Driver, mut listings: Listings, env: &Environment) {
-    let shown = gpus.iter().map(|gpu| gpu.driver_index as usize + 1).max().unwrap_or(0);
+/// Gives each GPU its physical index, and says whether the host has more cards than the driver has `shown`.
+fn number(gpus: &mut [Gpu], shown: usize, mut listings: Listings, env: &Environment) -> bool {
     let mut listed_minors = BTreeSet::new();
     // Reading a card's file can wake it, so that is done only where the counts differ.
     if listings.procfs.len() > shown {
@@ -76,9 +73,8 @@ fn number(gpus: &mut [Gpu], driver: &mut Driver, mut listings: Listings, env: &E
             (gpu.physical_index, gpu.physical_index_source) =
                 (Some(gpu.driver_index), Some(IndexSource::Driver));
         }
-        return;
+        return false;
     }
-    driver.hides_gpus = true;
 
     // A container's procfs holds only its own cards. The bus shows that, where it can be read; otherwise
     // procfs is trusted only if it goes beyond the driver's view and its own minors have no gap.
@@ -97,6 +93,7 @@ fn number(gpus: &mut [Gpu], driver: &mut Driver, mut listings: Listings, env: &E
         let rank = listing.iter().position(|&address| Some(address) == gpu.pci_address);
         (gpu.physical_index, gpu.physical_index_source) = rank.map(|rank| (rank as u32, source)).unzip();
     }
+    true
 }
 
 /// There is no sure test for MPS. A false alarm costs only UUIDs in the mask.

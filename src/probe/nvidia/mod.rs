@@ -121,7 +121,8 @@ fn serve(nvml: &Nvml, count: u32, question: Question, channel: &mut Channel) {
             nvml.sys_cuda_driver_version().ok().map(|v| format!("{}.{}", v / 1000, v % 1000 / 10));
         driver.nvml_version = nvml.sys_nvml_version().ok();
     });
-    driver.hides_gpus = cards.iter().any(|card| card.gpus.is_empty());
+    let denied = cards.iter().filter(|card| card.gpus.is_empty()).count();
+    driver.hides_gpus = denied > 0;
     driver.version = version;
     if question.links {
         link(&mut cards);
@@ -130,7 +131,7 @@ fn serve(nvml: &Nvml, count: u32, question: Question, channel: &mut Channel) {
     let describe = |gpus: Vec<Gpu>| side_by_side(gpus, |gpu| card::describe(device_of(&gpu), gpu), || ());
     let gpus: Vec<Gpu> = cards.iter().flat_map(|card| card.gpus.iter().cloned()).collect();
     let gpus = if question.everything { describe(gpus) } else { gpus };
-    if channel.send(&Answer { driver: Some(driver), gpus }).is_ok()
+    if channel.send(&Answer { driver: Some(driver), gpus, denied }).is_ok()
         && let Some(chosen) = channel.receive()
     {
         let _ = channel.send(&describe(chosen));

@@ -1,0 +1,31 @@
+//! The real binary, driven from a shell against stand-in drivers. A test named `fN_...` holds gpurun to a fault
+//! that another tool met in the field; docs/architecture.md explains the rig.
+
+#[macro_use]
+#[path = "../rig/mod.rs"]
+mod rig;
+
+mod amd;
+mod amd_captures;
+mod amd_masks;
+mod choosing;
+mod claims;
+mod diff;
+mod docs;
+mod driver;
+mod exec;
+mod faults;
+mod formats;
+mod hardware_check;
+mod jobs;
+mod list;
+mod masks;
+mod mig;
+mod numbering;
+mod profiles;
+mod report_contents;
+mod report_files;
+mod root;
+mod variables;
+mod verify;
+mod waiting;

@@ -1,0 +1,224 @@
+//! A scratch machine for the real binary: a stand-in driver, a made-up sysfs, and a shell to type into.
+// Each test or benchmark target uses a part of this.
+#![allow(dead_code)]
+
+pub mod amd;
+#[macro_use]
+mod cards;
+mod run;
+mod terminal;
+mod tools;
+
+pub use cards::*;
+pub use run::{Background, Run, eventually};
+pub use tools::{BINARY, tools};
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+
+use serde_json::Value;
+
+pub struct Rig {
+    folder: tempfile::TempDir,
+    variables: Vec<(String, String)>,
+    driver: String,
+}
+
+impl Rig {
+    /// A host whose NVML shows these cards. Lines that start with "mig" are instances of the card before.
+    pub fn new(cards: &[String]) -> Self {
+        let folder = tempfile::Builder::new().prefix("gpurun-test-").tempdir().unwrap();
+        let rig = Self { folder, variables: Vec::new(), driver: String::new() };
+        fs::set_permissions(rig.path(""), fs::Permissions::from_mode(0o755)).unwrap();
+        rig.set_cards(cards);
+        let (tools, at) = (tools().display(), |name: &str| rig.path(name).display().to_string());
+        let variables = [
+            ("PATH", format!("{tools}:{}", std::env::var("PATH").unwrap())),
+            ("HOME", at("home")),
+            ("GPURUN_CLAIM_DIR", at("claims")),
+            ("STANDIN_MACHINE", at("machine")),
+            ("STANDIN_ROOT", at("root")),
+            ("LD_PRELOAD", format!("{tools}/system.so")),
+            ("LD_LIBRARY_PATH", format!("{tools}/current")),
+        ];
+        variables.into_iter().fold(rig, |rig, (name, value)| rig.with(name, &value))
+    }
+
+    pub fn of(count: usize, card: &str) -> Self {
+        Self::new(&vec![card.to_owned(); count])
+    }
+
+    /// A host with no NVIDIA library. On a machine that has a real one, a stand-in that shows no GPU hides it.
+    pub fn bare() -> Self {
+        if tools::has_real_nvml() { Self::new(&[]) } else { Self::new(&[]).with("LD_LIBRARY_PATH", "") }
+    }
+
+    /// Sets a variable for every command.
+    pub fn with(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
+    }
+
+    /// Adds settings to the stand-in's `driver` line.
+    pub fn driver(mut self, settings: &str) -> Self {
+        self.driver = format!("driver\t{}\n", settings.replace(' ', "\t"));
+        self.write("machine", self.read("machine") + &self.driver);
+        self
+    }
+
+    /// Replaces the machine at once, as a running waiter would see it change.
+    pub fn set_cards(&self, cards: &[String]) {
+        self.write("machine.new", cards::describe(cards) + &self.driver);
+        fs::rename(self.path("machine.new"), self.path("machine")).unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.read(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    /// The names in a folder, sorted.
+    pub fn files(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
+        let mut names: Vec<String> =
+            entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect();
+        names.sort();
+        names
+    }
+
+    /// The reports in the default folder, oldest first.
+    pub fn reports(&self) -> Vec<Value> {
+        let names = self.files("gpurun-reports").into_iter().filter(|name| name.ends_with(".json"));
+        names.map(|name| self.json(&format!("gpurun-reports/{name}"))).collect()
+    }
+
+    pub fn last_report(&self) -> Value {
+        self.reports().pop().expect("a report")
+    }
+
+    /// Saves a profile that `-p NAME` finds.
+    pub fn profile(&self, name: &str, text: impl AsRef<[u8]>) {
+        self.write(&format!("home/.config/gpurun/profiles/{name}.toml"), text);
+    }
+
+    /// Written by another process: a file that this one had open could not be run while other tests fork.
+    pub fn script(&self, name: &str, text: &str) {
+        self.write("script.new", text);
+        self.sh(&format!("install -D -m 755 script.new {name}")).ok();
+    }
+
+    /// Puts an NVIDIA card on the PCI bus and in procfs, as the host's kernel lists it.
+    pub fn plug_nvidia(&self, slot: usize) {
+        let address = pci_address(slot);
+        let device = format!("root/sys/bus/pci/devices/{address}");
+        self.write(&format!("{device}/vendor"), "0x10de\n");
+        self.write(&format!("{device}/class"), "0x030200\n");
+        symlink("../../drivers/nvidia", self.path(&format!("{device}/driver"))).unwrap();
+        let information = format!("Model: \t\t Unknown\nDevice Minor: \t {slot}\nGPU Excluded:\t No\n");
+        self.write(&format!("root/proc/driver/nvidia/gpus/{address}/information"), information);
+    }
+
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command
+            .env_clear()
+            .envs(self.variables.iter().cloned())
+            .current_dir(self.path(""))
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn sh(&self, script: &str) -> Run {
+        Run::new(script, self.command("/bin/sh").args(["-c", script]).output().unwrap())
+    }
+
+    /// Runs `[NAME=value ...] [OPTION ...]` as a launch of `env`.
+    pub fn launch(&self, line: &str) -> Run {
+        self.sh(&format!("{} -- env", as_gpurun(line)))
+    }
+
+    /// The same, with a command that stays until it is released.
+    pub fn start(&self, line: &str) -> Background {
+        self.spawn(&format!("exec env {} -- sh -c 'env; echo STARTED; exec cat'", as_gpurun(line)))
+    }
+
+    pub fn hold(&self, line: &str) -> Background {
+        self.start(line).started()
+    }
+
+    /// Starts a launch, and returns once it is in the queue.
+    pub fn queue(&self, line: &str) -> Background {
+        let waiter = self.start(line);
+        eventually("a place in the queue", || waiter.stderr().contains("in the queue"));
+        waiter
+    }
+
+    pub fn spawn(&self, script: &str) -> Background {
+        Background::new(script, self.command("/bin/sh").args(["-c", script]))
+    }
+}
+
+/// Puts `gpurun` before the first option of a line.
+fn as_gpurun(line: &str) -> String {
+    let at = if line.starts_with('-') { Some(0) } else { line.find(" -") };
+    let (variables, options) = line.split_at(at.unwrap_or(line.len()));
+    format!("{variables} gpurun {options}")
+}
+
+/// Checks a report with a validator that shares no code with gpurun.
+pub fn schema_errors(report: &Value) -> Option<String> {
+    static SCHEMA: OnceLock<(boon::Schemas, boon::SchemaIndex)> = OnceLock::new();
+    let (schemas, index) = SCHEMA.get_or_init(|| {
+        let printed = Command::new(BINARY).args(["report", "schema"]).output().unwrap().stdout;
+        let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+        compiler.add_resource("urn:gpurun:report", serde_json::from_slice(&printed).unwrap()).unwrap();
+        let index = compiler.compile("urn:gpurun:report", &mut schemas).unwrap();
+        (schemas, index)
+    });
+    schemas.validate(report, *index).err().map(|error| format!("{error:#}"))
+}
+
+impl Drop for Rig {
+    /// Whatever a test was about, each report that it left must fit the schema, and each launch on GPUs verify.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return;
+        }
+        let reports = self.reports();
+        for report in &reports {
+            assert_eq!(schema_errors(report), None);
+        }
+        let launches = || reports.iter().filter(|report| report["outcome"] == "launched");
+        if launches().next().is_some() && launches().all(|report| report["device"] == "cuda") {
+            self.sh(&format!("{BINARY} verify --allow-simulated gpurun-reports")).ok();
+        }
+    }
+}
+
+/// A text file as Linux, Notepad and PowerShell write it.
+pub fn as_editors_save(text: &str) -> Vec<Vec<u8>> {
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
+    vec![
+        text.into(),
+        windows.clone().into(),
+        utf16(&windows, u16::to_le_bytes),
+        utf16(&windows, u16::to_be_bytes),
+        utf16(text, u16::to_le_bytes),
+    ]
+}

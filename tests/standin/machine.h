@@ -1,0 +1,64 @@
+/* The machine that the stand-in drivers describe, read from the file that $STANDIN_MACHINE names.
+ *
+ * Each line is a kind and then KEY=VALUE pairs, separated by tabs; of two equal keys the later wins.
+ *   driver  version cuda init(a return code, "hang", "crash", "exit" or "litter") delay_us log
+ *   gpu     name uuid bus domain minor cc total used reserved procs graphics mode ecc ecc_errors remap_pending
+ *           remap_failed throttle power link mig node, and FUNCTION=CODE to make one call fail
+ *   mig     an instance of the gpu above: slot gi ci name uuid total used procs
+ * Sizes are in MiB, procs is PID:MIB,..., and a gpu whose device node is denied is left out, as under a cgroup.
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct Line {
+    char *fields[48];
+    int count;
+    struct Line *slots[8];
+} Line;
+
+static Line driver, lines[256], *gpus[256];
+static unsigned gpu_count;
+
+static const char *text(const Line *line, const char *key, const char *otherwise) {
+    size_t length = strlen(key);
+    for (int i = line->count - 1; i > 0; i--)
+        if (line->fields[i][0] == key[0] && !strncmp(line->fields[i], key, length) && line->fields[i][length] == '=')
+            return line->fields[i] + length + 1;
+    return otherwise;
+}
+
+static long long number(const Line *line, const char *key, long long otherwise) {
+    const char *value = text(line, key, NULL);
+    return value ? strtoll(value, NULL, 0) : otherwise;
+}
+
+static int denied(const Line *gpu) {
+    const char *node = text(gpu, "node", NULL);
+    if (!node) return 0;
+    int fd = open(node, O_RDWR);
+    if (fd >= 0) close(fd);
+    return fd < 0 && errno == EPERM;
+}
+
+static int load_machine(void) {
+    static char contents[1 << 17];
+    static int loaded;
+    if (loaded) return 1;
+    const char *path = getenv("STANDIN_MACHINE");
+    int fd = path ? open(path, O_RDONLY) : -1;
+    if (fd < 0 || read(fd, contents, sizeof contents - 1) < 0) return 0;
+    close(fd);
+    Line *line = lines, *card = NULL;
+    for (char *rest = contents, *row; (row = strsep(&rest, "\n")) && *row && line < lines + 256; line++) {
+        while (row && line->count < 48) line->fields[line->count++] = strsep(&row, "\t");
+        if (!strcmp(line->fields[0], "driver")) driver = *line;
+        else if (!strcmp(line->fields[0], "mig")) card->slots[number(line, "slot", 0)] = line;
+        else if (!denied(card = line)) gpus[gpu_count++] = line;
+    }
+    return loaded = 1;
+}

@@ -1,0 +1,180 @@
+/* A stand-in libnvidia-ml.so.1. -DDRIVER=470 or 430 leaves out the symbols that those drivers lack. */
+#include "machine.h"
+#include <signal.h>
+
+#ifndef DRIVER
+#define DRIVER 999
+#endif
+
+enum { NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, NOT_LOADED = 9, BAD_VERSION = 25 };
+typedef unsigned long long u64;
+#define MIB (1ULL << 20)
+
+/* Logs and delays a call, and returns the code that the machine file gives it. */
+static int enter(const Line *line, const char *function) {
+    const char *log = text(&driver, "log", NULL), *outcome = text(line, function, "0");
+    if (log) {
+        int fd = open(log, O_WRONLY | O_APPEND | O_CREAT, 0666);
+        dprintf(fd, "%s\n", function);
+        close(fd);
+    }
+    long long delay = number(&driver, "delay_us", 0);
+    if (delay) usleep(delay);
+    while (!strcmp(outcome, "hang")) pause();
+    if (!strcmp(outcome, "crash")) raise(SIGSEGV), abort();
+    return atoi(outcome);
+}
+#define ENTER(line) do { int code = enter(line, __func__); if (code) return code; } while (0)
+
+static int copy(char *buffer, unsigned size, const char *value) {
+    return (unsigned)snprintf(buffer, size, "%s", value) < size ? 0 : INSUFFICIENT_SIZE;
+}
+
+/* A key that the machine file leaves out is a thing that the card does not support. */
+static int optional(const Line *gpu, const char *key, unsigned *value) {
+    *value = number(gpu, key, 0);
+    return text(gpu, key, NULL) ? 0 : NOT_SUPPORTED;
+}
+
+int nvmlInit_v2(void) {
+    if (!load_machine()) return NOT_LOADED;
+    ENTER(&driver);
+    const char *init = text(&driver, "init", "0");
+    while (!strcmp(init, "hang")) pause();
+    if (!strcmp(init, "crash")) raise(SIGSEGV), abort();
+    if (!strcmp(init, "exit")) exit(3);
+    if (!strcmp(init, "litter")) {
+        open("/dev/zero", O_RDONLY);
+        signal(SIGUSR2, SIG_IGN);
+        setenv("LITTER", "1", 1);
+        alarm(1000);
+        puts("a banner"), fflush(stdout);
+    }
+    return atoi(init);
+}
+int nvmlInitWithFlags(unsigned flags) { (void)flags; return nvmlInit_v2(); }
+int nvmlShutdown(void) { ENTER(&driver); return 0; }
+
+int nvmlSystemGetDriverVersion(char *b, unsigned n) { ENTER(&driver); return copy(b, n, text(&driver, "version", "550.54.15")); }
+int nvmlSystemGetNVMLVersion(char *b, unsigned n) { ENTER(&driver); return copy(b, n, "12.550.54.15"); }
+int nvmlSystemGetCudaDriverVersion(int *v) { ENTER(&driver); *v = number(&driver, "cuda", 12040); return 0; }
+int nvmlSystemGetCudaDriverVersion_v2(int *v) { ENTER(&driver); *v = number(&driver, "cuda", 12040); return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { ENTER(&driver); *count = gpu_count; return 0; }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Line **gpu) {
+    if (index >= gpu_count) return 2;
+    ENTER(gpus[index]);
+    *gpu = gpus[index];
+    return 0;
+}
+
+int nvmlDeviceGetName(Line *g, char *b, unsigned n) { ENTER(g); return copy(b, n, text(g, "name", "")); }
+int nvmlDeviceGetUUID(Line *g, char *b, unsigned n) { ENTER(g); return copy(b, n, text(g, "uuid", "")); }
+int nvmlDeviceGetVbiosVersion(Line *g, char *b, unsigned n) { ENTER(g); return copy(b, n, "94.02.5C.00.02"); }
+int nvmlDeviceGetMinorNumber(Line *g, unsigned *minor) { ENTER(g); return optional(g, "minor", minor); }
+int nvmlDeviceGetComputeMode(Line *g, unsigned *mode) { ENTER(g); *mode = number(g, "mode", 0); return 0; }
+int nvmlDeviceGetEnforcedPowerLimit(Line *g, unsigned *mw) { ENTER(g); *mw = number(g, "power", 300) * 1000; return 0; }
+int nvmlDeviceGetMaxClockInfo(Line *g, int clock, unsigned *mhz) { ENTER(g); *mhz = clock == 2 ? 8001 : 2100; return 0; }
+int nvmlDeviceGetApplicationsClock(Line *g, int clock, unsigned *mhz) { ENTER(g); *mhz = clock == 2 ? 8001 : number(g, "clock_limit", 1800); return 0; }
+int nvmlDeviceGetClockInfo(Line *g, int clock, unsigned *mhz) { ENTER(g); *mhz = clock == 2 ? 405 : number(g, "clock", 210); return 0; }
+int nvmlDeviceGetUtilizationRates(Line *g, unsigned rates[2]) { ENTER(g); rates[0] = rates[1] = 0; return 0; }
+int nvmlDeviceGetCurrentClocksThrottleReasons(Line *g, u64 *bits) { ENTER(g); *bits = number(g, "throttle", 1); return 0; }
+int nvmlDeviceGetEccMode(Line *g, unsigned *now, unsigned *next) { ENTER(g); *next = 0; return optional(g, "ecc", now); }
+
+int nvmlDeviceGetCudaComputeCapability(Line *g, int *major, int *minor) {
+    ENTER(g);
+    return sscanf(text(g, "cc", ""), "%d.%d", major, minor) == 2 ? 0 : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetTotalEccErrors(Line *g, int uncorrected, int aggregate, u64 *count) {
+    ENTER(g);
+    *count = uncorrected && !aggregate ? number(g, "ecc_errors", 0) : 99;
+    return number(g, "ecc", 0) ? 0 : NOT_SUPPORTED;
+}
+
+typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } Pci;
+int nvmlDeviceGetPciInfo_v3(Line *g, Pci *pci) {
+    ENTER(g);
+    *pci = (Pci){.domain = number(g, "domain", 0), .bus = number(g, "bus", 0), .id = 0x223010de};
+    snprintf(pci->bus_id, sizeof pci->bus_id, "%08X:%02X:00.0", pci->domain, pci->bus);
+    return 0;
+}
+
+/* Cards with the same `link` are joined by NVLink. */
+int nvmlDeviceGetP2PStatus(Line *a, Line *b, int capability, int *status) {
+    ENTER(a);
+    *status = capability != 2 || number(a, "link", -1) == number(b, "link", -2) ? 0 : 5;
+    return 0;
+}
+
+/* Fills total, reserved, free and used. */
+static int memory(Line *g, u64 bytes[4]) {
+    if (number(g, "mig", 0)) return NO_PERMISSION;
+    bytes[0] = number(g, "total", 0) * MIB, bytes[1] = number(g, "reserved", 0) * MIB, bytes[3] = number(g, "used", 0) * MIB;
+    bytes[2] = bytes[0] - bytes[1] - bytes[3];
+    return 0;
+}
+
+int nvmlDeviceGetMemoryInfo(Line *g, u64 out[3]) {
+    ENTER(g);
+    u64 bytes[4] = {0};
+    int code = memory(g, bytes);
+    out[0] = bytes[0], out[1] = bytes[2], out[2] = bytes[1] + bytes[3];
+    return code;
+}
+
+/* A record is the pid and the bytes used, then from v2 on the two instance ids. */
+static int processes(Line *g, const char *key, unsigned *count, char *records, size_t size) {
+    if (number(g, "mig", 0)) return NO_PERMISSION;
+    unsigned found = 0, pid;
+    long long mib;
+    int length;
+    for (const char *list = text(g, key, ""); sscanf(list, "%u:%lld%n", &pid, &mib, &length) == 2; found++) {
+        if (found < *count) {
+            u64 bytes = mib < 0 ? ~0ULL : mib * MIB;
+            memset(records + found * size, 0xff, size);
+            memcpy(records + found * size, &pid, 4);
+            memcpy(records + found * size + 8, &bytes, 8);
+        }
+        list += length + (list[length] == ',');
+    }
+    int fits = found <= *count;
+    *count = found;
+    return fits ? 0 : INSUFFICIENT_SIZE;
+}
+
+#define PROCESS_LISTS(suffix, size) \
+    int nvmlDeviceGetComputeRunningProcesses##suffix(Line *g, unsigned *n, char *out) { ENTER(g); return processes(g, "procs", n, out, size); } \
+    int nvmlDeviceGetGraphicsRunningProcesses##suffix(Line *g, unsigned *n, char *out) { ENTER(g); return processes(g, "graphics", n, out, size); }
+
+PROCESS_LISTS(, 16)
+
+#if DRIVER >= 470
+PROCESS_LISTS(_v2, 24)
+
+int nvmlDeviceGetRemappedRows(Line *g, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+    ENTER(g);
+    *corrected = *uncorrected = 7, *pending = number(g, "remap_pending", 0), *failed = number(g, "remap_failed", 0);
+    return text(g, "ecc", NULL) && !number(g, "mig", 0) ? 0 : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetMigMode(Line *g, unsigned *now, unsigned *next) { ENTER(g); *next = 0; return optional(g, "mig", now); }
+int nvmlDeviceGetMaxMigDeviceCount(Line *g, unsigned *slots) { ENTER(g); *slots = 7; return 0; }
+int nvmlDeviceGetGpuInstanceId(Line *g, unsigned *id) { ENTER(g); return optional(g, "gi", id); }
+int nvmlDeviceGetComputeInstanceId(Line *g, unsigned *id) { ENTER(g); return optional(g, "ci", id); }
+
+int nvmlDeviceGetMigDeviceHandleByIndex(Line *g, unsigned slot, Line **instance) {
+    ENTER(g);
+    return slot < 7 && (*instance = g->slots[slot]) ? 0 : NOT_FOUND;
+}
+#endif
+
+#if DRIVER >= 510
+PROCESS_LISTS(_v3, number(&driver, "record_size", 24))
+
+typedef struct { unsigned version; u64 bytes[4]; } Memory2;
+int nvmlDeviceGetMemoryInfo_v2(Line *g, Memory2 *out) {
+    ENTER(g);
+    return out->version == (sizeof *out | 2 << 24) ? memory(g, out->bytes) : BAD_VERSION;
+}
+#endif

@@ -1,0 +1,60 @@
+/* `process STATE... -- COMMAND` starts a command in an odd state; `process` alone prints the state that it was
+ * started in. Together they compare an exec under gpurun with one under env.
+ * STATE: ignore=SIG block=SIG pending=SIG close=FD keep=FD env=ENTRY alarm umask deadpipe=FD
+ */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static int show(int argc, char **argv) {
+    int open_fds[256];
+    for (int fd = 0; fd < 256; fd++) open_fds[fd] = fcntl(fd, F_GETFD) >= 0;
+    /* To a file, since any of the standard descriptors may be closed. */
+    FILE *out = fopen("state", "w"), *status = fopen("/proc/self/status", "r");
+    for (char line[256]; fgets(line, sizeof line, status);)
+        if (strstr("SigPnd ShdPnd SigBlk SigIgn SigCgt Umask: Thread", strndupa(line, 6))) fputs(line, out);
+    for (int fd = 0; fd < 256; fd++)
+        if (open_fds[fd]) fprintf(out, "fd %d\n", fd);
+    struct rlimit core;
+    getrlimit(RLIMIT_CORE, &core);
+    fprintf(out, "alarm %d\nchildren %d\ncore %ld\n", alarm(0) > 0, waitpid(-1, NULL, WNOHANG) >= 0, (long)core.rlim_max);
+    fprintf(out, "same pid %d\n", getpid() == atoi(getenv("STARTED_AS") ?: "0"));
+    for (int i = 0; i < argc; i++) fprintf(out, "argument %s\n", argv[i]);
+    for (char **entry = environ; *entry; entry++)
+        if (strncmp(*entry, "STARTED_AS=", 11)) fprintf(out, "variable %s\n", *entry);
+    return fclose(out);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2 || !strcmp(argv[1], "show")) return show(argc, argv);
+    char *variables[256], pid[32], **end = variables;
+    snprintf(pid, sizeof pid, "STARTED_AS=%d", getpid());
+    *end++ = pid;
+    for (char **entry = environ; *entry; entry++) *end++ = *entry;
+    for (argv++; strcmp(*argv, "--"); argv++) {
+        char *value = strchr(*argv, '=') ? strchr(*argv, '=') + 1 : "0";
+        int number = atoi(value), ends[2];
+        sigset_t set;
+        sigemptyset(&set), sigaddset(&set, number);
+        if (!strncmp(*argv, "ignore", 6)) signal(number, SIG_IGN);
+        else if (!strncmp(*argv, "block", 5)) sigprocmask(SIG_BLOCK, &set, NULL);
+        else if (!strncmp(*argv, "pending", 7)) sigprocmask(SIG_BLOCK, &set, NULL), kill(getpid(), number);
+        else if (!strncmp(*argv, "close", 5)) close(number);
+        else if (!strncmp(*argv, "keep", 4)) dup2(2, number);
+        else if (!strncmp(*argv, "env", 3)) *end++ = value;
+        else if (!strcmp(*argv, "alarm")) alarm(1000);
+        else if (!strcmp(*argv, "umask")) umask(077);
+        else if (!strncmp(*argv, "deadpipe", 8) && !pipe(ends)) dup2(ends[1], number), close(ends[0]), close(ends[1]);
+        else return 99;
+    }
+    *end = NULL;
+    execvpe(argv[1], argv + 1, variables);
+    return 98;
+}

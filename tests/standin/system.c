@@ -1,0 +1,90 @@
+/* Preloaded into the unmodified binary, this moves the host's GPU-related paths under $STANDIN_ROOT, so that the
+ * tests mean the same on any machine, and injects faults:
+ *   STANDIN_FAIL="CALL:PATH_PART:ERRNO ..."   CALL is open, read, write, fsync, link, noreplace, access or mkfifo
+ *   STANDIN_KILL_AT=N                         SIGKILL before gpurun's Nth call among these
+ */
+#define _GNU_SOURCE
+#undef _FORTIFY_SOURCE
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static const char *const MOVED[] = {
+    "/sys/bus/pci", "/sys/class/kfd", "/sys/module/amdgpu", "/proc/driver/nvidia", "/dev/dri", "/dev/kfd", "/opt/rocm",
+    "/opt/amdgpu", "/usr/share/libdrm", "/usr/local/share/libdrm", "/tmp/nvidia-mps", "/etc/gpurun", "/run/lock/gpurun",
+    "/tmp/gpurun-claims", "/usr/lib/wsl", "/run/opengl-driver", "/usr/local/nvidia", "/.singularity.d",
+};
+
+#define REAL(name) ({ static __typeof__(name) *real; real ? real : (real = dlsym(RTLD_NEXT, #name)); })
+#define AT(path) moved(path, (char[4096]){0})
+
+static int active(void) { return !strcmp(program_invocation_short_name, "gpurun"); }
+
+static const char *moved(const char *path, char *buffer) {
+    const char *root = getenv("STANDIN_ROOT");
+    for (size_t i = 0; root && path && active() && i < sizeof MOVED / sizeof *MOVED; i++)
+        if (!strncmp(path, MOVED[i], strlen(MOVED[i]))) return snprintf(buffer, 4096, "%s%s", root, path), buffer;
+    return path;
+}
+
+static int fails(const char *call, const char *path) {
+    static pid_t first;
+    static int calls;
+    const char *kill_at = getenv("STANDIN_KILL_AT"), *rules = getenv("STANDIN_FAIL");
+    if (!active()) return 0;
+    if (!first) first = getpid();
+    if (kill_at && getpid() == first && ++calls == atoi(kill_at)) raise(SIGKILL);
+    char name[16], part[256];
+    for (int code, length; rules && sscanf(rules, " %15[^:]:%255[^:]:%d%n", name, part, &code, &length) == 3; rules += length)
+        if (!strcmp(name, call) && strstr(path, part)) return errno = code;
+    return 0;
+}
+
+static int fails_on(const char *call, int fd) {
+    char link[32], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    if (getenv("STANDIN_FAIL") && REAL(readlink)(link, path, sizeof path - 1) < 0) return 0;
+    return fails(call, path);
+}
+
+static int open_at(int folder, const char *path, int flags, va_list rest) {
+    mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
+    return fails("open", path) ? -1 : REAL(openat)(folder, AT(path), flags, mode);
+}
+
+#define OPEN(folder) { va_list rest; va_start(rest, flags); int fd = open_at(folder, path, flags, rest); va_end(rest); return fd; }
+int open(const char *path, int flags, ...) OPEN(AT_FDCWD)
+int open64(const char *path, int flags, ...) OPEN(AT_FDCWD)
+int openat(int folder, const char *path, int flags, ...) OPEN(folder)
+
+DIR *opendir(const char *path) { return fails("open", path) ? NULL : REAL(opendir)(AT(path)); }
+ssize_t readlink(const char *path, char *buffer, size_t size) { return REAL(readlink)(AT(path), buffer, size); }
+int statx(int at, const char *path, int flags, unsigned mask, struct statx *out) { return REAL(statx)(at, AT(path), flags, mask, out); }
+int mkdir(const char *path, mode_t mode) { return fails("mkdir", path) ? -1 : REAL(mkdir)(AT(path), mode); }
+int access(const char *path, int mode) { return fails("access", path) ? -1 : REAL(access)(path, mode); }
+int mkfifo(const char *path, mode_t mode) { return fails("mkfifo", path) ? -1 : REAL(mkfifo)(AT(path), mode); }
+int rename(const char *from, const char *to) { return fails("rename", to) ? -1 : REAL(rename)(from, to); }
+int unlink(const char *path) { return fails("unlink", path) ? -1 : REAL(unlink)(path); }
+int linkat(int a, const char *from, int b, const char *to, int flags) { return fails("link", to) ? -1 : REAL(linkat)(a, from, b, to, flags); }
+ssize_t read(int fd, void *buffer, size_t size) { return fails_on("read", fd) ? -1 : REAL(read)(fd, buffer, size); }
+ssize_t write(int fd, const void *buffer, size_t size) { return fails_on("write", fd) ? -1 : REAL(write)(fd, buffer, size); }
+int fsync(int fd) { return fails_on("fsync", fd) ? -1 : REAL(fsync)(fd); }
+
+long syscall(long number, ...) {
+    va_list rest;
+    long a[6];
+    va_start(rest, number);
+    for (int i = 0; i < 6; i++) a[i] = va_arg(rest, long);
+    va_end(rest);
+    if (number == SYS_renameat2 && fails("noreplace", (const char *)a[3])) return -1;
+    return REAL(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+}
