@@ -1,5 +1,6 @@
 /* `process STATE... -- COMMAND` starts a command in an odd state; `process` alone prints the state that it was
  * started in. Together they compare an exec under gpurun with one under env.
+ * `process peak COMMAND` runs a command and prints its peak memory in KiB, that of its children included.
  * STATE: ignore=SIG block=SIG pending=SIG close=FD keep=FD env=ENTRY alarm umask deadpipe=FD
  */
 #define _GNU_SOURCE
@@ -32,8 +33,18 @@ static int show(int argc, char **argv) {
     return fclose(out);
 }
 
+static int peak(char **command) {
+    struct rusage usage;
+    int status;
+    if (!fork()) execvp(*command, command), _exit(127);
+    wait4(-1, &status, 0, &usage);
+    printf("%ld\n", usage.ru_maxrss);
+    return status != 0;
+}
+
 int main(int argc, char **argv) {
     if (argc < 2 || !strcmp(argv[1], "show")) return show(argc, argv);
+    if (!strcmp(argv[1], "peak")) return peak(argv + 2);
     char *variables[256], pid[32], **end = variables;
     snprintf(pid, sizeof pid, "STARTED_AS=%d", getpid());
     *end++ = pid;
