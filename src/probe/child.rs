@@ -187,6 +187,12 @@ fn isolate(keep: RawFd) {
         let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
     }
     close_all_but(keep);
+    // Otherwise glibc maps a fresh heap for each thread, which costs more than the thread.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: this only sets a parameter of the allocator, before any thread has started.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);

@@ -8,6 +8,7 @@ mod bus;
 mod child;
 mod machines;
 mod nvidia;
+mod parallel;
 pub mod snapshot;
 
 #[cfg(any(test, fuzzing))]

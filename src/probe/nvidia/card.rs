@@ -16,6 +16,9 @@ use crate::probe::{Question, bus};
 const DISPLAY_SERVERS: [&str; 7] =
     ["Xorg", "Xwayland", "gnome-shell", "gnome-remote-de", "kwin_wayland", "kwin_x11", "plasmashell"];
 
+/// Asked on one thread while the others start on the cards.
+type DriverVersion<'a> = &'a (dyn Fn() -> Option<&'a str> + Sync);
+
 pub struct Card<'a> {
     pub device: Option<Device<'a>>,
     /// The card, or its MIG instances. Empty if a cgroup denies it.
@@ -23,7 +26,7 @@ pub struct Card<'a> {
 }
 
 impl<'a> Card<'a> {
-    pub fn survey(nvml: &'a Nvml, index: u32, driver_version: Option<&str>, question: Question) -> Self {
+    pub fn survey(nvml: &'a Nvml, index: u32, driver_version: DriverVersion, question: Question) -> Self {
         let blank = Gpu { vendor: Vendor::Nvidia, driver_index: index, ..Gpu::default() };
         match nvml.device_by_index(index) {
             Ok(device) => {
@@ -47,7 +50,7 @@ fn lost(error: &NvmlError) -> String {
 }
 
 struct Survey<'a> {
-    driver_version: Option<&'a str>,
+    driver_version: DriverVersion<'a>,
     question: Question,
     lost: RefCell<Option<String>>,
 }
@@ -153,7 +156,7 @@ impl Survey<'_> {
 
     fn usage(&self, device: &Device, mut gpu: Gpu) -> Gpu {
         // Processes before memory: what is allocated in between then counts twice, rather than not at all.
-        gpu.processes = self.ask(raw::processes(device, Clients::Compute, self.driver_version));
+        gpu.processes = self.ask(raw::processes(device, Clients::Compute, (self.driver_version)()));
         // Where GPU and CPU share memory, some drivers answer with zeros.
         if let Some([total, free, used]) = self.ask(raw::memory(device)).filter(|[total, ..]| *total > 0) {
             [gpu.total_memory_mib, gpu.free_memory_mib, gpu.used_memory_mib] =
@@ -162,7 +165,8 @@ impl Survey<'_> {
         let looks_busy = gpu.used_memory_mib > gpu.total_memory_mib.map(|total| total / 4)
             || gpu.processes.as_ref().is_some_and(|processes| !processes.is_empty());
         if (looks_busy || self.question.everything)
-            && let Some(graphics) = self.ask(raw::processes(device, Clients::Graphics, self.driver_version))
+            && let Some(graphics) =
+                self.ask(raw::processes(device, Clients::Graphics, (self.driver_version)()))
         {
             let draws = |pid| graphics.iter().any(|client| client.pid == pid);
             let is_desktop =

@@ -7,13 +7,14 @@ mod raw;
 
 pub(super) use host::place_on_host;
 
-use std::sync::Mutex;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::child::{Channel, Child};
+use super::parallel::side_by_side;
 use super::{Answer, Question};
 use crate::gpu::{Driver, Fault, Gpu, Vendor};
 use card::Card;
@@ -22,7 +23,6 @@ use card::Card;
 const UNUSUAL_FOLDERS: [&str; 4] =
     ["/usr/lib/wsl/lib", "/run/opengl-driver/lib", "/usr/local/nvidia/lib64", "/.singularity.d/libs"];
 const LIBRARY: &str = "libnvidia-ml.so.1";
-const MOST_THREADS: usize = 16;
 
 pub(super) fn spawn(question: Question, timeout: Duration) -> Result<Child, Fault> {
     Child::spawn(Vendor::Nvidia, timeout, |channel| {
@@ -113,17 +113,18 @@ fn explain(error: &NvmlError) -> Answer {
 }
 
 fn serve(nvml: &Nvml, count: u32, question: Question, channel: &mut Channel) {
-    let version = nvml.sys_driver_version().ok();
-    let survey = |index| Card::survey(nvml, index, version.as_deref(), question);
+    let asked = OnceLock::new();
+    let version = || asked.get_or_init(|| nvml.sys_driver_version().ok()).as_deref();
+    let survey = |index| Card::survey(nvml, index, &version, question);
     let mut driver = Driver { vendor: Vendor::Nvidia, has_hardware: count > 0, ..Driver::default() };
     let mut cards: Vec<Card> = side_by_side((0..count).collect(), survey, || {
+        driver.version = version().map(String::from);
         driver.cuda_version =
             nvml.sys_cuda_driver_version().ok().map(|v| format!("{}.{}", v / 1000, v % 1000 / 10));
         driver.nvml_version = nvml.sys_nvml_version().ok();
     });
     let denied = cards.iter().filter(|card| card.gpus.is_empty()).count();
     driver.hides_gpus = denied > 0;
-    driver.version = version;
     if question.links {
         link(&mut cards);
     }
@@ -151,31 +152,4 @@ fn link(cards: &mut [Card]) {
             peers.extend((linked == Some(true)).then_some(peer));
         }
     }
-}
-
-/// Maps `items` in order, on several threads, while this one does `meanwhile` and then helps. Waking a card can
-/// take seconds, and cards can be woken together.
-fn side_by_side<T: Send, R: Send>(
-    items: Vec<T>,
-    work: impl Fn(T) -> R + Sync,
-    meanwhile: impl FnOnce(),
-) -> Vec<R> {
-    let helpers = if items.len() > 1 { items.len().min(MOST_THREADS) } else { 0 };
-    let (queue, results) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
-    let next = || queue.lock().ok()?.next();
-    let drain = || {
-        while let Some((at, item)) = next() {
-            let result = work(item);
-            let _ = results.lock().map(|mut results| results.push((at, result)));
-        }
-    };
-    std::thread::scope(|scope| {
-        // Where threads are rationed, those that did start do the work of the rest.
-        (0..helpers).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, drain)));
-        meanwhile();
-        drain();
-    });
-    let mut results = results.into_inner().unwrap_or_default();
-    results.sort_by_key(|(at, _)| *at);
-    results.into_iter().map(|(_, result)| result).collect()
 }
