@@ -11,6 +11,8 @@ use crate::claims::{Claim, ClaimError, Folder, Ledger, Snapshot};
 use crate::environment::{Device, Scope, fallback_device};
 use crate::error::Error;
 use crate::gpu::{Driver, Gpu, Inventory};
+use crate::os::host;
+use crate::os::process::Birth;
 use crate::probe::{Probe, Question};
 use crate::select::{Booking, Choice, Plan, Refusal, Retry};
 use waiter::Waiter;
@@ -42,7 +44,12 @@ pub fn acquire(situation: &Situation, progress: &mut Progress) -> Result<Grant, 
     let question = Question { vendor: rules.vendor, links: request.picks_several(), everything: false };
     let mut waiter = Waiter::new(situation);
     loop {
-        let probe = Probe::start(&situation.source, question, &situation.env, &|| waiter.beat());
+        let meanwhile = || {
+            waiter.beat();
+            // Both are needed later and kept, and a user's name can take a trip to a directory server.
+            let _ = (host::user_name(), Birth::own());
+        };
+        let probe = Probe::start(&situation.source, question, &situation.env, &meanwhile);
         progress.driver = probe.inventory.driver(probe.inventory.vendor_for(rules.vendor)).cloned();
         let attempt = attempt(situation, &probe.inventory, &mut waiter);
         let chosen = attempt.as_ref().map_or(&[][..], |grant| &grant.choice.gpus);

@@ -19,15 +19,21 @@ pub fn beside_its_peers() {
         let rig = a6000s(8).driver(&format!("delay_us={delay_us}"));
         peer::build_libcuda(&rig, &with_gpu);
         let rig = rig.with("LD_LIBRARY_PATH", &format!("{}/current:cuda", tools().display()));
-        let others = ["/usr/bin/env", &with_gpu].map(|program| command(&rig, program, &["/bin/true"]));
-        let [env, peer] = others;
-        let unrecorded = command(&rig, BINARY, &["-p", "a6000", "--no-report", "--", "/bin/true"]);
-        let [env, peer, ours, unrecorded] = race(rounds, [env, peer, gpurun(&rig), unrecorded]);
+        let ours =
+            |flags: &[&str]| command(&rig, BINARY, &[flags, &["-p", "a6000", "--", "/bin/true"]].concat());
+        let [env, peer] = ["/usr/bin/env", &with_gpu].map(|program| command(&rig, program, &["/bin/true"]));
+        let commands =
+            [env, peer, ours(&[]), ours(&["--no-report"]), ours(&["--no-report", "--simulate", "lab"])];
+        let [env, peer, whole, unreported, unprobed] = race(rounds, commands);
         println!(
-            "{driver}: env {env:.2} ms, with-gpu {peer:.2} ms, gpurun {ours:.2} ms ({:.2} x with-gpu), \
-             with --no-report {unrecorded:.2} ms ({:.2} x)",
-            ours / peer,
-            unrecorded / peer,
+            "{driver}: env {env:.2} ms, with-gpu {peer:.2} ms, gpurun {whole:.2} ms ({:.2} x with-gpu)",
+            whole / peer
+        );
+        println!(
+            "  beyond env: options, profile and claim {:.2} ms, probe {:.2} ms, synced report {:.2} ms",
+            unprobed - env,
+            unreported - unprobed,
+            whole - unreported,
         );
     }
     let rig = a6000s(8).driver("log=calls");

@@ -17,7 +17,6 @@ pub struct Situation {
     pub job: Option<Job>,
     pub rank: Option<Rank>,
     pub run_id: String,
-    pub user: Option<String>,
     /// The command's name, for others to see on its claim.
     pub program: String,
     /// Claim nothing, and wait for nothing.
@@ -36,7 +35,7 @@ impl Situation {
             Err(why) if policy.request.per_rank() => return Err(RequestError::NoRank(why)),
             rank => rank.ok(),
         };
-        let (job, run_id, user) = (Job::detect(&env), host::new_run_id(), host::user_name());
+        let (job, run_id) = (Job::detect(&env), host::new_run_id());
         Ok(Self {
             env,
             policy,
@@ -45,7 +44,6 @@ impl Situation {
             job,
             rank,
             run_id,
-            user,
             program: String::new(),
             dry_run: false,
             quiet: false,
@@ -93,7 +91,7 @@ impl Situation {
         let lineage = if bookings.claims.is_empty() { Vec::new() } else { process::lineage(pid) };
         Booking {
             run_id: self.run_id.clone(),
-            user: self.user.clone().unwrap_or_else(|| format!("uid {}", nix::unistd::getuid())),
+            user: host::user_name().map_or_else(|| format!("uid {}", nix::unistd::getuid()), String::from),
             pid,
             command: clip(&self.program, 64),
             since: host::unix_time(),

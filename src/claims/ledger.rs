@@ -19,7 +19,6 @@ const CLAIM_DESCRIPTOR: i32 = 100;
 
 pub struct Ledger {
     pub folder: Folder,
-    pub(super) birth: Birth,
 }
 
 /// The ledger at one moment.
@@ -33,7 +32,7 @@ pub struct Snapshot {
     pub(super) last_ticket: u64,
 }
 
-pub(super) enum Status {
+enum Status {
     Live(Box<Booking>),
     /// A waiter that is not running.
     Dormant,
@@ -46,7 +45,7 @@ pub(super) enum Status {
 
 impl Ledger {
     pub fn new(folder: Folder) -> Self {
-        Self { folder, birth: Birth::own() }
+        Self { folder }
     }
 
     /// Excludes other launches, so that choosing and claiming are one step.
@@ -100,7 +99,7 @@ impl Ledger {
 
     /// No one test is right for every job. The lock covers `worker & exit` and other pid namespaces; the
     /// process covers a job that closes all its descriptors.
-    pub(super) fn status(&self, name: &Name) -> Result<Status, ClaimError> {
+    fn status(&self, name: &Name) -> Result<Status, ClaimError> {
         let Some(file) = self.folder.open_file(name, OFlag::O_RDONLY)? else { return Ok(Status::Foreign) };
         let Some(metadata) = file.metadata().ok().filter(|file| file.is_file()) else {
             return Ok(Status::Foreign);
@@ -109,12 +108,12 @@ impl Ledger {
         if metadata.len() == 0 {
             return Ok(Status::Dead);
         }
-        let locked = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let locked = is_locked(&file);
         let bytes = read_up_to(&file, record::MAX_BYTES).map_err(|error| self.folder.unusable(error))?;
         let Some(Record { mut booking, birth, .. }) = Record::parse(&bytes) else {
             return Ok(if locked { Status::Garbled } else { Status::Dead });
         };
-        let state = birth.state(booking.pid, &self.birth);
+        let state = birth.state(booking.pid);
         booking.pid_is_current = state != State::Unknown;
         let silent = || metadata.modified().is_ok_and(|beat| beat.elapsed().is_ok_and(|age| age > SILENCE));
         Ok(match name {
@@ -125,8 +124,15 @@ impl Ledger {
         })
     }
 
+    /// For asking again and again. A claim's lock, while it is held, settles the matter without reading anything.
+    pub(super) fn is_live(&self, name: &Name) -> Result<bool, ClaimError> {
+        let claim =
+            if matches!(name, Name::Claim(_)) { self.folder.open_file(name, OFlag::O_RDONLY)? } else { None };
+        Ok(claim.is_some_and(|file| is_locked(&file)) || matches!(self.status(name)?, Status::Live(_)))
+    }
+
     pub(super) fn publish(&self, name: &Name, booking: &Booking) -> Result<File, ClaimError> {
-        let record = serde_json::to_vec(&Record::new(booking, &self.birth)).unwrap_or_default();
+        let record = serde_json::to_vec(&Record::new(booking, Birth::own())).unwrap_or_default();
         if record.len() > record::MAX_BYTES {
             return Err(self
                 .folder
@@ -134,6 +140,11 @@ impl Ledger {
         }
         self.folder.publish(name, &record)
     }
+}
+
+/// A shared lock, so that two launches that look at once do not take each other for the holder.
+fn is_locked(file: &File) -> bool {
+    matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
 }
 
 /// The ledger while this launch alone may change it. Nothing slow belongs here: no driver, no report.

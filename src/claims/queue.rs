@@ -14,7 +14,6 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::{Mode, fchmod};
 use nix::unistd::mkfifo;
 
-use super::ledger::Status;
 use super::record::Name;
 use super::{ClaimError, Folder, Ledger, Locked, Snapshot};
 use crate::os::signals::RemoveOnSignal;
@@ -110,7 +109,7 @@ impl<'a> Watch<'a> {
             return Ok(true);
         }
         for name in &self.watched {
-            if !matches!(self.ledger.status(name)?, Status::Live(_)) {
+            if !self.ledger.is_live(name)? {
                 return Ok(true);
             }
         }

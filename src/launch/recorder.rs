@@ -48,7 +48,7 @@ impl<'a> Recorder<'a> {
                 .map(|(key, value)| (key.clone(), secrets::mask_value(key, value)))
                 .collect(),
             host: host::host(),
-            user: situation.user.clone(),
+
             uid: Some(nix::unistd::getuid().as_raw()),
             pid: Some(std::process::id()),
             job: situation.job.clone(),
@@ -140,7 +140,8 @@ impl<'a> Recorder<'a> {
         match (&self.written, &self.launch.destination) {
             (Some(written), _) => written.amend(&self.report)?,
             (None, destination) => {
-                self.report.time = host::timestamp();
+                (self.report.time, self.report.user) =
+                    (host::timestamp(), host::user_name().map(String::from));
                 self.written =
                     destination.as_ref().map(|destination| destination.write(&self.report)).transpose()?;
             }

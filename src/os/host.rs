@@ -1,5 +1,6 @@
 //! Who, where and when.
 
+use std::sync::OnceLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use nix::sys::utsname::uname;
@@ -19,8 +20,9 @@ pub fn host() -> Host {
 }
 
 /// `None` for a uid with no account, as in many containers.
-pub fn user_name() -> Option<String> {
-    User::from_uid(getuid()).ok().flatten().map(|user| user.name)
+pub fn user_name() -> Option<&'static str> {
+    static NAME: OnceLock<Option<String>> = OnceLock::new();
+    NAME.get_or_init(|| User::from_uid(getuid()).ok().flatten().map(|user| user.name)).as_deref()
 }
 
 pub fn unix_time() -> u64 {

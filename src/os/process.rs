@@ -1,6 +1,7 @@
 //! Facts about processes, from /proc. Where there is none, they are unknown.
 
 use std::fs;
+use std::sync::OnceLock;
 
 use nix::errno::Errno;
 use nix::sys::signal::kill;
@@ -27,7 +28,12 @@ pub enum State {
 }
 
 impl Birth {
-    pub fn own() -> Self {
+    pub fn own() -> &'static Self {
+        static OWN: OnceLock<Birth> = OnceLock::new();
+        OWN.get_or_init(Self::read_own)
+    }
+
+    fn read_own() -> Self {
         // /proc can belong to another pid namespace, and then its numbers are not this process's.
         let stat = Stat::read("self").filter(|stat| stat.pid == std::process::id());
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
@@ -39,9 +45,9 @@ impl Birth {
     }
 
     /// The state of the process that had `pid` and this birth.
-    pub fn state(&self, pid: u32, observer: &Self) -> State {
+    pub fn state(&self, pid: u32) -> State {
         let Some(pid) = i32::try_from(pid).ok().filter(|&pid| pid > 0) else { return State::Unknown };
-        if self.view.is_none() || self.view != observer.view {
+        if self.view.is_none() || self.view != Self::own().view {
             return State::Unknown;
         }
         match Stat::read(pid) {

@@ -63,8 +63,8 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// `keep_alive` is called at least once a second while the driver takes its time.
-    pub fn start(source: &Source, question: Question, env: &Environment, keep_alive: &dyn Fn()) -> Self {
+    /// `meanwhile` is called once the driver is at work, and then every second that it takes.
+    pub fn start(source: &Source, question: Question, env: &Environment, meanwhile: &dyn Fn()) -> Self {
         let timeout = match source {
             Source::Snapshot(inventory) => return Self { inventory: inventory.clone(), nvml: None },
             Source::Machine { timeout } => *timeout,
@@ -78,7 +78,8 @@ impl Probe {
             let patience = if has_amd { timeout.min(Duration::from_secs(2)) } else { timeout };
             (!bus.has(Vendor::Nvidia)).then(|| nvidia::spawn(question, patience))
         });
-        let (answer, nvml) = nvml.map(|child| nvidia::receive(child, keep_alive)).unwrap_or_default();
+        meanwhile();
+        let (answer, nvml) = nvml.map(|child| nvidia::receive(child, meanwhile)).unwrap_or_default();
         let mut probe = Self { inventory: Inventory::default(), nvml };
         probe.add(nvidia::place_on_host(answer, &bus, env));
 
@@ -87,7 +88,7 @@ impl Probe {
             let needed =
                 question.vendor.map_or(!probe.inventory.has_hardware(Vendor::Nvidia), |v| v == Vendor::Amd);
             if needed || question.everything {
-                probe.add(amd::ask(env, timeout, keep_alive));
+                probe.add(amd::ask(env, timeout, meanwhile));
             } else {
                 probe.inventory.drivers.push(present);
             }

@@ -21,16 +21,19 @@ const HARMLESS: &[&str] = &[
 const PREFIXES: &[&str] = &["hf_", "sk-", "ghp_", "gho_", "github_pat_", "glpat-", "xoxb-", "AKIA"];
 
 pub fn mask_command(command: &[OsString]) -> Vec<Text> {
-    let mut after_secret_flag = false;
+    let (mut after_secret_flag, mut is_script) = (false, false);
     let mask = |argument: &OsString| {
         let text = argument.to_string_lossy();
         let masked = match text.split_once('=') {
             _ if after_secret_flag && !text.starts_with("--") => MASK.into(),
             // A whole argument, so a value with spaces in it is all secret.
-            Some((name, _)) if !name.contains([' ', '/']) && is_secret_name(name) => format!("{name}={MASK}"),
+            Some((name, _)) if !is_script && !name.contains([' ', '/']) && is_secret_name(name) => {
+                format!("{name}={MASK}")
+            }
             _ => mask_words(&text),
         };
         after_secret_flag = is_secret_flag(&text);
+        is_script = matches!(&*text, "-c" | "-lc" | "-ec");
         exact_unless_masked(argument, masked)
     };
     command.iter().map(mask).collect()

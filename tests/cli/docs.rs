@@ -1,1 +1,107 @@
+//! The manual says what the binary does.
 
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::rig::*;
+
+/// The flags on the lines that define them.
+fn flags<'a>(definitions: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
+    let words = definitions.flat_map(|line| {
+        line.split([' ', ',', '[', '=']).take_while(|word| word.is_empty() || word.starts_with('-'))
+    });
+    words.filter(|word| !word.is_empty()).map(String::from).collect()
+}
+
+#[test]
+fn the_man_page_has_each_flag_and_no_other() {
+    let commands = [
+        "",
+        "list",
+        "verify",
+        "report show",
+        "report diff",
+        "report schema",
+        "profile list",
+        "profile show",
+        "profile init",
+        "completions",
+    ];
+    let help: String =
+        commands.map(|command| Rig::bare().sh(&format!("gpurun {command} --help")).ok().stdout).concat();
+    let page = document("man/gpurun.1").replace("\\-", "-").replace("\\fB", "").replace("\\fR", "");
+    let defined = flags(help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --")));
+    assert!(defined.len() > 30);
+    assert_eq!(flags(page.split(".TP\n").filter_map(|entry| entry.lines().next())), defined);
+}
+
+#[test]
+fn completions_know_the_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        Rig::bare()
+            .sh(&format!("gpurun completions {shell}"))
+            .ok()
+            .prints("combined-memory")
+            .prints("allow-simulated");
+    }
+}
+
+#[test]
+fn the_readmes_first_launch_runs_on_any_machine() {
+    let readme = document("README.md");
+    let first = readme.lines().find(|line| line.starts_with("gpurun ")).unwrap();
+    assert_eq!(Rig::bare().sh(first).report()["physical_gpu_name"], "NVIDIA RTX A6000");
+}
+
+#[test]
+fn the_example_profile_is_one() {
+    let rig = Rig::of(2, A100);
+    rig.profile("paper", &code_blocks("docs/profiles.md", "toml")[0]);
+    rig.launch("-p paper").gets("0,1");
+}
+
+#[test]
+fn the_audit_goes_as_the_guide_shows() {
+    let rig = Rig::new(&cards![A6000, A100]);
+    for (device, run) in
+        [(0, "baseline/seed1"), (0, "baseline/seed2"), (0, "method/seed1"), (1, "method/seed2")]
+    {
+        rig.launch(&format!("-d {device} --report results/{run}.json")).ok();
+    }
+    rig.write("results/method/metrics.json", "{}");
+    for transcript in code_blocks("docs/audit.md", "console") {
+        let (command, shown) = transcript.split_once('\n').unwrap();
+        let printed = rig.sh(&command[2..]).exits(1).stdout;
+        assert_eq!(printed, shown);
+    }
+}
+
+#[test]
+#[ignore = "needs ssh-keygen"]
+fn signing_goes_as_the_guide_shows() {
+    let rig = Rig::of(1, A6000);
+    rig.sh("gpurun --report results/r.json true; mkdir -p home/.ssh; ssh-keygen -q -t ed25519 -N '' -f home/.ssh/id_ed25519").ok();
+    let script = code_blocks("docs/audit.md", "sh").remove(0);
+    rig.sh(&script).ok();
+    rig.sh(&format!("echo >> results/r.json; {}", script.lines().last().unwrap())).exits(1);
+}
+
+#[test]
+fn the_guide_names_every_field_of_the_schema() {
+    let schema = Rig::bare().sh("gpurun report schema").json();
+    let guides = document("docs/audit.md") + &document("docs/profiles.md");
+    let types = schema["$defs"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(name, _)| *name != "Request")
+        .map(|(_, schema)| schema);
+    for field in types
+        .chain([&schema])
+        .filter_map(|schema| schema.get("properties").and_then(Value::as_object))
+        .flat_map(|fields| fields.keys())
+    {
+        assert!(guides.contains(&format!("`{field}`")), "{field}");
+    }
+}

@@ -222,3 +222,19 @@ pub fn as_editors_save(text: &str) -> Vec<Vec<u8>> {
         utf16(text, u16::to_le_bytes),
     ]
 }
+
+pub fn document(path: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+/// The fenced blocks of one language in a Markdown file.
+pub fn code_blocks(path: &str, language: &str) -> Vec<String> {
+    let text = document(path);
+    let blocks = text
+        .split(&format!("```{language}\n"))
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap().to_owned())
+        .collect::<Vec<_>>();
+    assert!(!blocks.is_empty());
+    blocks
+}

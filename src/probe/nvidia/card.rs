@@ -10,6 +10,7 @@ use nvml_wrapper::{Device, Nvml};
 use super::raw::{self, Clients};
 use crate::gpu::{ComputeMode, Gpu, MigInstance, PciAddress, Vendor};
 use crate::os::process;
+use crate::probe::parallel::side_by_side;
 use crate::probe::{Question, bus};
 
 /// Desktop programs that also open a compute context, as the kernel abbreviates their names.
@@ -182,17 +183,35 @@ impl Survey<'_> {
     }
 }
 
+/// A query, and the field that its answer goes in.
+type Detail = (fn(&Device) -> Result<u32, NvmlError>, fn(&mut Gpu) -> &mut Option<u32>);
+
+const DETAILS: [Detail; 6] = [
+    (
+        |card| card.enforced_power_limit().map(|milliwatts| milliwatts / 1000),
+        |gpu| &mut gpu.power_limit_watts,
+    ),
+    (|card| card.max_clock_info(Clock::SM), |gpu| &mut gpu.max_sm_clock_mhz),
+    (|card| card.max_clock_info(Clock::Memory), |gpu| &mut gpu.max_memory_clock_mhz),
+    (|card| card.applications_clock(Clock::SM), |gpu| &mut gpu.application_sm_clock_mhz),
+    (|card| card.applications_clock(Clock::Memory), |gpu| &mut gpu.application_memory_clock_mhz),
+    (|card| card.clock_info(Clock::SM), |gpu| &mut gpu.sm_clock_mhz),
+];
+
 /// Adds what only the report needs. For a MIG instance, these are its card's.
-pub fn describe(device: Option<&Device>, gpu: Gpu) -> Gpu {
-    let Some(device) = device else { return gpu };
-    Gpu {
-        vbios_version: device.vbios_version().ok(),
-        power_limit_watts: device.enforced_power_limit().ok().map(|milliwatts| milliwatts / 1000),
-        max_sm_clock_mhz: device.max_clock_info(Clock::SM).ok(),
-        max_memory_clock_mhz: device.max_clock_info(Clock::Memory).ok(),
-        application_sm_clock_mhz: device.applications_clock(Clock::SM).ok(),
-        application_memory_clock_mhz: device.applications_clock(Clock::Memory).ok(),
-        sm_clock_mhz: device.clock_info(Clock::SM).ok(),
-        ..gpu
+pub fn describe(cards: &[Card], mut gpus: Vec<Gpu>) -> Vec<Gpu> {
+    let device = |gpu: &Gpu| cards.get(gpu.driver_index as usize)?.device.as_ref();
+    let queries = gpus.iter().flat_map(|gpu| DETAILS.map(|(query, _)| (device(gpu), query))).collect();
+    let answers = side_by_side(
+        queries,
+        |(device, query)| query(device?).ok(),
+        || {
+            gpus.iter_mut()
+                .for_each(|gpu| gpu.vbios_version = device(gpu).and_then(|card| card.vbios_version().ok()));
+        },
+    );
+    for (gpu, answers) in gpus.iter_mut().zip(answers.chunks(DETAILS.len())) {
+        DETAILS.iter().zip(answers).for_each(|((_, field), answer)| *field(gpu) = *answer);
     }
+    gpus
 }

@@ -128,14 +128,12 @@ fn serve(nvml: &Nvml, count: u32, question: Question, channel: &mut Channel) {
     if question.links {
         link(&mut cards);
     }
-    let device_of = |gpu: &Gpu| cards.get(gpu.driver_index as usize)?.device.as_ref();
-    let describe = |gpus: Vec<Gpu>| side_by_side(gpus, |gpu| card::describe(device_of(&gpu), gpu), || ());
     let gpus: Vec<Gpu> = cards.iter().flat_map(|card| card.gpus.iter().cloned()).collect();
-    let gpus = if question.everything { describe(gpus) } else { gpus };
+    let gpus = if question.everything { card::describe(&cards, gpus) } else { gpus };
     if channel.send(&Answer { driver: Some(driver), gpus, denied }).is_ok()
         && let Some(chosen) = channel.receive()
     {
-        let _ = channel.send(&describe(chosen));
+        let _ = channel.send(&card::describe(&cards, chosen));
     }
 }
 
