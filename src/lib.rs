@@ -5,6 +5,11 @@
 // These macros panic when the write fails; `os::output` does not.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+#[cfg(fuzzing)]
+pub mod fuzzing;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzzing;
+
 mod cli;
 
 mod launch;

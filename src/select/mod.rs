@@ -9,6 +9,8 @@ mod occupancy;
 mod plan;
 mod ranking;
 mod refusal;
+#[cfg(test)]
+mod tests;
 
 pub use booking::{Booking, Bookings, Lineages, Sibling};
 pub use choose::Choice;

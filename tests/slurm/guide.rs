@@ -1,0 +1,70 @@
+//! The job scripts of docs/slurm.md, as they stand.
+
+use serde_json::json;
+
+use crate::rig::*;
+use crate::{await_empty_queue, cards_of, cluster, sbatch};
+
+fn script(number: usize) -> String {
+    let scripts = code_blocks("docs/slurm.md", "sh");
+    assert_eq!(scripts.len(), 5, "each script needs a test");
+    scripts[number].clone()
+}
+
+/// `python` and `torchrun` only say how they were called.
+fn with_stand_in_programs() -> Rig {
+    let rig = cluster(H100);
+    for program in ["python", "torchrun"] {
+        rig.script(&format!("bin/{program}"), &format!("#!/bin/sh\necho {program} \"$@\"\n"));
+    }
+    let path = format!("{}:{}:/usr/bin:/bin", rig.path("bin").display(), tools().display());
+    rig.with("PATH", &path)
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn one_gpu_and_torchrun_on_a_node() {
+    let rig = with_stand_in_programs();
+    sbatch(&rig, "", &script(0)).ok().says("python train.py");
+    await_empty_queue(&rig);
+    sbatch(&rig, "", &script(1)).ok().says("torchrun --standalone --nproc-per-node 4 train.py");
+    assert_eq!(cards_of(rig.reports()), ["0", "0,1,2,3"]);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_task_per_gpu_on_several_nodes() {
+    let rig = with_stand_in_programs();
+    sbatch(&rig, "", &script(2)).ok();
+    let names = rig.files("results");
+    assert!(names.iter().enumerate().all(|(rank, name)| name.ends_with(&format!(".rank{rank}.json"))));
+    assert_eq!(
+        cards_of(names.iter().map(|name| rig.json(&format!("results/{name}"))).collect()),
+        ["0", "1", "2", "3", "0", "1", "2", "3"]
+    );
+    rig.sh("gpurun verify -p h100 results").ok();
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn an_array() {
+    let rig = with_stand_in_programs();
+    sbatch(&rig, "", &script(3)).ok().says("python train.py --seed 2");
+    assert!(rig.reports().iter().all(|report| report["labels"]["seed"] == report["job"]["array_task"]));
+    assert_eq!(rig.reports().len(), 3);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn requeueing_away_from_a_bad_node() {
+    let rig = with_stand_in_programs();
+    rig.write("machine-n1", "driver\tinit=18\n");
+    sbatch(&rig, "", &script(4)).ok().says("mismatch").says("python train.py");
+    let runs: Vec<_> = rig
+        .reports()
+        .iter()
+        .map(|run| json!([run["outcome"], run["job"]["node"], run["job"]["restart_count"]]))
+        .collect();
+    assert_eq!(runs, [json!(["refused", "n1", 0]), json!(["launched", "n2", 1])]);
+    assert!(rig.files("gpurun-reports")[1].contains("-restart1-"));
+}
