@@ -8,7 +8,7 @@ pub use situation::{Situation, lineages};
 use std::time::Duration;
 
 use crate::claims::{Claim, ClaimError, Folder, Ledger, Snapshot};
-use crate::environment::{Device, Scope, fallback_device};
+use crate::environment::{Changes, Device, Scope, fallback_device};
 use crate::error::Error;
 use crate::gpu::{Driver, Gpu, Inventory};
 use crate::os::host;
@@ -42,6 +42,8 @@ pub struct Progress {
 pub fn acquire(situation: &Situation, progress: &mut Progress) -> Result<Grant, Error> {
     let (rules, request) = (&situation.policy.rules, &situation.policy.request);
     let question = Question { vendor: rules.vendor, links: request.picks_several(), everything: false };
+    // The profile may be what points the command at an MPS daemon.
+    let env = situation.env.with(&Changes::of_profile(&situation.policy));
     let mut waiter = Waiter::new(situation);
     loop {
         let meanwhile = || {
@@ -49,7 +51,7 @@ pub fn acquire(situation: &Situation, progress: &mut Progress) -> Result<Grant, 
             // Both are needed later and kept, and a user's name can take a trip to a directory server.
             let _ = (host::user_name(), Birth::own());
         };
-        let probe = Probe::start(&situation.source, question, &situation.env, &meanwhile);
+        let probe = Probe::start(&situation.source, question, &env, &meanwhile);
         progress.driver = probe.inventory.driver(probe.inventory.vendor_for(rules.vendor)).cloned();
         let attempt = attempt(situation, &probe.inventory, &mut waiter);
         let chosen = attempt.as_ref().map_or(&[][..], |grant| &grant.choice.gpus);

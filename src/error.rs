@@ -16,7 +16,7 @@ pub const CHECK_FAILED: u8 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{}", .0.render().to_string().trim_start_matches("error: ").trim_end())]
+    #[error("{}", usage_message(.0))]
     Usage(#[from] clap::Error),
     #[error(transparent)]
     Profile(#[from] LookupError),
@@ -36,6 +36,14 @@ pub enum Error {
     Refused(#[from] Refusal),
     #[error(transparent)]
     Exec(#[from] ExecError),
+}
+
+fn usage_message(error: &clap::Error) -> String {
+    let text = error.render().to_string();
+    // clap's advice to put `--` before a mistyped flag would make that flag the command.
+    let lines =
+        text.trim_start_matches("error: ").trim_end().lines().filter(|line| !line.contains("tip: to pass"));
+    crate::text::join(lines, "\n").replace("\n\n\n", "\n\n")
 }
 
 impl Error {

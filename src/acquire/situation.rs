@@ -1,6 +1,6 @@
 //! Everything that bears on a choice of GPUs, gathered once. A launch and `list` both start from it.
 
-use crate::environment::{Environment, Job, RUN_ID, Rank, Scope};
+use crate::environment::{Environment, Job, RUN_ID, Rank, Reach, Scope};
 use crate::error::Error;
 use crate::gpu::{Inventory, Vendor};
 use crate::os::{host, process};
@@ -106,10 +106,14 @@ impl Situation {
     }
 
     fn sibling(&self, rank: &Rank) -> Sibling {
-        let launcher = Rank::group_mark(&self.env)
-            .unwrap_or_else(|| format!("pid {}", process::setter_of(&rank.variable)));
+        let (mark, reach) = Rank::group_mark(&self.env);
+        let place = match reach {
+            Reach::Host => String::new(),
+            Reach::Network => process::namespace("net"),
+            Reach::Nowhere => format!("{} {}", process::namespace("pid"), process::setter_of(&rank.variable)),
+        };
         let job = self.job.as_ref().map(Job::key).unwrap_or_default();
-        let group = format!("{} {job} {launcher}", nix::unistd::getuid());
+        let group = format!("{} {job} {mark} {place}", nix::unistd::getuid());
         Sibling { group, local_rank: rank.local, uses_all: self.policy.request.per_rank() }
     }
 

@@ -1,5 +1,6 @@
 //! Between attempts: keeping a place in the queue, and knowing when the driver is worth asking again.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::Situation;
@@ -12,7 +13,7 @@ use crate::policy::Wait;
 use crate::select::{
     Booking, Bookings, Lineages, Obstacle, Occupancy, Outlook, PassedOver, Plan, Refusal, grouped,
 };
-use crate::text::{elapsed, join};
+use crate::text::{clip, elapsed, join};
 
 /// A job's memory can outlast its claim by a moment, so the first look again comes soon.
 const FIRST_RECHECK: Duration = Duration::from_millis(50);
@@ -199,11 +200,17 @@ impl<'a> Waiter<'a> {
 /// "0-3 claimed by ana (pid 4121, python); 5 in use by pid 977".
 fn holders(standing: &Standing, occupancy: &Occupancy, now: Option<u64>) -> String {
     let Bookings { claims, .. } = occupancy.bookings;
+    // A terminal's one line has room for the particulars of only one holder.
+    let by_user_alone = now.is_some()
+        && claims.iter().filter(|claim| standing.me.gpus.iter().any(|gpu| claim.covers(gpu))).count() > 1;
     let describe = |(gpu, identity): (&PassedOver, &String)| {
         let on_it = claims
             .iter()
             .filter(|claim| claim.covers(identity) && !standing.me.within.contains(&claim.run_id));
         let reason = match on_it.cloned().collect::<Vec<_>>() {
+            claims if by_user_alone && !claims.is_empty() => {
+                join(claims.iter().map(|claim| clip(&claim.user, 16)).collect::<BTreeSet<_>>(), "+")
+            }
             claims if !claims.is_empty() => Obstacle::Claimed(claims).describe(now),
             _ if gpu.reason.is_empty() => "unclaimed".into(),
             _ => gpu.reason.clone(),

@@ -9,7 +9,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 
 use crate::gpu::{DeviceId, Size};
 use crate::policy::{Count, NamePattern, Request, VisibleAs, Wait, parse_duration, parse_workers};
-use crate::text::Invalid;
+use crate::text::{Invalid, nearest};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -264,6 +264,8 @@ fn parse_field(text: &str) -> Result<String, Invalid> {
     if known.contains(&field) {
         Ok(field)
     } else {
-        Err(Invalid(format!("the fields are {}", known.join(", "))))
+        let nearest = nearest(&field, known.iter().map(String::as_str)).filter(|_| field != "model");
+        let nearest = nearest.map_or("name", |(name, _)| name);
+        Err(Invalid(format!("did you mean {nearest}? `gpurun report schema` lists the fields of gpus[]")))
     }
 }

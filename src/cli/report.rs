@@ -1,14 +1,16 @@
 //! `gpurun report show|diff|schema`.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::args::ReportAction;
 use crate::error::{CHECK_FAILED, Error};
 use crate::gpu::Gpu;
 use crate::os::files::read_report;
-use crate::os::output::print;
+use crate::os::output::{print, warn};
+use crate::os::shown;
 use crate::report::diff::{Change, Comparison};
-use crate::report::{Kind, Report, schema};
+use crate::report::{Kind, Report, contradictions, schema};
 use crate::select::grouped;
 use crate::text::{columns, elapsed, join, json, or_unknown};
 
@@ -16,11 +18,17 @@ pub fn run(action: &ReportAction) -> Result<u8, Error> {
     match action {
         ReportAction::Schema => print(json::pretty(&schema()))?,
         ReportAction::Show { report } => {
-            let (report, kind) = read_report(report)?;
+            let (report, kind) = read(report)?;
             print(show(&report, kind))?;
         }
         ReportAction::Diff { a, b } => {
-            let comparison = Comparison::of_reports(&read_report(a)?.0, &read_report(b)?.0);
+            let comparison = match (read(a)?, read(b)?) {
+                ((a, Kind::Full), (b, Kind::Full)) => Comparison::of_reports(&a, &b),
+                ((a, _), (b, _)) => {
+                    warn("a six-field report says little, so only what both reports record is compared");
+                    Comparison::of_hardware((&a.gpus, &a.driver()), (&b.gpus, &b.driver())).where_known()
+                }
+            };
             let differ = !comparison.differences.is_empty();
             let verdict = if differ {
                 "Differences that could change results:"
@@ -37,6 +45,14 @@ pub fn run(action: &ReportAction) -> Result<u8, Error> {
         }
     }
     Ok(0)
+}
+
+fn read(path: &Path) -> Result<(Report, Kind), Error> {
+    let (report, kind) = read_report(path)?;
+    if let Some(problem) = contradictions(&report).first().filter(|_| kind == Kind::Full) {
+        warn(&format!("{} contradicts itself: {problem}", shown(path)));
+    }
+    Ok((report, kind))
 }
 
 fn changes(changes: &[Change]) -> String {

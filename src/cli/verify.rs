@@ -8,11 +8,12 @@ use serde_json::json;
 use super::args::VerifyArgs;
 use crate::environment::Environment;
 use crate::error::{CHECK_FAILED, Error};
-use crate::os::files::Finder;
+use crate::os::finder::Finder;
 use crate::os::output::{LiveLine, print};
 use crate::os::profiles;
+use crate::report::Problem;
 use crate::report::summary::Summary;
-use crate::report::verify::{Problem, Standard, Verdict};
+use crate::report::verify::{Standard, Verdict};
 use crate::text::{Align, columns, counted, join, json, or_unknown, printable};
 
 #[derive(Serialize)]
@@ -30,7 +31,9 @@ pub fn run(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
         Standard { profile: profile.map(|(policy, _)| policy), allow_simulated: args.allow_simulated };
     let (mut summary, mut finder) = (Summary::new(&args.same), Finder::default());
     let mut output = Output::new(args.json, env);
-    for path in &args.paths {
+    // Files first: one that was named is held to more than when it is met in a folder.
+    let (folders, files): (Vec<_>, Vec<_>) = args.paths.iter().partition(|path| path.is_dir());
+    for path in files.into_iter().chain(folders) {
         finder.walk(path, |path, document, named| {
             let (path, verdict) = (path.to_string_lossy(), standard.judge(document, named));
             summary.add(&path, &verdict);
@@ -166,16 +169,18 @@ fn for_people(summary: &Summary, profile: Option<&str>) -> String {
             counted(summary.copies, "report")
         ));
     }
+    let varied = summary.same.iter().filter(|(_, groups)| !groups.is_empty() && !Summary::is_same(groups));
     let skipped =
         join(summary.skipped.iter().map(|(why, count)| format!("{count} {}", why.replace('_', " "))), ", ");
     lines.push(format!(
-        "{}{}: {} passed, {} failed, {} skipped{}",
+        "{}{}: {} passed, {} failed, {} skipped{}{}",
         if summary.passes() { "OK" } else { "FAILED" },
         profile.map(|name| format!(" against profile {}", or_unknown(Some(name)))).unwrap_or_default(),
         summary.total.passed,
         summary.total.failed,
         summary.skipped.values().sum::<usize>(),
         if skipped.is_empty() { skipped } else { format!(" ({skipped})") },
+        varied.map(|(field, _)| format!("; {field} is not the same")).collect::<String>(),
     ));
     if summary.total.passed + summary.total.failed == 0 {
         lines.push("No report of a launch was found, so nothing is proved.".into());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::dialect::{self, Dialect, MaskError, Masks, Reading, entries, means_none, nth, only_match};
-use super::{Changes, Environment};
+use super::{Changes, Environment, Job};
 use crate::gpu::{Gpu, Inventory, Vendor};
 use crate::policy::VisibleAs;
 use crate::policy::masks::{CUDA, HIP, ROCR};
@@ -30,8 +30,10 @@ impl Dialect for Rocm {
             _ if !inventory.has_hardware(Vendor::Nvidia) => true,
             // Beside NVIDIA cards the variable is theirs first. It counts only where HIP would make sense of
             // it, and never as a scheduler's grant.
-            Some(_) => false,
-            None => !in_job && (means_none(cuda) || within(CUDA, cuda, None, inventory).is_ok()),
+            _ => {
+                let stacked: Vec<_> = rocr.iter().cloned().chain([(CUDA, cuda.clone())]).collect();
+                !in_job && (means_none(cuda) || apply(&stacked, inventory).is_ok())
+            }
         });
         rocr.into_iter().chain(get(HIP).or(cuda)).collect()
     }
@@ -100,10 +102,25 @@ impl Dialect for Rocm {
             .is_some_and(|ordinals| ordinals.len() == gpus.len() && ordinals.iter().zip(gpus).all(leads_to))
     }
 
-    fn escaped(&self, inherited: &BTreeMap<String, String>, _: &Masks, gpu: &Gpu) -> Option<&'static str> {
-        // Only the outermost mask counts in the driver's numbers.
-        let (variable, mask) = [ROCR, HIP].into_iter().find_map(|name| Some((name, inherited.get(name)?)))?;
-        (!entries(mask).any(|entry| entry_names(entry.trim(), gpu))).then_some(variable)
+    fn escaped(
+        &self,
+        inherited: &BTreeMap<String, String>,
+        set: &Masks,
+        gpus: &[Gpu],
+    ) -> Option<&'static str> {
+        let get = |name: &'static str| Some((name, inherited.get(name)?.as_str()));
+        // gpurun empties the CUDA list only beside NVIDIA cards, where the inherited one may have been theirs.
+        let is_ours = |cuda: &(&str, &str)| {
+            set.get(CUDA).is_some_and(Option::is_none) && get(ROCR).is_none_or(|(_, rocr)| rocr != cuda.1)
+        };
+        let (rocr, hip) = (get(ROCR), get(HIP).or(get(CUDA).filter(is_ours)));
+        let mut left: Vec<&str> = entries(rocr.or(hip)?.1).map(str::trim).collect();
+        if let Some((_, hip)) = hip.filter(|_| rocr.is_some()) {
+            left =
+                entries(hip).filter_map(|entry| left.get(plain_number(entry)? as usize).copied()).collect();
+        }
+        let is_inside = |gpu| left.iter().any(|entry| entry_names(entry, gpu));
+        (!gpus.iter().all(is_inside)).then_some(hip.or(rocr)?.0)
     }
 }
 
@@ -112,8 +129,7 @@ impl Rocm {
     fn unkeepable(&self, env: &Environment, inventory: &Inventory) -> Option<String> {
         let get = |name: &'static str| env.get(name).map(|mask| (name, mask.into_owned()));
         let literal: Vec<_> = get(ROCR).into_iter().chain(get(HIP).or(get(CUDA))).collect();
-        // A job that has got this far has masks of AMD's own, or none at all, so it reads as any other launch.
-        let meant = apply(&self.in_effect(env, inventory, false), inventory);
+        let meant = apply(&self.in_effect(env, inventory, Job::detect(env).is_some()), inventory);
         (apply(&literal, inventory) != meant).then(|| {
             let cuda = printable(&env.get(CUDA).unwrap_or_default());
             dialect::misleading(&format!("HIP would apply {CUDA}={cuda} as a second mask"))

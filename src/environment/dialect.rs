@@ -39,8 +39,13 @@ pub(super) trait Dialect {
     /// Whether a command with these masks sees these GPUs, in this order, and no others.
     fn exposes(&self, masks: &Masks, gpus: &[Gpu]) -> bool;
 
-    /// The inherited mask that `gpu` is provably outside of, given the masks that were then `set`.
-    fn escaped(&self, inherited: &BTreeMap<String, String>, set: &Masks, gpu: &Gpu) -> Option<&'static str>;
+    /// The inherited mask that `gpus` are provably outside of, given the masks that were then `set`.
+    fn escaped(
+        &self,
+        inherited: &BTreeMap<String, String>,
+        set: &Masks,
+        gpus: &[Gpu],
+    ) -> Option<&'static str>;
 }
 
 /// Positions in the inventory, and warnings.
@@ -67,8 +72,8 @@ pub fn exposes(masks: &Masks, gpus: &[Gpu]) -> bool {
     gpus.first().is_none_or(|first| of(first.vendor).exposes(masks, gpus))
 }
 
-pub fn escaped(inherited: &BTreeMap<String, String>, set: &Masks, gpu: &Gpu) -> Option<&'static str> {
-    of(gpu.vendor).escaped(inherited, set, gpu)
+pub fn escaped(inherited: &BTreeMap<String, String>, set: &Masks, gpus: &[Gpu]) -> Option<&'static str> {
+    of(gpus.first()?.vendor).escaped(inherited, set, gpus)
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -12,7 +12,7 @@ mod scope;
 pub use dialect::{MaskError, Masks, check_nameable, escaped, exposes};
 pub use export::{Changes, Device, Granted, REPORT, RUN_ID, fallback_device};
 pub use job::Job;
-pub use rank::Rank;
+pub use rank::{Rank, Reach};
 pub use scope::{Limit, Scope};
 
 use std::borrow::Cow;

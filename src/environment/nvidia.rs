@@ -102,15 +102,22 @@ impl Dialect for Cuda {
             })
     }
 
-    fn escaped(&self, inherited: &BTreeMap<String, String>, set: &Masks, gpu: &Gpu) -> Option<&'static str> {
+    fn escaped(
+        &self,
+        inherited: &BTreeMap<String, String>,
+        set: &Masks,
+        gpus: &[Gpu],
+    ) -> Option<&'static str> {
         // Where gpurun exported UUIDs, an inherited integer need not have been the driver's index.
         let by_uuid =
             set.get(CUDA).and_then(Option::as_deref).is_some_and(|mask| entries(mask).any(is_mask_entry));
-        let names = |entry| match index_of(entry) {
+        let names = |entry, gpu: &Gpu| match index_of(entry) {
             Some(index) => by_uuid || index == gpu.driver_index,
             None => is_mask_entry(entry) && uuid_names(entry, gpu),
         };
-        (!entries(inherited.get(CUDA)?).any(names)).then_some(CUDA)
+        let mask = inherited.get(CUDA)?;
+        let is_inside = |gpu| entries(mask).any(|entry| names(entry, gpu));
+        (entries(mask).count() < gpus.len() || !gpus.iter().all(is_inside)).then_some(CUDA)
     }
 }
 

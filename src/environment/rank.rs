@@ -23,15 +23,19 @@ const LAUNCHERS: [Launcher; 8] = [
 
 const SLURM_RANK: &str = "SLURM_LOCALID";
 
-/// Variables whose values all the ranks of one launcher share, and no other launcher's do.
-const GROUP_MARKS: [&str; 6] = [
-    "SLURM_STEP_ID",
-    "PMIX_NAMESPACE",
-    "OMPI_MCA_ess_base_jobid",
-    "PALS_APID",
-    "TORCHELASTIC_RUN_ID",
-    "MASTER_PORT",
-];
+/// Variables whose values all the ranks of one launcher share, and no other launcher's on the host.
+const LAUNCHER_IDS: [&str; 4] = ["SLURM_STEP_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PALS_APID"];
+/// Where ranks meet. Job after job has the same values, though not two at once on one network.
+const RENDEZVOUS: [&str; 3] = ["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"];
+
+/// How far the variables go toward telling one launcher's ranks from another's.
+#[derive(Debug, PartialEq)]
+pub enum Reach {
+    Host,
+    Network,
+    /// A shell may have exported them for any number of launchers.
+    Nowhere,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rank {
@@ -65,9 +69,15 @@ impl Rank {
         (self.size != Some(1)).then(|| self.global.unwrap_or(self.local))
     }
 
-    /// A value that sibling ranks share, where their launcher exports one.
-    pub fn group_mark(env: &Environment) -> Option<String> {
-        let values = GROUP_MARKS.map(|name| env.first_of(&[name]));
-        values.iter().any(Option::is_some).then(|| join(values.map(Option::unwrap_or_default), " "))
+    /// A value that sibling ranks share, and how far it is theirs alone.
+    pub fn group_mark(env: &Environment) -> (String, Reach) {
+        let values =
+            LAUNCHER_IDS.iter().chain(&RENDEZVOUS).map(|name| env.first_of(&[name]).unwrap_or_default());
+        let reach = match (env.first_of(&LAUNCHER_IDS), env.first_of(&RENDEZVOUS[..1])) {
+            (Some(_), _) => Reach::Host,
+            (_, Some(_)) => Reach::Network,
+            _ => Reach::Nowhere,
+        };
+        (join(values, " "), reach)
     }
 }

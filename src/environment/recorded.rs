@@ -55,3 +55,12 @@ pub fn affects_numerics(name: &str) -> bool {
     // This one also comes with a node's number appended.
     NUMERICS.contains(&name) || name.starts_with("HSA_OVERRIDE_GFX_VERSION")
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_guide_lists_each() {
+        let guide = include_str!("../../docs/audit.md");
+        assert_eq!(super::NUMERICS.iter().find(|name| !guide.contains(&format!("`{name}`"))), None);
+    }
+}

@@ -184,6 +184,14 @@ impl Gpu {
         usable.or(self.total_memory_mib)
     }
 
+    /// True of itself, and of the other compute instances of a MIG GPU instance.
+    pub fn shares_memory_with(&self, other: &Self) -> bool {
+        let memory = |gpu: &Self| {
+            gpu.mig_instance.as_ref().map(|instance| instance.gpu_instance.ok_or(instance.index))
+        };
+        (self.vendor, self.driver_index, memory(self)) == (other.vendor, other.driver_index, memory(other))
+    }
+
     pub fn is_linked_to(&self, other: &Self) -> bool {
         let reaches =
             |a: &Self, b: &Self| a.nvlink_peers.iter().flatten().any(|&peer| peer == b.driver_index);

@@ -64,15 +64,28 @@ pub enum DeviceId {
 impl DeviceId {
     pub fn names(&self, gpu: &Gpu) -> bool {
         match self {
-            Self::Index(index) => gpu.driver_index == *index,
             Self::Instance { .. } => gpu.label() == self.to_string(),
-            Self::Pci(address) => gpu.pci_address == Some(*address),
-            Self::Uuid(prefix) => gpu.uuids().chain(gpu.parent_uuid()).any(|uuid| {
-                let (uuid, prefix) = (uuid.to_ascii_lowercase(), prefix.to_ascii_lowercase());
-                uuid.starts_with(&prefix) || uuid.get(4..).is_some_and(|digits| digits.starts_with(&prefix))
-            }),
+            Self::Uuid(prefix) if gpu.uuids().any(|uuid| starts_with(uuid, prefix)) => true,
+            _ => self.names_card_of(gpu),
         }
     }
+
+    /// As opposed to naming one of the card's MIG instances.
+    pub fn names_card_of(&self, gpu: &Gpu) -> bool {
+        match self {
+            Self::Index(index) => gpu.driver_index == *index,
+            Self::Pci(address) => gpu.pci_address == Some(*address),
+            Self::Uuid(prefix) => gpu.parent_uuid().is_some_and(|uuid| starts_with(uuid, prefix)),
+            Self::Instance { .. } => false,
+        }
+    }
+}
+
+/// In any letter case, with or without the `GPU-` or `MIG-`.
+fn starts_with(uuid: &str, prefix: &str) -> bool {
+    [0, 4].iter().any(|&from| {
+        uuid.get(from..from + prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+    })
 }
 
 impl FromStr for DeviceId {

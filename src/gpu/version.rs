@@ -51,6 +51,18 @@ impl VersionRange {
             self.bounds.iter().all(|(allowed, bound)| allowed.contains(&version.compare_to(&bound.0)))
         })
     }
+
+    /// Whether every version is in one or the other, as with ">=535" and "<560".
+    pub fn covers_all_with(&self, other: &Self) -> bool {
+        match (&self.bounds[..], &other.bounds[..]) {
+            ([(above, low)], [(below, high)]) => {
+                above.contains(&Ordering::Greater)
+                    && below.contains(&Ordering::Less)
+                    && low.compare_to(&high.0).is_lt()
+            }
+            _ => false,
+        }
+    }
 }
 
 impl FromStr for VersionRange {

@@ -67,6 +67,13 @@ impl<'a> Recorder<'a> {
                  gpurun belongs inside it: {starter} ... gpurun -- COMMAND"
             ));
         }
+        for (name, value) in &situation.policy.env {
+            if value.starts_with("~/")
+                || ["HOME", name].iter().any(|name| value.replace('{', "").contains(&format!("${name}")))
+            {
+                recorder.warn(format!("the profile sets {name} literally: nothing in [env] expands ~ or $"));
+            }
+        }
         recorder
     }
 
@@ -168,9 +175,8 @@ impl<'a> Recorder<'a> {
     fn compare_with_earlier_run(&mut self, gpus: &[Gpu]) {
         let Some(like) = self.launch.situation.like.as_ref().filter(|_| !gpus.is_empty()) else { return };
         let Comparison { differences, notes } =
-            Comparison::of_hardware((&like.gpus, &like.driver), (gpus, &self.report.driver()));
-        // What the earlier report does not say is no difference.
-        let changes = differences.into_iter().chain(notes).filter(|change| change.a != "unknown");
+            Comparison::of_hardware((&like.gpus, &like.driver), (gpus, &self.report.driver())).where_known();
+        let changes = differences.into_iter().chain(notes);
         let changes =
             join(changes.map(|change| format!("{} was {}, now {}", change.field, change.a, change.b)), "; ");
         if !changes.is_empty() {

@@ -64,14 +64,18 @@ fn misplaced_argument(program: &str) -> Option<String> {
     let program = &shown(program);
     if parse_duration(program).is_ok() {
         Some(format!("a time limit needs an equals sign: --wait={program}"))
-    } else if matches!(program.as_str(), "true" | "false") || program.contains('/') {
+    } else if program.contains('/') {
         None
     } else if program.contains(' ') {
         Some("give the command as separate words, or run it with sh -c".into())
     } else if program.contains('=') {
         Some(format!("set variables before gpurun, or after it with env: gpurun -- env {program} COMMAND"))
     } else {
-        (program == "help").then(|| "for help, run gpurun --help".into())
+        let is_near = |word: &&str| strsim::osa_distance(word, program) <= 1;
+        ["--help", "--version", "list", "verify", "report", "profile"]
+            .into_iter()
+            .find(|word| is_near(&word.trim_start_matches('-')))
+            .map(|word| format!("did you mean gpurun {word}?"))
     }
 }
 

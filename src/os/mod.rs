@@ -3,6 +3,7 @@
 pub mod affinity;
 pub mod exec;
 pub mod files;
+pub mod finder;
 pub mod host;
 pub mod output;
 pub mod process;

@@ -37,10 +37,9 @@ impl Birth {
         // /proc can belong to another pid namespace, and then its numbers are not this process's.
         let stat = Stat::read("self").filter(|stat| stat.pid == std::process::id());
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
-        let namespace = |kind| fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default();
-        let view = boot.filter(|_| stat.is_some()).map(|boot| {
-            format!("{} {} {}", boot.trim(), namespace("pid").display(), namespace("time").display())
-        });
+        let view = boot
+            .filter(|_| stat.is_some())
+            .map(|boot| format!("{} {} {}", boot.trim(), namespace("pid"), namespace("time")));
         Self { view, start_time: stat.map(|stat| stat.start_time) }
     }
 
@@ -89,6 +88,11 @@ impl Stat {
 
 fn read(pid: impl std::fmt::Display, file: &str) -> Option<Vec<u8>> {
     read_up_to(&fs::File::open(format!("/proc/{pid}/{file}")).ok()?, 4 << 20).ok()
+}
+
+/// What tells this process's namespace of that kind from others.
+pub fn namespace(kind: &str) -> String {
+    fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default().to_string_lossy().into()
 }
 
 /// A process and its ancestors, nearest first.

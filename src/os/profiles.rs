@@ -109,6 +109,7 @@ pub fn find(wanted: &OsStr, env: &Environment) -> Result<Entry, LookupError> {
         let entries = all(env);
         let nearest = text::nearest(&name, entries.iter().map(|entry| entry.name.as_str()));
         let nearest = nearest.filter(|(_, likeness)| *likeness > 0.55).map(|(name, _)| name.to_owned());
+        let nearest = Some(format!("./{name}.toml")).filter(|here| Path::new(here).exists()).or(nearest);
         LookupError::Unknown { name: name.clone(), nearest, folders: folders(env) }
     })
 }

@@ -108,6 +108,13 @@ impl Written {
     }
 }
 
+const DRAFT_PREFIX: &str = ".gpurun-";
+
+/// A launch that was killed can leave one behind, for a command that never started.
+pub fn is_draft(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()))
+}
+
 /// A synced report under a hidden name, removed unless it has been moved.
 struct Draft {
     path: PathBuf,
@@ -116,7 +123,7 @@ struct Draft {
 
 impl Draft {
     fn new(folder: &Path, report: &Report) -> io::Result<Self> {
-        let path = folder.join(format!(".gpurun-{}.tmp", report.run_id));
+        let path = folder.join(format!("{DRAFT_PREFIX}{}.tmp", report.run_id));
         let mut file = File::create_new(&path)?;
         let mut draft = Self { path, inode: 0 };
         file.write_all(json::pretty(report).as_bytes())?;

@@ -17,6 +17,11 @@ impl NamePattern {
         !other_brand && glob(&pattern, &normalise(name).1)
     }
 
+    /// As "A6000" is of "RTX A6000": the usual way to get a name wrong.
+    pub fn is_last_word_of(&self, name: &str) -> bool {
+        normalise(name).1.ends_with(&format!(" {}", normalise(&self.0).1))
+    }
+
     /// Whether two cards are the same model, however their drivers spell it.
     pub fn same_model(a: Option<&str>, b: Option<&str>) -> bool {
         a.zip(b).is_some_and(|(a, b)| a == b || normalise(a).1 == normalise(b).1)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use sha2::{Digest, Sha256};
 use toml::de::{DeTable, DeValue};
 
-use super::syntax::{self, boolean, choices, index, list, parsed, scalar, string, version};
+use super::syntax::{self, boolean, choices, index, list, parsed, scalar, string, version_choices};
 use super::{Policy, masks, parse_workers};
 use crate::text::{self, Invalid, clip, printable};
 
@@ -39,10 +39,10 @@ const KEYS: &[(&str, Setter)] = keys! { value;
     "allowed_physical_gpu_indices" => rules.allowed_physical_gpu_indices = choices(value, index)?,
     "allowed_uuids" => rules.allowed_uuids = choices(value, |uuid| Ok(string(uuid)?.trim().into()))?,
     "single_gpu_per_process" => rules.single_gpu_per_process = boolean(value)?,
-    "architecture" => rules.architecture = choices(value, version)?,
+    "architecture" => rules.architecture = version_choices(value)?,
     "min_total_memory" => rules.min_total_memory = Some(parsed(value)?),
-    "driver_version" => rules.driver_version = choices(value, version)?,
-    "cuda_version" => rules.cuda_version = choices(value, version)?,
+    "driver_version" => rules.driver_version = version_choices(value)?,
+    "cuda_version" => rules.cuda_version = version_choices(value)?,
     "ecc" => rules.ecc = Some(boolean(value)?),
     "mig" => rules.mig = Some(boolean(value)?),
     "gpus" => request.gpus = Some(parsed(value)?),
@@ -96,6 +96,12 @@ impl Policy {
                     set(self, value.get_ref()).map_err(|why| (at.clone(), format!("{name}: {why}")))?
                 }
                 None if name == "env" => self.fill_env(value.get_ref(), at.clone())?,
+                None if value.get_ref().is_table() => {
+                    return Err((
+                        at,
+                        format!("a profile is flat, and its only table is [env]; remove [{name}]"),
+                    ));
+                }
                 None => return Err((at, unknown_key(name))),
             }
             // After each key, so that the line is that of the key which completes a contradiction.

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use toml::de::DeValue;
 
+use crate::gpu::VersionRange;
 use crate::text::Invalid;
 
 /// The keys whose values are versions, which people often leave unquoted.
@@ -80,7 +81,7 @@ pub fn index(value: &DeValue) -> Result<u32, Invalid> {
 }
 
 /// A version, unless it is a number whose trailing zero other TOML readers would drop.
-pub fn version<T: FromStr<Err = Invalid>>(value: &DeValue) -> Result<T, Invalid> {
+fn version<T: FromStr<Err = Invalid>>(value: &DeValue) -> Result<T, Invalid> {
     if let Some(text) = value.as_float().map(|number| number.as_str())
         && text.ends_with('0')
         && !text.ends_with(".0")
@@ -111,6 +112,18 @@ pub fn choices<T>(
             Err(Invalid("an empty list allows no GPU; remove the key to allow any".into()))
         }
         some => Ok(Some(some)),
+    }
+}
+
+/// The choices of a version rule. Two bounds given as two choices would let every version through.
+pub fn version_choices<T: FromStr<Err = Invalid>>(value: &DeValue) -> Result<Option<Vec<T>>, Invalid> {
+    let ranges: Vec<VersionRange> =
+        list(value, scalar)?.iter().take(64).filter_map(|text| text.parse().ok()).collect();
+    match ranges.iter().find_map(|low| Some((low, ranges.iter().find(|high| low.covers_all_with(high))?))) {
+        Some((low, high)) => {
+            Err(Invalid(format!("a list means any of its entries; for both bounds write \"{low}, {high}\"")))
+        }
+        None => choices(value, version),
     }
 }
 

@@ -88,6 +88,15 @@ impl Comparison {
         ));
         comparison
     }
+
+    /// Without the changes in which one side says nothing.
+    pub fn where_known(mut self) -> Self {
+        let unknown = words(&Value::Null);
+        for changes in [&mut self.differences, &mut self.notes] {
+            changes.retain(|change| change.a != unknown && change.b != unknown);
+        }
+        self
+    }
 }
 
 fn change(field: &str, a: &Value, b: &Value) -> Option<Change> {

@@ -1,5 +1,6 @@
 //! Telling reports from damaged reports, and both from the other JSON files in a results folder.
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Outcome, Report};
@@ -136,7 +137,10 @@ fn from_six_fields(fields: &Map<String, Value>) -> Result<Report, Invalid> {
         ..Gpu::default()
     };
     let mut report = Report {
-        outcome: Outcome::Launched,
+        outcome: fields
+            .get("outcome")
+            .and_then(|word| Outcome::deserialize(word).ok())
+            .unwrap_or(Outcome::Launched),
         simulated: fields.get("simulated") == Some(&Value::Bool(true)),
         hardware_profile: text("hardware_profile")?.unwrap_or_default(),
         ..Report::default()

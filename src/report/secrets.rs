@@ -63,7 +63,7 @@ fn mask_words(text: &str) -> String {
         rest = &rest[spaces..];
         let word = rest.split(char::is_whitespace).next().unwrap_or_default();
         let (kept, is_secret) = match secret_start(word) {
-            _ if secret_follows && !word.starts_with("--") && !is_auth_scheme(word) => (0, !word.is_empty()),
+            _ if secret_follows && !word.starts_with("--") && !is_filler(word) => (0, !word.is_empty()),
             Some(start) => (start, true),
             None => (word.len(), false),
         };
@@ -73,16 +73,21 @@ fn mask_words(text: &str) -> String {
             masked.push_str(MASK);
             rest = &rest[value_length(rest)..];
         }
-        let is_json_key = word.strip_suffix(':').is_some_and(is_secret_name);
+        let name = word.rsplit('=').next().unwrap_or_default();
+        let is_key = name
+            .strip_suffix(':')
+            .or(rest.trim_start().starts_with("= ").then_some(name))
+            .is_some_and(is_secret_name);
+        let still_to_come = secret_follows && is_filler(word);
         secret_follows =
-            !is_secret && (is_secret_flag(word) || is_json_key || word.ends_with("Bearer") || secret_follows);
-        secret_follows &= !word.starts_with("--") || is_secret_flag(word);
+            !is_secret && (is_secret_flag(word) || is_key || word.ends_with("Bearer") || still_to_come);
     }
     masked
 }
 
-fn is_auth_scheme(word: &str) -> bool {
-    matches!(word, "Bearer" | "Basic")
+/// What can stand between a secret's name and the secret.
+fn is_filler(word: &str) -> bool {
+    matches!(word, "Bearer" | "Basic" | "=" | "\\")
 }
 
 /// Where a secret begins within one word: after `name=` or `"name":`, or at a well-known prefix.
@@ -146,7 +151,9 @@ fn is_secret_name(name: &str) -> bool {
         }
         spaced.extend(c.is_ascii_alphanumeric().then(|| c.to_ascii_lowercase()));
     }
-    let words: Vec<&str> = spaced.split_whitespace().collect();
+    let unnumbered =
+        spaced.split_whitespace().map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit()));
+    let words: Vec<&str> = unnumbered.filter(|word| !word.is_empty()).collect();
     match words[..] {
         _ if words.iter().any(|word| ALWAYS.iter().any(|secret| word.ends_with(secret))) => true,
         [.., before, "token" | "key"] if HARMLESS.contains(&before) => false,
@@ -183,6 +190,9 @@ mod tests {
             ),
             (&["-H", "Authorization: Bearer abc"], &["-H", "Authorization: Bearer ***"]),
             (&[r#"{"api_key": "abc", "n":1,"token":"d"}"#], &[r#"{"api_key": ***, "n":1,"token":***}"#]),
+            (&["-c", "run --hf-token \\\n  abc"], &["-c", "run --hf-token \\\n  ***"]),
+            (&["HF_TOKEN_2=abc", "API_KEY = 'abc'"], &["HF_TOKEN_2=***", "API_KEY = ***"]),
+            (&["--header=X-Api-Key: abc"], &["--header=X-Api-Key: ***"]),
             (&["login", "hf_0123456789abcdefghijklmn"], &["login", "***"]),
         ];
         for (arguments, expected) in cases {

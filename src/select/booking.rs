@@ -53,6 +53,11 @@ impl Booking {
         pair.is_some_and(|(a, b)| a.group == b.group && a.local_rank != b.local_rank)
     }
 
+    /// The group of ranks that hold this claim's GPUs between them, each using only some.
+    pub fn joint_group(&self) -> Option<&str> {
+        self.sibling.as_ref().filter(|sibling| !sibling.uses_all).map(|sibling| sibling.group.as_str())
+    }
+
     /// "ana (pid 4121, python, for 2h13m)". Without `now` it has no age, and so stays the same over time.
     pub fn describe(&self, now: Option<u64>) -> String {
         let age =
@@ -86,6 +91,14 @@ impl Bookings {
         run_ids.sort();
         run_ids.dedup();
         run_ids
+    }
+
+    /// Whether `inner` runs inside `claim`. Sibling ranks hold their GPUs jointly, so inside one is inside all.
+    pub fn encloses(&self, claim: &Booking, inner: &Booking) -> bool {
+        let is_direct = |outer: &Booking| inner.within.contains(&outer.run_id);
+        let through_sibling =
+            || self.claims.iter().any(|outer| is_direct(outer) && outer.is_sibling_of(claim));
+        !inner.within.is_empty() && (is_direct(claim) || through_sibling())
     }
 
     /// The innermost claim that a process runs under.

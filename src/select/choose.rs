@@ -7,7 +7,7 @@ use super::ranking::{self, Candidate};
 use super::{Obstacle, Occupancy, PassedOver, Plan, Refusal, Retry};
 use crate::environment::Limit;
 use crate::gpu::Gpu;
-use crate::policy::{NamePattern, Sharing, Wait};
+use crate::policy::{NamePattern, Sharing, VisibleAs};
 use crate::text::{join, or_unknown};
 
 #[derive(Debug, Default)]
@@ -90,7 +90,7 @@ impl Plan<'_> {
             warnings.push(format!("the GPUs are of different models: {}", join(each, ", ")));
         }
         let vendor = self.scope.vendor;
-        if self.demand.policy.request.visible_as() == crate::policy::VisibleAs::Keep
+        if self.demand.policy.request.visible_as() == VisibleAs::Keep
             && self.inventory.has_hardware(vendor.other())
         {
             warnings.push(format!(
@@ -128,34 +128,5 @@ impl Plan<'_> {
         };
         let advice = self.busy_advice(obstacles);
         Refusal { retry: Retry::Later, headline, gpus: self.passed_over(reasons), advice }
-    }
-
-    fn busy_advice(&self, obstacles: &[Obstacle]) -> String {
-        let request = &self.demand.policy.request;
-        let mut options = vec![match request.wait() {
-            _ if request.per_rank() => "again later (--per-rank never waits)".into(),
-            Wait::For(_) => "a longer --wait".into(),
-            _ => "--wait to queue".to_owned(),
-        }];
-        let neighbours = obstacles.iter().filter_map(|obstacle| match obstacle {
-            Obstacle::Processes(processes) => {
-                let used = processes
-                    .iter()
-                    .filter_map(|process| process.used_memory_mib)
-                    .fold(0, u64::saturating_add);
-                Some((used, format!("pid {}", processes.first()?.pid)))
-            }
-            Obstacle::Memory { used, .. } => Some((*used, "what is there".into())),
-            _ => None,
-        });
-        options
-            .extend(neighbours.min().map(|(_, smallest)| format!("--memory SIZE to fit beside {smallest}")));
-        if self.demand.job.is_some() && request.gpus.is_none() && self.bounds().0 > 1 {
-            options.push("--gpus 1 on each launch, since in a job the default is all its GPUs".into());
-        }
-        if self.demand.local_rank.is_some() && !self.shared_by_ranks {
-            options.push("--per-rank or --gpus all, if ranks are meant to share".into());
-        }
-        format!("try {}", options.join(", or "))
     }
 }

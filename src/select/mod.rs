@@ -2,9 +2,11 @@
 //!
 //! `Plan` settles what could ever do, `Occupancy` what is free now, and `ranking` which of those is best.
 
+mod advice;
 mod booking;
 mod choose;
 mod like;
+mod obstacle;
 mod occupancy;
 mod plan;
 mod ranking;
@@ -15,6 +17,7 @@ mod tests;
 pub use booking::{Booking, Bookings, Lineages, Sibling};
 pub use choose::Choice;
 pub use like::Like;
-pub use occupancy::{Obstacle, Occupancy, Outlook};
+pub use obstacle::Obstacle;
+pub use occupancy::{Occupancy, Outlook};
 pub use plan::{Demand, Plan};
 pub use refusal::{PassedOver, Refusal, Retry, grouped};

@@ -1,82 +1,10 @@
 //! Whether a GPU is free for this launch, now.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use super::{Booking, Bookings, Lineages};
+use super::{Booking, Bookings, Lineages, Obstacle};
 use crate::gpu::{ComputeMode, Gpu, Inventory, Process};
 use crate::policy::Sharing;
-use crate::text::{clip, join};
-
-/// What keeps a launch off a GPU that would suit it.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Obstacle {
-    Claimed(Vec<Booking>),
-    Processes(Vec<Process>),
-    /// Over a quarter is used, by no process that can be seen.
-    Memory {
-        used: u64,
-        total: u64,
-    },
-    NoRoom {
-        free: u64,
-        promised: u64,
-        needed: u64,
-    },
-    Exclusive(Box<Obstacle>),
-    Queued(Box<Booking>),
-}
-
-impl Obstacle {
-    /// Without the figures that change from one look to the next, which would fill a waiter's log.
-    pub fn summary(&self) -> String {
-        match self {
-            Self::Processes(processes) => {
-                format!(
-                    "in use by {}",
-                    first_few(processes.iter().map(|process| format!("pid {}", process.pid)))
-                )
-            }
-            Self::Memory { .. } => "in use".into(),
-            Self::NoRoom { .. } => "short of memory".into(),
-            Self::Exclusive(inner) => inner.summary(),
-            Self::Claimed(_) | Self::Queued(_) => self.describe(None),
-        }
-    }
-
-    pub fn describe(&self, now: Option<u64>) -> String {
-        match self {
-            Self::Claimed(claims) => {
-                let holder = |claim: &Booking| match claim.memory_mib {
-                    Some(mib) => format!("{} with {mib} MiB", claim.describe(now)),
-                    None => claim.describe(now),
-                };
-                format!("claimed by {}", first_few(claims.iter().map(holder)))
-            }
-            Self::Processes(processes) => {
-                let user = |process: &Process| match process.used_memory_mib {
-                    Some(mib) => format!("pid {} ({mib} MiB)", process.pid),
-                    None => format!("pid {}", process.pid),
-                };
-                format!("in use by {}", first_few(processes.iter().map(user)))
-            }
-            Self::Memory { used, total } => {
-                format!("{used} of {total} MiB in use, by no process visible from here")
-            }
-            Self::NoRoom { free, promised: 0, needed } => format!("{free} MiB free; {needed} MiB needed"),
-            Self::NoRoom { free, promised, needed } => {
-                format!("{free} MiB free, of which {promised} MiB is claimed; {needed} MiB needed")
-            }
-            Self::Exclusive(inner) => format!("in exclusive mode, and {}", inner.describe(now)),
-            Self::Queued(waiter) => format!("held for {}, who is waiting ahead", waiter.describe(now)),
-        }
-    }
-}
-
-fn first_few(items: impl ExactSizeIterator<Item = String>) -> String {
-    let more = items.len().saturating_sub(3);
-    let shown = clip(&join(items.take(3), ", "), 400);
-    if more > 0 { format!("{shown} and {more} more") } else { shown }
-}
 
 /// What a waiter has to watch. It is drawn from the claim folder alone, at no cost to the driver.
 #[derive(Debug, Default, PartialEq)]
@@ -106,7 +34,7 @@ impl<'a> Occupancy<'a> {
     }
 
     fn encloses_me(&self, claim: &Booking) -> bool {
-        self.me.within.contains(&claim.run_id)
+        self.bookings.encloses(claim, self.me)
     }
 
     fn competes(&self, other: &Booking) -> bool {
@@ -122,9 +50,16 @@ impl<'a> Occupancy<'a> {
         let blocks = |claim: &&Booking| match self.sharing {
             Sharing::Anybody => false,
             Sharing::Beside(_) if claim.memory_mib.is_some() => false,
-            _ => self.competes(claim) && !claim.is_sibling_of(self.me),
+            _ => self.competes(claim) && !self.is_siblings(claim),
         };
         self.claims_on(identity).filter(blocks).cloned().collect()
+    }
+
+    /// A sibling's own claim, or one inside it: a late rank must not be kept out by what an early one has started.
+    fn is_siblings(&self, claim: &Booking) -> bool {
+        let is_outer = |outer: &Booking| claim.within.contains(&outer.run_id) && outer.is_sibling_of(self.me);
+        claim.is_sibling_of(self.me)
+            || (!claim.within.is_empty() && self.bookings.claims.iter().any(is_outer))
     }
 
     /// A sibling has already found the GPU free and waited its turn, for all its ranks.
@@ -135,14 +70,15 @@ impl<'a> Occupancy<'a> {
     /// The earlier waiters that have the right of way on a GPU, first to last.
     fn ahead_on(&self, identity: &str) -> impl Iterator<Item = &'a Booking> {
         let exempt = self.sharing == Sharing::Anybody || self.held_by_sibling(identity);
-        // A waiter outside an enclosing claim waits for that claim to end, and so for this launch.
-        let walls: Vec<&Booking> = self.claims_on(identity).filter(|claim| self.encloses_me(claim)).collect();
+        // A waiter outside an enclosing claim may be waiting for that claim to end, and so for this launch.
+        let walls: Vec<&Booking> =
+            self.bookings.claims.iter().filter(|claim| self.me.within.contains(&claim.run_id)).collect();
         self.bookings.queue.iter().filter(move |waiter| {
             !exempt
                 && waiter.covers(identity)
                 && self.competes(waiter)
                 && !waiter.is_sibling_of(self.me)
-                && walls.iter().all(|wall| waiter.within.contains(&wall.run_id))
+                && walls.iter().all(|wall| self.bookings.encloses(wall, waiter))
         })
     }
 
@@ -178,7 +114,7 @@ impl<'a> Occupancy<'a> {
         let assess = |&position: &usize| {
             let (gpu, identity) = (&inventory.gpus[position], inventory.identity(&inventory.gpus[position]));
             let mps = inventory.driver(gpu.vendor).is_some_and(|driver| driver.mps);
-            let room = self.room(gpu, &identity)?;
+            let room = self.room(gpu, &identity, inventory)?;
             // Under MPS the server holds the one context, and its clients share it.
             if gpu.compute_mode == Some(ComputeMode::Exclusive) && !mps {
                 self.alone(gpu, &identity).map_err(|inner| Obstacle::Exclusive(inner.into()))?;
@@ -225,17 +161,21 @@ impl<'a> Occupancy<'a> {
         served
     }
 
-    fn room(&self, gpu: &Gpu, identity: &str) -> Result<Option<u64>, Obstacle> {
+    fn room(&self, gpu: &Gpu, identity: &str, inventory: &Inventory) -> Result<Option<u64>, Obstacle> {
         let claims = self.blocking_claims(identity);
         if !claims.is_empty() {
             return Err(Obstacle::Claimed(claims));
         }
         match self.sharing {
+            Sharing::Beside(_) if self.me.joint_group().is_some() && self.held_by_sibling(identity) => {
+                Ok(gpu.free_memory_mib)
+            }
             Sharing::Beside(size) => {
                 let free = gpu.free_memory_mib.unwrap_or(0);
-                let shares = self.claims_on(identity).filter(|claim| self.competes(claim));
-                let promised = shares
-                    .fold(0u64, |sum, claim| sum.saturating_add(self.unallocated(claim, gpu, identity)));
+                let same_memory = inventory.gpus.iter().filter(|other| other.shares_memory_with(gpu));
+                let promised = same_memory
+                    .map(|other| self.promised(other, &inventory.identity(other)))
+                    .fold(0, u64::saturating_add);
                 let room = free.checked_sub(promised).filter(|&room| room >= size.0);
                 room.map(Some).ok_or(Obstacle::NoRoom { free, promised, needed: size.0 })
             }
@@ -244,6 +184,16 @@ impl<'a> Occupancy<'a> {
             }
             _ => Ok(gpu.free_memory_mib),
         }
+    }
+
+    /// What the competing shares have yet to allocate. Ranks that hold a GPU jointly have one share between them.
+    fn promised(&self, gpu: &Gpu, identity: &str) -> u64 {
+        let mut shares: HashMap<&str, u64> = HashMap::new();
+        for claim in self.claims_on(identity).filter(|claim| self.competes(claim)) {
+            let share = shares.entry(claim.joint_group().unwrap_or(&claim.run_id)).or_insert(u64::MAX);
+            *share = self.unallocated(claim, gpu, identity).min(*share);
+        }
+        shares.into_values().fold(0, u64::saturating_add)
     }
 
     /// The part of a share that free memory does not show yet. Shares inside it answer for themselves.
@@ -286,9 +236,7 @@ impl<'a> Occupancy<'a> {
 
     /// Exclusive mode allows one context, so no request can share.
     fn alone(&self, gpu: &Gpu, identity: &str) -> Result<(), Obstacle> {
-        let leaves_it = |claim: &Booking| {
-            claim.is_sibling_of(self.me) && claim.sibling.as_ref().is_some_and(|sibling| !sibling.uses_all)
-        };
+        let leaves_it = |claim: &Booking| claim.is_sibling_of(self.me) && claim.joint_group().is_some();
         let (siblings, rivals): (Vec<&Booking>, _) =
             self.claims_on(identity).filter(|claim| self.competes(claim)).partition(|claim| leaves_it(claim));
         let (_, others) = self.split_processes(gpu);

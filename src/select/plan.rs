@@ -27,6 +27,9 @@ pub(super) enum Need {
     Sum(Size),
 }
 
+/// Why a request cannot be met, and what to try if there is something better than the general advice.
+pub(super) type Shortfall = (String, Option<String>);
+
 pub struct Plan<'a> {
     pub(super) demand: Demand<'a>,
     pub(super) inventory: &'a Inventory,
@@ -38,8 +41,7 @@ pub struct Plan<'a> {
     pub unfit: BTreeMap<usize, String>,
     /// Whether the request is one that sibling ranks share.
     pub shared_by_ranks: bool,
-    /// Why the request cannot be met, and what to try.
-    shortfall: Option<(String, Option<String>)>,
+    shortfall: Option<Shortfall>,
 }
 
 impl<'a> Plan<'a> {
@@ -140,53 +142,13 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn explain_empty_scope(&self) -> (String, Option<String>) {
-        const FALLBACK: &str =
-            "to run without a GPU, add --fallback (or fallback = true, in a profile with rules)";
-        let (vendor, job) = (self.scope.vendor, self.demand.job);
-        let title = job.map(Job::title).unwrap_or_default();
-        let (headline, advice) = match &self.scope.limit {
-            Limit::EmptyMask(mask) => (
-                format!("{mask} leaves no GPU"),
-                job.map_or(format!("unset it to use this machine's GPUs; {FALLBACK}"), |job| {
-                    job.how_to_ask().into()
-                }),
-            ),
-            Limit::NoGrant => {
-                (format!("{title} was granted no GPU here"), job.map_or("", Job::how_to_ask).into())
-            }
-            Limit::Indistinct { granted, shown } => (
-                format!(
-                    "{title} was granted {}, but no mask says which, and the driver shows {shown}",
-                    counted(*granted as usize, "GPU")
-                ),
-                "drop --gpu-bind=none (and leave the mask set), or ask the site for ConstrainDevices=yes"
-                    .into(),
-            ),
-            _ if self.inventory.has_hardware(vendor) => (
-                format!("this host has {vendor} GPUs, but the driver shows none to this process"),
-                "a container or cgroup may hide them: check its device options, such as docker run --gpus"
-                    .into(),
-            ),
-            _ if self.inventory.has_hardware(vendor.other()) => (
-                format!("{} wants {vendor} GPUs, and this machine's are {}", self.wanted(), vendor.other()),
-                "see `gpurun list` for what is here, and `gpurun profile list` for other profiles".into(),
-            ),
-            _ => (
-                "this machine has no GPU".into(),
-                format!("{FALLBACK}\nto try gpurun on made-up GPUs, add --simulate lab"),
-            ),
-        };
-        (headline, Some(advice))
-    }
-
     fn narrow(&mut self, kept: Vec<usize>, reason: &str) {
         let dropped = self.pool.iter().filter(|position| !kept.contains(position));
         self.unfit.extend(dropped.map(|&position| (position, reason.to_owned())));
         self.pool = kept;
     }
 
-    fn take_named(&mut self, ids: &[DeviceId]) -> Result<Option<(String, Option<String>)>, RequestError> {
+    fn take_named(&mut self, ids: &[DeviceId]) -> Result<Option<Shortfall>, RequestError> {
         let usable = self.pool.iter().map(|&position| self.gpu(position));
         let usable =
             join(usable.map(|gpu| format!("\n  {}  {}", gpu.label(), or_unknown(gpu.uuid.as_ref()))), "");
@@ -198,7 +160,10 @@ impl<'a> Plan<'a> {
             let mut matches: Vec<usize> =
                 self.scope.gpus.iter().copied().filter(|&p| id.names(self.gpu(p))).collect();
             // As in a mask, a card in MIG mode means its first instance.
-            matches.dedup_by_key(|position| self.gpu(*position).driver_index);
+            matches.dedup_by(|later, first| {
+                id.names_card_of(self.gpu(*later))
+                    && self.gpu(*later).driver_index == self.gpu(*first).driver_index
+            });
             match matches[..] {
                 [position] if named.contains(&position) => {
                     return Err(RequestError::RepeatedDevice(self.gpu(position).label()));
@@ -216,7 +181,7 @@ impl<'a> Plan<'a> {
         Ok(self.check_lone_instance())
     }
 
-    fn take_counted(&mut self) -> Option<(String, Option<String>)> {
+    fn take_counted(&mut self) -> Option<Shortfall> {
         let (policy, wanted) = (self.demand.policy, self.wanted());
         let request = &policy.request;
         if self.pool.is_empty() {
@@ -261,7 +226,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn take_between(&mut self, min: usize, max: usize) -> Option<(String, Option<String>)> {
+    fn take_between(&mut self, min: usize, max: usize) -> Option<Shortfall> {
         self.need = Need::Between(min, max);
         if min > 1 {
             let cards = self.pool.iter().copied().filter(|&position| !self.is_instance(position)).collect();
@@ -270,7 +235,8 @@ impl<'a> Plan<'a> {
         let found = self.pool.len();
         (found < min).then(|| {
             let headline = format!("{min} GPUs are needed, but only {found} here can meet {}", self.wanted());
-            (headline, Some(format!("to take as many as are free, write --gpus 1-{max}")))
+            let more = if self.demand.job.is_some() { "ask the scheduler for more, or " } else { "" };
+            (headline, Some(format!("{more}write --gpus 1-{max} to take as many as are free")))
         })
     }
 
@@ -278,7 +244,7 @@ impl<'a> Plan<'a> {
         self.gpu(position).mig_instance.is_some()
     }
 
-    fn check_lone_instance(&self) -> Option<(String, Option<String>)> {
+    fn check_lone_instance(&self) -> Option<Shortfall> {
         (self.pool.len() > 1 && self.pool.iter().any(|&position| self.is_instance(position))).then(|| {
             let advice = "ask for one with --gpus 1, or give each process its own with --per-rank";
             ("a process can use one MIG instance, and no other GPU beside it".into(), Some(advice.into()))
@@ -286,7 +252,7 @@ impl<'a> Plan<'a> {
     }
 
     /// With the masks left alone, the command sees the whole scope, so the request must come to exactly that.
-    fn check_keep(&mut self) -> Option<(String, Option<String>)> {
+    fn check_keep(&mut self) -> Option<Shortfall> {
         if self.demand.policy.request.visible_as() != VisibleAs::Keep {
             return None;
         }
@@ -299,34 +265,5 @@ impl<'a> Plan<'a> {
         let headline =
             format!("visible_as = keep would show the command {seen}, which is not what it may have");
         Some((headline, Some("narrow the mask yourself, or let gpurun do it with --visible-as auto".into())))
-    }
-
-    fn general_advice(&self) -> String {
-        let Demand { policy, job, .. } = self.demand;
-        let in_scope = || self.scope.gpus.iter().map(|&position| self.gpu(position));
-        let meets_rules =
-            |gpu: &Gpu| policy.rules.violations(gpu, self.inventory.driver(gpu.vendor)).is_empty();
-        let unnameable =
-            |gpu| check_nameable(gpu, policy.request.visible_as(), self.demand.env, self.inventory);
-        if policy.rules.allowed_physical_gpu_indices.is_some()
-            && in_scope().any(|gpu| gpu.physical_index.is_none() && gpu.fault.is_none())
-        {
-            "the host's numbering cannot be seen from here; name the GPUs with allowed_uuids instead"
-        } else if policy.request.visible_as() != VisibleAs::Auto
-            && in_scope().any(|gpu| unnameable(gpu).is_some())
-        {
-            "try --visible-as auto"
-        } else if policy.request.memory.is_some() && in_scope().any(meets_rules) {
-            "ask for less --memory, or spread it over several GPUs with --combined-memory"
-        } else if in_scope().all(|gpu| gpu.fault.is_some()) {
-            "tell the machine's administrator, and use another GPU meanwhile"
-        } else if job.is_some() {
-            "ask the scheduler for the GPUs that the profile wants, or see `gpurun profile list` for another"
-        } else if self.scope.vendor == Vendor::Nvidia && self.inventory.has_hardware(Vendor::Amd) {
-            "see `gpurun list` for what is here; to use the AMD GPUs, put vendor = \"amd\" in the profile"
-        } else {
-            "see `gpurun list` for what is here, and `gpurun profile list` for other profiles"
-        }
-        .into()
     }
 }

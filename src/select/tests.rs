@@ -65,7 +65,12 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
     };
     let inventory = Inventory { gpus: (0..).zip(cards).map(gpu).collect(), ..Inventory::default() };
     let claim = |(index, card): (usize, &Card)| {
-        Some(Booking { gpus: vec![format!("GPU-{index}")], memory_mib: card.claim?, ..Booking::default() })
+        Some(Booking {
+            run_id: index.to_string(),
+            gpus: vec![format!("GPU-{index}")],
+            memory_mib: card.claim?,
+            ..Booking::default()
+        })
     };
     let bookings =
         Bookings { claims: cards.iter().enumerate().filter_map(claim).collect(), queue: Vec::new() };

@@ -15,7 +15,26 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Invalid> {
     if too_deep(text) {
         return Err(Invalid(format!("it is nested deeper than the limit of {MAX_DEPTH} levels")));
     }
-    serde_json::from_str(text).map_err(|error| Invalid(printable(&explain::<T>(text, &error))))
+    serde_json::from_str(text).or_else(|error| {
+        let with_integers =
+            || serde_json::from_value(restore_integers(serde_json::from_str(text).ok()?)).ok();
+        let is_float = error.to_string().contains("floating point");
+        is_float.then(with_integers).flatten().ok_or_else(|| Invalid(printable(&explain::<T>(text, &error))))
+    })
+}
+
+/// Some programs write 8192 back as 8192.0.
+fn restore_integers(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(restore_integers).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(key, value)| (key, restore_integers(value))).collect()
+        }
+        _ => value
+            .as_f64()
+            .filter(|&number| number == number as u32 as f64)
+            .map_or(value, |whole| (whole as u32).into()),
+    }
 }
 
 /// A value as the tree that it serializes to.

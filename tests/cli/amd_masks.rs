@@ -81,6 +81,7 @@ fn a_launch_takes_one_vendor_and_empties_the_others_masks() {
     for cuda in ["0-3".into(), "5".into(), uuid(0)] {
         launch(&rig, &format!("CUDA={cuda} -p mi210 -n all")).gets("").has(ROCR, Some(&uuids(&[0, 1])));
     }
+    launch(&rig, "ROCR=0,1 CUDA=1 -p mi210").has(ROCR, Some(&amd_uuid(1)));
     launch(&rig, "HIP=1 CUDA=0 -p mi210").has(ROCR, Some(&amd_uuid(1)));
     rig.sh("gpurun -- gpurun -p mi210 env").refuses(122, "leaves no GPU");
     rig.sh("gpurun list").prints("RTX A6000").prints("excluded: needs vendor");

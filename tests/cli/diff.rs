@@ -76,3 +76,17 @@ fn the_schema_rejects_what_is_not_a_report() {
     mistyped["gpus"][0]["physical_index"] = "0".into();
     assert!(schema_errors(&mistyped).is_some());
 }
+
+#[test]
+fn a_six_field_report_is_compared_on_what_it_records() {
+    let rig = Rig::of(1, A6000);
+    let mut bare = rig.launch("--report full.json").report();
+    bare.as_object_mut().unwrap().retain(|key, _| {
+        ["hardware_", "cuda_vis", "physical_", "total_"].iter().any(|start| key.starts_with(start))
+    });
+    rig.write("bare.json", bare.to_string());
+    rig.sh("gpurun report diff bare.json full.json").ok().says("six-field");
+    rig.launch("--like bare.json").gets("0").lacks("warning");
+    rig.set_cards(&cards![A6000 + "name=NVIDIA RTX A5000"]);
+    rig.launch("--like bare.json").refuses(122, "the earlier run had NVIDIA RTX A6000");
+}

@@ -70,6 +70,8 @@ fn the_audit_goes_as_the_guide_shows() {
         rig.launch(&format!("-d {device} --report results/{run}.json")).ok();
     }
     rig.write("results/method/metrics.json", "{}");
+    rig.write("six.json", &code_blocks("docs/audit.md", "json")[0]);
+    rig.sh("gpurun verify -p a6000 six.json").ok();
     for transcript in code_blocks("docs/audit.md", "console") {
         let (command, shown) = transcript.split_once('\n').unwrap();
         let printed = rig.sh(&command[2..]).exits(1).stdout;

@@ -58,6 +58,8 @@ fn f7_auto_gives_integers_unless_they_could_mislead() {
         rig.launch("-d 1 --visible-as index").refuses(122, hazard).says("--visible-as auto");
     }
     let rig = Rig::of(1, A6000);
+    rig.profile("p", "[env]\nCUDA_MPS_PIPE_DIRECTORY = '/x'");
+    rig.launch("-p p").gets(&uuid(0));
     rig.write("root/tmp/nvidia-mps/control", "");
     rig.launch("").gets(&uuid(0));
 }

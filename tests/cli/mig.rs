@@ -70,3 +70,18 @@ fn before_driver_470_the_older_spelling_is_exported() {
     let rig = Rig::new(&cards![H100 + "mig=1", (instance(0)) + format!("uuid={}", uuid(0))]);
     rig.launch("").gets(&format!("MIG-{}/3/0", uuid(0)));
 }
+
+#[test]
+fn compute_instances_of_one_gpu_instance_share_its_memory() {
+    let rig = Rig::new(&cards![H100 + "mig=1", (instance(0)), (instance(1)) + "gi=3;ci=1", (instance(2))]);
+    let _holder = rig.hold("--memory 15GiB");
+    rig.launch("--memory 15GiB -d 0:1").refuses(121, "15360 MiB is claimed");
+    rig.launch("--memory 15GiB").gets(&mig_uuid(2));
+}
+
+#[test]
+fn a_prefix_of_two_instances_is_ambiguous_and_one_of_their_card_is_not() {
+    let rig = Rig::new(&cards![H100 + "mig=1", (instance(0)), (instance(1)) + "uuid=MIG-0b"]);
+    rig.launch("-d MIG-0").refuses(122, "ambiguous");
+    rig.launch("-d GPU-0").gets(&mig_uuid(0));
+}

@@ -246,6 +246,8 @@ fn mistakes_are_named_with_file_line_and_cause() {
         ("min_total_memory = 44GiB", "text goes in \"quotes\""),
         ("cuda_version = 12.10", "write \"12.10\" in quotes"),
         ("cuda_version = '12,4'", "has a comma"),
+        ("driver_version = ['>=560', '<570']", "for both bounds write \">=560, <570\""),
+        ("[profile]", "remove [profile]"),
         ("vendor = 'intel'", "not a vendor"),
         ("gpus = 0", "not a number of GPUs"),
         ("gpus = [1]", "expected a single value, found a list"),
@@ -368,4 +370,16 @@ fn init_prints_a_profile_that_the_machine_meets() {
         rig.launch("-p mine -n all").gets("0,1");
     }
     Rig::bare().sh("gpurun profile init > p.toml && gpurun profile show p.toml").ok().says("only examples");
+}
+
+#[test]
+fn common_slips_get_their_own_hints() {
+    let rig = Rig::of(1, A6000);
+    rig.launch("--model A6000").refuses(122, "write '* A6000'");
+    rig.launch("--model '* A6000'").gets("0");
+    rig.launch("--mem 1G").refuses(125, "--memory").lacks("-- --mem");
+    rig.sh("gpurun lsit").refuses(127, "did you mean gpurun list?");
+    rig.write("here.toml", "[env]\nHF_HOME = '~/hf'\n");
+    rig.launch("-p here").refuses(125, "did you mean ./here.toml?");
+    rig.launch("-p here.toml").has("HF_HOME", Some("~/hf")).says("sets HF_HOME literally");
 }

@@ -80,3 +80,11 @@ fn a_render_node_of_another_group_names_that_group() {
     rig.sh("chgrp video root/dev/dri/*; chmod 660 root/dev/dri/*").ok();
     rig.sh(&as_user(61001, "gpurun env")).refuses(123, "join the group video");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn two_containers_torchruns_on_one_port_are_not_siblings() {
+    let rig = for_everyone(&cards![A6000]).with("TORCHELASTIC_RUN_ID", "none").with("MASTER_PORT", "29500");
+    let _first = rig.hold("LOCAL_RANK=0 --per-rank");
+    rig.sh("LOCAL_RANK=1 unshare --net gpurun --per-rank env").refuses(121, "claimed by");
+}

@@ -55,7 +55,9 @@ fn fallback_never_hides_busy_unsuitable_or_broken_gpus() {
     Rig::of(1, A6000).launch("--fallback -n 2").refuses(122, "");
     Rig::of(1, A6000).driver("init=18").launch("--fallback").refuses(123, "");
     Rig::of(8, A6000).launch("SLURM_JOB_ID=7 SLURM_GPUS_ON_NODE=2 --fallback").refuses(122, "");
-    Rig::of(0, "").launch("SLURM_JOB_ID=7 CUDA_VISIBLE_DEVICES=0 --fallback").refuses(122, "");
+    Rig::of(0, "")
+        .launch("SLURM_JOB_ID=7 CUDA_VISIBLE_DEVICES=0 --fallback")
+        .refuses(122, "was granted GPUs, but none");
     let unloaded = Rig::of(1, A6000).driver("init=9");
     unloaded.plug_nvidia(0);
     unloaded.launch("--fallback").refuses(123, "");

@@ -184,7 +184,7 @@ fn same_fails_when_a_field_varies_or_is_unknown() {
         .prints(&format!("1 run  {}  such as method/", uuid(1)));
     rig.sh("gpurun verify --same name mixed").exits(1);
     rig.sh("gpurun verify --same numa_node baseline").exits(1).prints("is unknown");
-    rig.sh("gpurun verify --same nmae baseline").refuses(125, "the fields are vendor, uuid, name");
+    rig.sh("gpurun verify --same nmae baseline").refuses(125, "did you mean name?");
     assert_eq!(rig.sh("gpurun verify --json --same uuid .").json()["same"][0]["groups"][0]["runs"], 2);
 }
 
@@ -192,6 +192,7 @@ fn same_fails_when_a_field_varies_or_is_unknown() {
 fn a_report_saved_again_gets_the_same_verdict() {
     let (rig, mut report) = (Rig::bare(), timan_report());
     report.sort_all_objects();
+    report["gpus"][0]["total_memory_mib"] = json!(8192.0);
     let forged = altered(&report, &[("/physical_gpu_index", json!(7))]);
     for (report, code) in [(report, 0), (forged, 1)] {
         for saved in as_editors_save(&serde_json::to_string_pretty(&report).unwrap()) {
@@ -218,4 +219,52 @@ fn limits_refuse_without_reading_everything() {
     rig.write("deep.json", "[".repeat(1_000_000));
     let run = rig.sh("ulimit -v 200000; gpurun verify /dev/zero deep.json").exits(1);
     run.prints("larger than the limit of 16 MiB").prints("deeper than the limit of 64");
+}
+
+#[test]
+fn a_report_must_agree_with_its_own_request() {
+    let rig = Rig::of(2, A6000);
+    let report = rig.launch("CUDA_VISIBLE_DEVICES=0,1 -d 0,1 --memory 1G --visible-as uuid").report();
+    let twice = json!(format!("{0},{0}", uuid(0)));
+    let cases: [(&[(&str, Value)], &str); 6] = [
+        (&[("/policy/request/device", json!(["1", "0"]))], "wanted --device 1,0"),
+        (&[("/policy/request/memory", json!("100GiB"))], "wanted at least 102400"),
+        (&[("/device", json!("cpu"))], "device: wanted cuda"),
+        (&[("/gpus/1/vendor", json!("amd"))], "gpus[1].vendor"),
+        (&[("/masks/inherited/CUDA_VISIBLE_DEVICES", json!("1"))], "masks.inherited"),
+        (
+            &[
+                ("/gpus/1/uuid", json!(uuid(0))),
+                ("/gpus/1/pci_address", json!(pci_address(0))),
+                ("/masks/set/CUDA_VISIBLE_DEVICES", twice),
+            ],
+            "wanted another GPU",
+        ),
+    ];
+    for (changes, problem) in cases {
+        verify(&altered(&report, changes), "").exits(1).prints(problem);
+    }
+    let amd = Rig::mi210s(2).launch("").report();
+    for inherited in [
+        json!({"CUDA_VISIBLE_DEVICES": "1"}),
+        json!({"ROCR_VISIBLE_DEVICES": "0,1", "HIP_VISIBLE_DEVICES": ""}),
+    ] {
+        verify(&altered(&amd, &[("/masks/inherited", inherited)]), "").exits(1).prints("masks.inherited");
+    }
+}
+
+#[test]
+fn a_bad_run_cannot_slip_out_of_a_folders_audit() {
+    let rig = Rig::new(&cards![A6000, H100]);
+    rig.launch("-p a6000 --report runs/good.json").ok();
+    let bad = rig.launch("-p h100 --report runs/lr0.01").report();
+    rig.sh("gpurun verify -p a6000 runs").exits(1).prints("FAIL runs/lr0.01");
+    rig.sh("mv runs/lr0.01 runs/.gpurun-1.tmp; gpurun verify -p a6000 runs").ok();
+    for outcome in ["refused", "exec_failed", "dry_run"] {
+        rig.write("runs/bad.json", altered(&bad, &[("/outcome", json!(outcome))]).to_string());
+        rig.sh("gpurun verify -p a6000 runs").exits(1).prints("FAIL runs/bad.json");
+        rig.sh("gpurun report show runs/bad.json").ok().says("contradicts itself");
+    }
+    rig.sh("rm runs/bad.json; gpurun -p t4 --report runs/no.json true; gpurun verify runs runs/no.json")
+        .exits(1);
 }

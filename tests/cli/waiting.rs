@@ -156,3 +156,12 @@ fn a_waiter_outlives_the_deletion_of_the_folder() {
     rig.set_cards(&cards![A6000]);
     waiter.started();
 }
+
+#[test]
+fn nor_do_they_block_an_inner_launch_on_another_gpu() {
+    let rig = Rig::of(2, A6000);
+    let script = "exec gpurun -d 0 sh -c 'echo STARTED; cat; env -u CUDA_VISIBLE_DEVICES gpurun -d 1 env'";
+    let mut outer = rig.spawn(script).started();
+    let _outsider = rig.queue("--wait -n 2");
+    outer.release().gets("1");
+}
