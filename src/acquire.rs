@@ -8,7 +8,7 @@ pub use situation::{Situation, lineages};
 use std::time::Duration;
 
 use crate::claims::{Claim, ClaimError, Folder, Ledger, Snapshot};
-use crate::environment::{Changes, Device, Scope, fallback_device};
+use crate::environment::{Device, Scope, fallback_device};
 use crate::error::Error;
 use crate::gpu::{Driver, Gpu, Inventory};
 use crate::os::host;
@@ -42,8 +42,7 @@ pub struct Progress {
 pub fn acquire(situation: &Situation, progress: &mut Progress) -> Result<Grant, Error> {
     let (rules, request) = (&situation.policy.rules, &situation.policy.request);
     let question = Question { vendor: rules.vendor, links: request.picks_several(), everything: false };
-    // The profile may be what points the command at an MPS daemon.
-    let env = situation.env.with(&Changes::of_profile(&situation.policy));
+    let env = situation.command_env();
     let mut waiter = Waiter::new(situation);
     loop {
         let meanwhile = || {
@@ -87,7 +86,7 @@ fn without_gpus(situation: &Situation, inventory: &Inventory, scope: &Scope) -> 
     let (device, warning) = if situation.policy.request.fallback == Some(true)
         && scope.may_fall_back(inventory, situation.job.is_some())
     {
-        let device = fallback_device(std::env::consts::OS, std::env::consts::ARCH, &situation.env);
+        let device = fallback_device(std::env::consts::OS, std::env::consts::ARCH, &situation.command_env());
         let why = if scope.none_granted() { "no GPU was granted" } else { "no GPU was found" };
         (Some(device), format!("{why}; falling back to {}", device.name()))
     } else if situation.dry_run && no_driver && !inventory.has_hardware(scope.vendor.other()) {

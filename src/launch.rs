@@ -3,13 +3,12 @@
 mod recorder;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use crate::acquire::{Progress, Situation, acquire};
 use crate::environment::{Changes, Granted, REPORT, RUN_ID};
 use crate::error::Error;
-use crate::os::exec;
 use crate::os::report_file::Destination;
+use crate::os::{affinity, exec};
 use recorder::Recorder;
 
 pub struct Launch {
@@ -24,8 +23,7 @@ pub struct Launch {
 pub fn run(launch: &Launch) -> Result<(), Error> {
     let Launch { situation, command, .. } = launch;
     let mut recorder = Recorder::new(launch);
-    let mut changes = Changes::of_profile(&situation.policy);
-    match command.first().map(|program| exec::find(program, &situation.env.with(&changes))) {
+    match command.first().map(|program| exec::find(program, &situation.command_env())) {
         // A login node often lacks what the compute nodes have.
         Some(Err(error)) if situation.dry_run => recorder.warn(error.to_string()),
         Some(Err(error)) => return Err(recorder.fail(error.into())),
@@ -38,6 +36,7 @@ pub fn run(launch: &Launch) -> Result<(), Error> {
     let grant = grant.map_err(|error| recorder.fail(error))?;
     let gpus = grant.gpus();
 
+    let mut changes = Changes::of_profile(&situation.policy);
     if let Some(device) = grant.device {
         changes.expose(
             &Granted { inventory: &grant.inventory, gpus: &gpus, device, cpus },
@@ -45,10 +44,10 @@ pub fn run(launch: &Launch) -> Result<(), Error> {
         );
     }
     if situation.policy.request.bind_cpus == Some(true) && !gpus.is_empty() {
-        recorder.note_binding(crate::os::affinity::bind(&gpus));
+        recorder.note_binding(affinity::bind(&gpus));
     }
 
-    let path: Option<PathBuf> = recorder.succeed(&grant, &changes)?;
+    let path = recorder.succeed(&grant, &changes)?;
     if situation.dry_run {
         return Ok(());
     }

@@ -1,6 +1,6 @@
 //! Everything that bears on a choice of GPUs, gathered once. A launch and `list` both start from it.
 
-use crate::environment::{Environment, Job, RUN_ID, Rank, Reach, Scope};
+use crate::environment::{Changes, Environment, Job, RUN_ID, Rank, Reach, Scope};
 use crate::error::Error;
 use crate::gpu::{Inventory, Vendor};
 use crate::os::{host, process};
@@ -50,17 +50,25 @@ impl Situation {
         })
     }
 
+    /// What the command will have before gpurun adds its own. A profile can be what points it at MPS.
+    pub fn command_env(&self) -> Environment {
+        self.env.with(&Changes::of_profile(&self.policy))
+    }
+
     pub fn is_simulated(&self) -> bool {
         matches!(self.source, Source::Snapshot(_))
     }
 
     pub fn scope(&self, inventory: &Inventory) -> Result<Scope, Error> {
-        Ok(Scope::of(
+        let scope = Scope::of(
             &self.env,
             self.job.as_ref(),
             inventory,
             inventory.vendor_for(self.policy.rules.vendor),
-        )?)
+        )?;
+        let (found, given) = (inventory.of(scope.vendor).count(), scope.gpus.len());
+        tracing::info!(target: "gpurun::scope", "{given} of {found} {} GPUs are in scope", scope.vendor);
+        Ok(scope)
     }
 
     pub fn plan<'a>(&'a self, inventory: &'a Inventory, scope: &'a Scope) -> Result<Plan<'a>, Error> {

@@ -58,7 +58,7 @@ struct Holder {
 }
 
 pub fn run(situation: &Situation, as_json: bool) -> Result<(), Error> {
-    let probe = Probe::start(&situation.source, Question::EVERYTHING, &situation.env, &|| ());
+    let probe = Probe::start(&situation.source, Question::EVERYTHING, &situation.command_env(), &|| ());
     let inventory = probe.finish(&[], &|| ()).map_err(|fault| Refusal::of_driver(&fault))?;
     let ledger = Folder::open(&situation.env, inventory.simulated, false)?.map(Ledger::new);
     let bookings = ledger.map(|ledger| ledger.read(None)).transpose()?.unwrap_or_default().bookings;

@@ -78,7 +78,10 @@ fn resolve_launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
 }
 
 fn resolve_choice(args: &ChoiceArgs, env: Environment) -> Result<Situation, Error> {
-    let (policy, _) = find_profile(args.profile.as_deref(), &env)?.load()?;
+    let (policy, bytes) = find_profile(args.profile.as_deref(), &env)?.load()?;
+    if bytes.trim_ascii().is_empty() {
+        output::warn(&format!("{} is empty, so any GPU will do", policy.source));
+    }
     let policy = policy.with_flags(args.request(), args.model.clone())?;
     tracing::info!(target: "gpurun::policy", "profile {} is {}", policy.profile, policy.source);
     let like = args.like.as_deref().map(read_earlier_run).transpose()?;

@@ -86,7 +86,7 @@ impl Output {
             self.flush();
             // JSON goes out in partial lines, which a progress line on the same terminal would overwrite.
             if !(self.as_json && std::io::IsTerminal::is_terminal(&std::io::stdout())) {
-                self.progress.show(|| format!("{} files checked", self.files));
+                self.progress.show(|| format!("checked {}", counted(self.files, "file")));
             }
         }
     }

@@ -124,7 +124,11 @@ pub(super) fn resolve_all(
 /// The GPU that an integer entry means.
 pub(super) fn nth(gpus: &[usize], index: u32, counted_by: &str, renumbered: bool) -> Result<usize, String> {
     gpus.get(index as usize).copied().ok_or_else(|| {
-        let why = if renumbered { " (a container or cgroup renumbers its GPUs from 0)" } else { "" };
+        let why = if renumbered || gpus.len() == 1 {
+            " (a container or cgroup renumbers its GPUs from 0)"
+        } else {
+            ""
+        };
         format!("is out of range: {counted_by} {}, numbered from 0{why}", counted(gpus.len(), "GPU"))
     })
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{CpuList, PciAddress};
 use crate::text::{Invalid, counted};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Vendor {
     #[default]
@@ -48,6 +48,13 @@ impl FromStr for Vendor {
             .into_iter()
             .find(|vendor| text.trim().eq_ignore_ascii_case(vendor.key()))
             .ok_or_else(|| Invalid(format!("{text:?} is not a vendor; write \"nvidia\" or \"amd\"")))
+    }
+}
+
+/// As leniently as in a profile, since people edit snapshots by hand.
+impl<'de> Deserialize<'de> for Vendor {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 

@@ -72,7 +72,12 @@ impl Policy {
         let error =
             |line, cause: String| ProfileError { file: source.into(), line, cause: clip(&cause, 400) };
         let text = text::decode(bytes).map_err(|invalid| error(None, invalid.0))?;
-        let text = syntax::quote_long_versions(&text);
+        // Some old editors end lines with a carriage return alone.
+        let text = syntax::quote_long_versions(&if text.contains('\n') {
+            text
+        } else {
+            text.replace('\r', "\n").into()
+        });
         let sha256 = text::hex(&Sha256::digest(bytes));
         let mut policy = Self { profile: name.into(), source: source.into(), sha256, ..Self::default() };
         match policy.fill(&text) {

@@ -26,7 +26,9 @@ pub fn quote_long_versions(text: &str) -> String {
 /// What to do about a line that is not TOML, where the cause is a common one.
 pub fn cure(line: &str) -> Option<&'static str> {
     let value = line.split_once('=').map(|(_, value)| value.split('#').next().unwrap_or_default().trim());
-    if line.contains(['“', '”', '‘', '’', '„']) {
+    if line.trim_start().starts_with("```") {
+        Some("remove the ``` lines, which come from Markdown")
+    } else if line.contains(['“', '”', '‘', '’', '„']) {
         Some("it has curly quotes; replace them with straight ones")
     } else if line.contains(['\u{a0}', '\u{202f}', '\u{200b}', '\u{feff}']) {
         Some("it has a non-breaking or invisible space; retype the spaces")

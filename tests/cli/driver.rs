@@ -47,10 +47,9 @@ fn a_missing_driver_is_123_only_where_there_is_a_gpu() {
     let rig = Rig::bare();
     rig.launch("").refuses(122, "this machine has no GPU");
     rig.plug_nvidia(0);
-    let hidden = !rig.sh("echo $LD_LIBRARY_PATH").stdout.trim().is_empty();
-    rig.launch("").refuses(if hidden { 122 } else { 123 }, "NVIDIA GPU");
+    rig.launch("").refuses(123, "libnvidia-ml.so.1 cannot be found");
     rig.write("broken/libnvidia-ml.so.1", "not a library");
-    rig.launch("LD_LIBRARY_PATH=broken").refuses(123, "cannot be loaded");
+    rig.launch("STANDIN_NO_NVML= LD_LIBRARY_PATH=broken").refuses(123, "cannot be loaded");
 }
 
 #[test]

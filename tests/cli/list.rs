@@ -109,7 +109,7 @@ fn a_bad_snapshot_is_refused_with_the_cause() {
         rig.launch("--simulate host.json").refuses(125, cause);
     }
     rig.launch("--simulate /dev/zero").refuses(125, "limit of 16 MiB");
-    let huge = |index| json!({"vendor": "nvidia", "driver_index": index, "uuid": uuid(index), "free_memory_mib": u64::MAX, "used_memory_mib": u64::MAX});
+    let huge = |index| json!({"vendor": " NVIDIA", "driver_index": index, "uuid": uuid(index), "free_memory_mib": u64::MAX, "used_memory_mib": u64::MAX});
     rig.write("host.json", json!({"gpus": [huge(0), huge(1)], "later": Value::Null}).to_string());
     rig.launch("--simulate host.json --combined-memory 0").has("GPURUN_GPU_COUNT", Some("2"));
 }

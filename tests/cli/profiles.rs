@@ -247,6 +247,7 @@ fn mistakes_are_named_with_file_line_and_cause() {
         ("cuda_version = 12.10", "write \"12.10\" in quotes"),
         ("cuda_version = '12,4'", "has a comma"),
         ("driver_version = ['>=560', '<570']", "for both bounds write \">=560, <570\""),
+        ("```", "Markdown"),
         ("[profile]", "remove [profile]"),
         ("vendor = 'intel'", "not a vendor"),
         ("gpus = 0", "not a number of GPUs"),
@@ -283,7 +284,11 @@ fn a_profile_as_people_save_it_means_the_same() {
         policy
     };
     let expected = policy(clean.as_bytes());
-    for saved in as_editors_save(clean).into_iter().chain(as_editors_save(typed)) {
+    for saved in as_editors_save(clean)
+        .into_iter()
+        .chain(as_editors_save(typed))
+        .chain([clean.replace('\n', "\r").into()])
+    {
         assert_eq!(policy(&saved), expected);
     }
 }
@@ -379,6 +384,7 @@ fn common_slips_get_their_own_hints() {
     rig.launch("--model '* A6000'").gets("0");
     rig.launch("--mem 1G").refuses(125, "--memory").lacks("-- --mem");
     rig.sh("gpurun lsit").refuses(127, "did you mean gpurun list?");
+    rig.sh(": > empty.toml; gpurun -p empty.toml true").ok().says("is empty, so any GPU will do");
     rig.write("here.toml", "[env]\nHF_HOME = '~/hf'\n");
     rig.launch("-p here").refuses(125, "did you mean ./here.toml?");
     rig.launch("-p here.toml").has("HF_HOME", Some("~/hf")).says("sets HF_HOME literally");

@@ -101,9 +101,6 @@ fn a_dry_run_prints_the_report_and_claims_writes_and_runs_nothing() {
 #[test]
 fn a_dry_run_on_a_login_node_checks_the_profile_alone() {
     for rig in [Rig::bare(), Rig::of(1, A6000).driver("init=9")] {
-        if rig.sh("gpurun list --json").json()["drivers"][0]["version"].is_string() {
-            continue; // This machine's real library is hidden behind a stand-in, which is a driver.
-        }
         let report =
             rig.sh("gpurun --dry-run -p a6000 -- only-on-the-nodes").ok().says("no GPU driver here").json();
         assert_eq!(

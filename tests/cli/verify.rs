@@ -268,3 +268,12 @@ fn a_bad_run_cannot_slip_out_of_a_folders_audit() {
     rig.sh("rm runs/bad.json; gpurun -p t4 --report runs/no.json true; gpurun verify runs runs/no.json")
         .exits(1);
 }
+
+#[test]
+fn a_long_audit_shows_its_progress_on_a_terminal_alone() {
+    let rig = Rig::of(1, A6000);
+    rig.launch("--report r.json").ok();
+    let slowly = "mkfifo slow; (exec 3> slow; sleep 0.3; cat r.json >&3) & gpurun verify slow; rm slow";
+    assert!(rig.on_terminal(slowly).wait_for_end().contains("checked 1 file"));
+    assert_eq!(rig.sh(slowly).prints("1 passed").stderr, "");
+}

@@ -51,9 +51,9 @@ impl Rig {
         Self::new(&vec![card.to_owned(); count])
     }
 
-    /// A host with no NVIDIA library. On a machine that has a real one, a stand-in that shows no GPU hides it.
+    /// A host with no NVIDIA library.
     pub fn bare() -> Self {
-        if tools::has_real_nvml() { Self::new(&[]) } else { Self::new(&[]).with("LD_LIBRARY_PATH", "") }
+        Self::new(&[]).with("STANDIN_NO_NVML", "1")
     }
 
     /// Sets a variable for every command.

@@ -50,8 +50,3 @@ fn build(folder: &Path) {
     }
     std::os::unix::fs::symlink(BINARY, folder.join("gpurun")).unwrap();
 }
-
-pub fn has_real_nvml() -> bool {
-    let known = Command::new("/sbin/ldconfig").arg("-p").output();
-    known.is_ok_and(|known| String::from_utf8_lossy(&known.stdout).contains("libnvidia-ml.so.1"))
-}

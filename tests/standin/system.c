@@ -1,6 +1,7 @@
 /* Preloaded into the unmodified binary, this moves the host's GPU-related paths under $STANDIN_ROOT, so that the
  * tests mean the same on any machine, and injects faults:
  *   STANDIN_FAIL="CALL:PATH_PART:ERRNO ..."   CALL is open, read, write, fsync, link, noreplace, access or mkfifo
+ *   STANDIN_NO_NVML=1                         the host has no libnvidia-ml.so.1, whatever is installed
  *   STANDIN_KILL_AT=N                         SIGKILL before gpurun's Nth call among these
  */
 #define _GNU_SOURCE
@@ -78,6 +79,11 @@ int linkat(int a, const char *from, int b, const char *to, int flags) { return f
 ssize_t read(int fd, void *buffer, size_t size) { return fails_on("read", fd) ? -1 : REAL(read)(fd, buffer, size); }
 ssize_t write(int fd, const void *buffer, size_t size) { return fails_on("write", fd) ? -1 : REAL(write)(fd, buffer, size); }
 int fsync(int fd) { return fails_on("fsync", fd) ? -1 : REAL(fsync)(fd); }
+
+void *dlopen(const char *name, int flags) {
+    int hidden = name && strstr(name, "libnvidia-ml") && *(getenv("STANDIN_NO_NVML") ?: "");
+    return REAL(dlopen)(hidden ? "/nowhere/libnvidia-ml.so.1" : name, flags);
+}
 
 long syscall(long number, ...) {
     va_list rest;

@@ -30,6 +30,8 @@ pub(in crate::probe) fn place_on_host(mut answer: Answer, bus: &Bus, env: &Envir
         driver.mps = suspects_mps(&answer.gpus, env);
         if let Some(fault) = driver.fault.as_mut().filter(|fault| fault.missing && !on_host) {
             fault.cause += ", and the PCI bus shows no NVIDIA GPU";
+            fault.advice =
+                "run this on a GPU node, or add --fallback; if this is one, tell its administrator".into();
         }
         let counted = answer.gpus.chunk_by(|a, b| a.driver_index == b.driver_index).count() + answer.denied;
         let listings = Listings { procfs, pci: bus.bound_to("nvidia").into_iter().collect() };
