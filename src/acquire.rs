@@ -1,6 +1,7 @@
 //! Getting GPUs: probe, scope, lock, select, and claim or wait.
 
 mod situation;
+mod status;
 mod waiter;
 
 pub use situation::{Situation, lineages};

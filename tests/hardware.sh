@@ -1,7 +1,7 @@
 #!/bin/sh
 # hardware.sh BINARY
 #
-# Holds gpurun against this machine's real GPUs: nvidia-smi and the CUDA driver, or rocminfo. It needs Python 3.6,
+# Holds gpurun against this machine's real GPUs: nvidia-smi and the CUDA driver, or rocminfo. It needs Python 3,
 # and no Rust or root. It allocates no GPU memory, and may be run while others use the GPUs.
 set -eu
 [ $# -eq 1 ] || { echo "usage: $0 BINARY" >&2; exit 2; }

@@ -1,19 +1,15 @@
 //! Between attempts: keeping a place in the queue, and knowing when the driver is worth asking again.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::Situation;
+use super::status::Status;
 use crate::claims::{Folder, Ledger, Locked, Snapshot, Ticket, Watch};
 use crate::error::Error;
 use crate::gpu::Inventory;
-use crate::os::host;
-use crate::os::output::{LiveLine, say};
 use crate::policy::Wait;
-use crate::select::{
-    Booking, Bookings, Lineages, Obstacle, Occupancy, Outlook, PassedOver, Plan, Refusal, grouped,
-};
-use crate::text::{clip, elapsed, join};
+use crate::select::{Booking, Lineages, Occupancy, Outlook, Plan, Refusal};
+use crate::text::elapsed;
 
 /// A job's memory can outlast its claim by a moment, so the first look again comes soon.
 const FIRST_RECHECK: Duration = Duration::from_millis(50);
@@ -29,31 +25,20 @@ pub(super) struct Waiter<'a> {
     /// What the last attempt saw. `None` until one has failed.
     standing: Option<Standing>,
     recheck: Duration,
-    line: LiveLine,
-    logged: String,
+    status: Status,
 }
 
 struct Standing {
     me: Booking,
     fewest: usize,
-    /// For each GPU that would do, what other than a claim was in the way, if anything.
-    gpus: Vec<PassedOver>,
     outlook: Outlook,
     attempted: Instant,
 }
 
 impl<'a> Waiter<'a> {
     pub fn new(situation: &'a Situation) -> Self {
-        let (started, line) = (Instant::now(), LiveLine::new(&situation.env));
-        Self {
-            situation,
-            started,
-            ticket: None,
-            standing: None,
-            recheck: FIRST_RECHECK,
-            line,
-            logged: String::new(),
-        }
+        let (started, status) = (Instant::now(), Status::new(&situation.env, situation.quiet));
+        Self { situation, started, ticket: None, standing: None, recheck: FIRST_RECHECK, status }
     }
 
     fn time_left(&self) -> Duration {
@@ -99,16 +84,9 @@ impl<'a> Waiter<'a> {
         if self.ticket.is_none() {
             self.ticket = Some(locked.enqueue(&me, snapshot)?);
         }
-        let describe = |(&position, verdict): (&usize, Result<_, Obstacle>)| {
-            let obstacle = verdict
-                .err()
-                .filter(|obstacle| !matches!(obstacle, Obstacle::Claimed(_) | Obstacle::Queued(_)));
-            PassedOver::new(&inventory.gpus[position], obstacle.map(|o| o.summary()).unwrap_or_default())
-        };
-        let gpus = plan.pool.iter().zip(occupancy.assess(inventory, &plan.pool)).map(describe).collect();
+        self.status.note_attempt(occupancy, inventory, &plan.pool);
         let outlook = occupancy.outlook(&me.gpus);
-        self.standing =
-            Some(Standing { me, fewest: plan.bounds().0, gpus, outlook, attempted: Instant::now() });
+        self.standing = Some(Standing { me, fewest: plan.bounds().0, outlook, attempted: Instant::now() });
         Ok(())
     }
 
@@ -155,12 +133,8 @@ impl<'a> Waiter<'a> {
             loop {
                 if announced.is_none_or(|at| at.elapsed() > Duration::from_millis(900)) {
                     self.beat();
-                    self.announce(
-                        standing,
-                        &occupancy,
-                        &outlook,
-                        announced.replace(Instant::now()).is_none(),
-                    );
+                    let is_news = announced.replace(Instant::now()).is_none();
+                    self.status.show(&occupancy, outlook.place, self.started.elapsed(), is_news);
                 }
                 let until_recheck = self.recheck.saturating_sub(standing.attempted.elapsed());
                 let limit = self.time_left().min(if hopeful { until_recheck } else { Duration::MAX });
@@ -176,47 +150,4 @@ impl<'a> Waiter<'a> {
             }
         }
     }
-
-    /// On a terminal, one live line. In a log, a line when something other than the time has changed.
-    fn announce(&mut self, standing: &Standing, occupancy: &Occupancy, outlook: &Outlook, is_news: bool) {
-        if self.situation.quiet {
-            return;
-        }
-        let place = format!("place {} in the queue", outlook.place);
-        let waited = elapsed(self.started.elapsed());
-        let live = || {
-            format!("waiting {waited}, {place}: {}", holders(standing, occupancy, Some(host::unix_time())))
-        };
-        if !self.line.show(live) && is_news {
-            let status = format!("waiting, {place}: {}", holders(standing, occupancy, None));
-            if status != self.logged {
-                say(&status);
-                self.logged = status;
-            }
-        }
-    }
-}
-
-/// "0-3 claimed by ana (pid 4121, python); 5 in use by pid 977".
-fn holders(standing: &Standing, occupancy: &Occupancy, now: Option<u64>) -> String {
-    let Bookings { claims, .. } = occupancy.bookings;
-    // A terminal's one line has room for the particulars of only one holder.
-    let by_user_alone = now.is_some()
-        && claims.iter().filter(|claim| standing.me.gpus.iter().any(|gpu| claim.covers(gpu))).count() > 1;
-    let describe = |(gpu, identity): (&PassedOver, &String)| {
-        let on_it = claims
-            .iter()
-            .filter(|claim| claim.covers(identity) && !standing.me.within.contains(&claim.run_id));
-        let reason = match on_it.cloned().collect::<Vec<_>>() {
-            claims if by_user_alone && !claims.is_empty() => {
-                join(claims.iter().map(|claim| clip(&claim.user, 16)).collect::<BTreeSet<_>>(), "+")
-            }
-            claims if !claims.is_empty() => Obstacle::Claimed(claims).describe(now),
-            _ if gpu.reason.is_empty() => "unclaimed".into(),
-            _ => gpu.reason.clone(),
-        };
-        PassedOver { reason, ..gpu.clone() }
-    };
-    let gpus: Vec<PassedOver> = standing.gpus.iter().zip(&standing.me.gpus).map(describe).collect();
-    join(grouped(&gpus).iter().map(|row| format!("GPU {}", row.join(" "))), "; ")
 }

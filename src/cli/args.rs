@@ -21,6 +21,21 @@ Examples:
 Exit status: the command's, or 121 busy (retry later), 122 nothing here can do, 123 driver broken,
 125 bad usage or input, 126 not executable, 127 not found. See also: man gpurun, man gpurun-profile.";
 
+const WHICH: &str = "Which GPUs";
+const HOW_MUCH: &str = "How much";
+const GETS: &str = "What the command gets";
+
+trait OptionalValue {
+    /// The value needs its equals sign, or `--wait python` would take the command for one.
+    fn true_if_bare(self) -> Self;
+}
+
+impl OptionalValue for clap::Arg {
+    fn true_if_bare(self) -> Self {
+        self.num_args(0..=1).require_equals(true).default_missing_value("true")
+    }
+}
+
 /// Pick and verify a GPU, write an audit report, and become the command: env(1) for GPUs, with a record.
 #[derive(Parser)]
 #[command(
@@ -82,7 +97,7 @@ pub struct LaunchArgs {
     #[arg(short, long, help_heading = "General")]
     pub verbose: bool,
     /// The command; everything from here on is its own
-    #[arg(trailing_var_arg = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments, help_heading = None)]
+    #[arg(trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments, help_heading = None)]
     pub command: Vec<OsString>,
 }
 
@@ -90,54 +105,54 @@ pub struct LaunchArgs {
 #[derive(Args)]
 pub struct ChoiceArgs {
     /// The hardware profile: a name, or a path [default: $GPURUN_PROFILE, else "default"]
-    #[arg(short, long, help_heading = "Which GPUs")]
+    #[arg(short, long, help_heading = WHICH)]
     pub profile: Option<OsString>,
     /// Require this whole name as well; * is the only wildcard
-    #[arg(long, value_name = "NAME", help_heading = "Which GPUs")]
+    #[arg(long, value_name = "NAME", help_heading = WHICH)]
     pub model: Vec<NamePattern>,
     /// Exactly these, in this order: driver index, UUID or its prefix, or PCI address
-    #[arg(short, long, value_name = "ID,...", value_delimiter = ',', help_heading = "Which GPUs")]
+    #[arg(short, long, value_name = "ID,...", value_delimiter = ',', help_heading = WHICH)]
     device: Option<Vec<DeviceId>>,
     /// Hardware like that of an earlier run
-    #[arg(long, value_name = "REPORT", help_heading = "Which GPUs")]
+    #[arg(long, value_name = "REPORT", help_heading = WHICH)]
     pub like: Option<PathBuf>,
 
     /// N, MIN-MAX (as many as are free) or all [default: 1, and in a scheduler job all]
-    #[arg(short = 'n', long, value_name = "COUNT", help_heading = "How much")]
+    #[arg(short = 'n', long, value_name = "COUNT", help_heading = HOW_MUCH)]
     gpus: Option<Count>,
     /// Need SIZE on each GPU (such as 10GiB), and share it with whatever else fits
-    #[arg(long, value_name = "SIZE", help_heading = "How much")]
+    #[arg(long, value_name = "SIZE", help_heading = HOW_MUCH)]
     memory: Option<Size>,
     /// The fewest unclaimed GPUs whose free memory adds up to SIZE; 0 takes them all
-    #[arg(long, value_name = "SIZE", help_heading = "How much")]
+    #[arg(long, value_name = "SIZE", help_heading = HOW_MUCH)]
     combined_memory: Option<Size>,
     /// Take the most free memory, whatever runs or is claimed there
-    #[arg(long, help_heading = "How much", value_name = "BOOL", value_parser = parse_bool, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, help_heading = HOW_MUCH, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
     allow_busy: Option<bool>,
     /// Queue until GPUs are free; --wait=30m sets a limit
-    #[arg(long, help_heading = "How much", value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, help_heading = HOW_MUCH, value_name = "TIME", true_if_bare())]
     wait: Option<Wait>,
     /// One GPU for each rank of srun, mpirun or torchrun
-    #[arg(long, help_heading = "How much", value_name = "BOOL", value_parser = parse_bool, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, help_heading = HOW_MUCH, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
     per_rank: Option<bool>,
     /// With no GPU hardware, or none granted, run on mps or cpu
-    #[arg(long, help_heading = "How much", value_name = "BOOL", value_parser = parse_bool, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, help_heading = HOW_MUCH, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
     fallback: Option<bool>,
 
     /// How the masks name the GPUs: auto, index, uuid, or keep them as they are [default: auto]
-    #[arg(long, value_name = "HOW", help_heading = "What the command gets")]
+    #[arg(long, value_name = "HOW", help_heading = GETS)]
     visible_as: Option<VisibleAs>,
     /// Pin it to the CPUs nearest its GPUs
-    #[arg(long, help_heading = "What the command gets", value_name = "BOOL", value_parser = parse_bool, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, help_heading = GETS, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
     bind_cpus: Option<bool>,
     /// The length of GPURUN_DEVICES [default: one entry a GPU]
-    #[arg(long, value_name = "N", value_parser = parse_workers, help_heading = "What the command gets")]
+    #[arg(long, value_name = "N", value_parser = parse_workers, help_heading = GETS)]
     workers: Option<usize>,
     /// Kept back from GPURUN_MAX_MEMORY on each GPU [default: 2GiB]
-    #[arg(long, value_name = "SIZE", help_heading = "What the command gets")]
+    #[arg(long, value_name = "SIZE", help_heading = GETS)]
     headroom: Option<Size>,
     /// Kept back on the first GPU as well [default: 3GiB]
-    #[arg(long, value_name = "SIZE", help_heading = "What the command gets")]
+    #[arg(long, value_name = "SIZE", help_heading = GETS)]
     first_gpu_headroom: Option<Size>,
 
     #[command(flatten)]

@@ -15,7 +15,12 @@ use crate::environment::{Changes, Environment};
 use crate::policy::parse_duration;
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot run '{}': {}{}", shown(.program), .errno.desc(), .hint.as_ref().map(|hint| format!("\n{hint}")).unwrap_or_default())]
+#[error(
+    "cannot run '{}': {}{}",
+    shown(.program),
+    .errno.desc(),
+    .hint.as_ref().map(|hint| format!("\n{hint}")).unwrap_or_default(),
+)]
 pub struct ExecError {
     program: OsString,
     pub errno: Errno,
