@@ -18,9 +18,11 @@ pub fn verify() {
     rig.sh("sync").ok();
     let mut jq = command(&rig, "jq", &["empty"]);
     jq.args(rig.files("small").iter().map(|name| format!("small/{name}")));
-    let [small, large] =
-        ["small", "large"].map(|folder| command(&rig, BINARY, &["verify", "-p", "a6000", folder]));
-    let [jq, small, large] = race(5, [jq, small, large]);
+    // The small folder ten times over, so that both samples last as long and meet as much of the machine's noise.
+    let small =
+        command(&rig, "/bin/sh", &["-ec", "for n in $(seq 10); do gpurun verify -p a6000 small; done"]);
+    let [jq, small, large] = race(5, [jq, small, command(&rig, BINARY, &["verify", "-p", "a6000", "large"])]);
+    let small = small / 10.0;
     println!(
         "10,000 reports of {} bytes: jq empty {jq:.0} ms, verify {small:.0} ms ({:.2} x)",
         report.len(),
