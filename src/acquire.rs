@@ -29,7 +29,11 @@ pub struct Grant {
 
 impl Grant {
     pub fn gpus(&self) -> Vec<&Gpu> {
-        self.choice.gpus.iter().map(|&position| &self.inventory.gpus[position]).collect()
+        self.choice
+            .gpus
+            .iter()
+            .map(|&position| &self.inventory.gpus[position])
+            .collect()
     }
 }
 
@@ -42,7 +46,11 @@ pub struct Progress {
 
 pub fn acquire(situation: &Situation, progress: &mut Progress) -> Result<Grant, Error> {
     let (rules, request) = (&situation.policy.rules, &situation.policy.request);
-    let question = Question { vendor: rules.vendor, links: request.picks_several(), everything: false };
+    let question = Question {
+        vendor: rules.vendor,
+        links: request.picks_several(),
+        everything: false,
+    };
     let env = situation.command_env();
     let mut waiter = Waiter::new(situation);
     loop {
@@ -52,10 +60,15 @@ pub fn acquire(situation: &Situation, progress: &mut Progress) -> Result<Grant, 
             let _ = (host::user_name(), Birth::own());
         };
         let probe = Probe::start(&situation.source, question, &env, &meanwhile);
-        progress.driver = probe.inventory.driver(probe.inventory.vendor_for(rules.vendor)).cloned();
+        progress.driver = probe
+            .inventory
+            .driver(probe.inventory.vendor_for(rules.vendor))
+            .cloned();
         let attempt = attempt(situation, &probe.inventory, &mut waiter);
         let chosen = attempt.as_ref().map_or(&[][..], |grant| &grant.choice.gpus);
-        let inventory = probe.finish(chosen, &|| waiter.beat()).map_err(|fault| Refusal::of_driver(&fault));
+        let inventory = probe
+            .finish(chosen, &|| waiter.beat())
+            .map_err(|fault| Refusal::of_driver(&fault));
         progress.waited = waiter.waited();
         match (attempt, inventory?) {
             (Ok(grant), inventory) => return Ok(Grant { inventory, ..grant }),
@@ -69,7 +82,11 @@ pub fn acquire(situation: &Situation, progress: &mut Progress) -> Result<Grant, 
     }
 }
 
-fn attempt(situation: &Situation, inventory: &Inventory, waiter: &mut Waiter) -> Result<Grant, Error> {
+fn attempt(
+    situation: &Situation,
+    inventory: &Inventory,
+    waiter: &mut Waiter,
+) -> Result<Grant, Error> {
     let scope = situation.scope(inventory)?;
     if let Some(grant) = without_gpus(situation, inventory, &scope) {
         return Ok(grant);
@@ -77,27 +94,50 @@ fn attempt(situation: &Situation, inventory: &Inventory, waiter: &mut Waiter) ->
     let plan = situation.plan(inventory, &scope)?;
     plan.check()?;
     let (choice, claim) = book(situation, inventory, &plan, waiter)?;
-    Ok(Grant { choice, device: Some(Device::Cuda), claim, ..Grant::default() })
+    Ok(Grant {
+        choice,
+        device: Some(Device::Cuda),
+        claim,
+        ..Grant::default()
+    })
 }
 
 /// The two ways to go on with no GPU: `fallback`, and a dry run on a login node.
 fn without_gpus(situation: &Situation, inventory: &Inventory, scope: &Scope) -> Option<Grant> {
-    let no_driver =
-        inventory.driver(scope.vendor).is_none_or(|driver| driver.fault.as_ref().is_some_and(|f| f.missing));
+    let no_driver = inventory
+        .driver(scope.vendor)
+        .is_none_or(|driver| driver.fault.as_ref().is_some_and(|f| f.missing));
     let (device, warning) = if situation.policy.request.fallback == Some(true)
         && scope.may_fall_back(inventory, situation.job.is_some())
     {
-        let device = fallback_device(std::env::consts::OS, std::env::consts::ARCH, &situation.command_env());
-        let why = if scope.none_granted() { "no GPU was granted" } else { "no GPU was found" };
-        (Some(device), format!("{why}; falling back to {}", device.name()))
+        let device = fallback_device(
+            std::env::consts::OS,
+            std::env::consts::ARCH,
+            &situation.command_env(),
+        );
+        let why = if scope.none_granted() {
+            "no GPU was granted"
+        } else {
+            "no GPU was found"
+        };
+        (
+            Some(device),
+            format!("{why}; falling back to {}", device.name()),
+        )
     } else if situation.dry_run && no_driver && !inventory.has_hardware(scope.vendor.other()) {
-        (None, "there is no GPU driver here: the profile was checked, but no GPU".into())
+        (
+            None,
+            "there is no GPU driver here: the profile was checked, but no GPU".into(),
+        )
     } else {
         return None;
     };
     Some(Grant {
         device,
-        choice: Choice { warnings: vec![warning], ..Choice::default() },
+        choice: Choice {
+            warnings: vec![warning],
+            ..Choice::default()
+        },
         ..Grant::default()
     })
 }
@@ -110,7 +150,8 @@ fn book(
     waiter: &mut Waiter,
 ) -> Result<(Choice, Option<Claim>), Error> {
     let lineages = lineages(inventory);
-    let ledger = Folder::open(&situation.env, inventory.simulated, !situation.dry_run)?.map(Ledger::new);
+    let ledger =
+        Folder::open(&situation.env, inventory.simulated, !situation.dry_run)?.map(Ledger::new);
     let locked = ledger
         .as_ref()
         .filter(|_| !situation.dry_run)
@@ -125,11 +166,20 @@ fn book(
     let occupancy = situation.occupancy(&me, &snapshot.bookings, &lineages);
     match (plan.choose(&occupancy, me.since), locked) {
         (Ok(mut choice), locked) => {
-            let gpus =
-                choice.gpus.iter().map(|&position| inventory.identity(&inventory.gpus[position])).collect();
+            let gpus = choice
+                .gpus
+                .iter()
+                .map(|&position| inventory.identity(&inventory.gpus[position]))
+                .collect();
             let claim = locked
                 .as_ref()
-                .map(|locked| locked.claim(&Booking { gpus, takes: None, ..me }))
+                .map(|locked| {
+                    locked.claim(&Booking {
+                        gpus,
+                        takes: None,
+                        ..me
+                    })
+                })
                 .transpose()?;
             waiter.leave();
             choice.warnings.extend(snapshot.warnings);

@@ -41,18 +41,33 @@ pub enum Error {
 fn usage_message(error: &clap::Error) -> String {
     let text = error.render().to_string();
     // clap's advice to put `--` before a mistyped flag would make that flag the command.
-    let lines =
-        text.trim_start_matches("error: ").trim_end().lines().filter(|line| !line.contains("tip: to pass"));
+    let lines = text
+        .trim_start_matches("error: ")
+        .trim_end()
+        .lines()
+        .filter(|line| !line.contains("tip: to pass"));
     crate::text::join(lines, "\n").replace("\n\n\n", "\n\n")
 }
 
 impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Refused(Refusal { retry: Retry::Later, .. }) => 121,
-            Self::Refused(Refusal { retry: Retry::Elsewhere, .. }) => 122,
-            Self::Refused(Refusal { retry: Retry::AfterRepair, .. }) => 123,
-            Self::Exec(ExecError { errno: Errno::ENOENT, .. }) => 127,
+            Self::Refused(Refusal {
+                retry: Retry::Later,
+                ..
+            }) => 121,
+            Self::Refused(Refusal {
+                retry: Retry::Elsewhere,
+                ..
+            }) => 122,
+            Self::Refused(Refusal {
+                retry: Retry::AfterRepair,
+                ..
+            }) => 123,
+            Self::Exec(ExecError {
+                errno: Errno::ENOENT,
+                ..
+            }) => 127,
             Self::Exec(_) => 126,
             _ => 125,
         }

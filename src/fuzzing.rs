@@ -41,22 +41,42 @@ fn masks(bytes: &[u8]) {
         ("amd", [masks::ROCR, masks::HIP]),
         ("amd", [masks::CUDA, masks::ROCR]),
     ] {
-        let inventory = Inventory { simulated: false, ..snapshot::load(machine.as_ref()).unwrap() };
-        let scope_of = |env: &Environment| Scope::of(env, None, &inventory, inventory.vendor_for(None));
+        let inventory = Inventory {
+            simulated: false,
+            ..snapshot::load(machine.as_ref()).unwrap()
+        };
+        let scope_of =
+            |env: &Environment| Scope::of(env, None, &inventory, inventory.vendor_for(None));
         let env: Environment = variables.into_iter().zip(text.split('|')).collect();
-        let Some(scope) = scope_of(&env).ok().filter(|scope| !scope.gpus.is_empty()) else { continue };
+        let Some(scope) = scope_of(&env).ok().filter(|scope| !scope.gpus.is_empty()) else {
+            continue;
+        };
 
         // What gpurun exports for a scope means that scope again, to itself and to an auditor.
-        let gpus: Vec<&Gpu> = scope.gpus.iter().map(|&position| &inventory.gpus[position]).collect();
+        let gpus: Vec<&Gpu> = scope
+            .gpus
+            .iter()
+            .map(|&position| &inventory.gpus[position])
+            .collect();
         let mut changes = Changes::default();
         changes.expose(
-            &Granted { inventory: &inventory, gpus: &gpus, device: Device::Cuda, cpus: || 1 },
+            &Granted {
+                inventory: &inventory,
+                gpus: &gpus,
+                device: Device::Cuda,
+                cpus: || 1,
+            },
             &Request::default(),
         );
         let exported = env.with(&changes);
         assert_eq!(scope_of(&exported).unwrap().gpus, scope.gpus);
-        let set = masks::ALL.map(|name| (name.into(), exported.get(name).map(String::from))).into();
-        assert!(exposes(&set, &gpus.into_iter().cloned().collect::<Vec<_>>()));
+        let set = masks::ALL
+            .map(|name| (name.into(), exported.get(name).map(String::from)))
+            .into();
+        assert!(exposes(
+            &set,
+            &gpus.into_iter().cloned().collect::<Vec<_>>()
+        ));
     }
 }
 
@@ -72,52 +92,100 @@ fn versions(bytes: &[u8]) {
     round_trips::<Architecture>(bytes);
     if let Some(range) = round_trips::<VersionRange>(bytes) {
         let is_bare = !text.contains(['<', '>', '=']);
-        assert!(range.accepts(text.trim()) || !is_bare, "a version is its own prefix");
+        assert!(
+            range.accepts(text.trim()) || !is_bare,
+            "a version is its own prefix"
+        );
     }
 }
 
 fn ids(bytes: &[u8]) {
     round_trips::<PciAddress>(bytes);
     if let Some(id) = round_trips::<DeviceId>(bytes) {
-        let named = snapshot::load("lab".as_ref()).unwrap().gpus.iter().filter(|gpu| id.names(gpu)).count();
+        let named = snapshot::load("lab".as_ref())
+            .unwrap()
+            .gpus
+            .iter()
+            .filter(|gpu| id.names(gpu))
+            .count();
         assert!(named <= 1, "no two of that machine's UUIDs start alike");
     }
 }
 
 fn kfd(bytes: &[u8]) {
     let properties = Properties::new(String::from_utf8_lossy(bytes).into());
-    assert!(properties.uuid().is_none_or(|uuid| crate::gpu::is_whole_uuid(&uuid)));
-    assert!(properties.target().is_none_or(|target| target.parse::<Architecture>().is_ok()));
-    assert!(properties.location().is_none_or(|address| address.to_string().parse() == Ok(address)));
-    assert!(properties.garbled().all(|key| properties.get(key).is_none()));
+    assert!(
+        properties
+            .uuid()
+            .is_none_or(|uuid| crate::gpu::is_whole_uuid(&uuid))
+    );
+    assert!(
+        properties
+            .target()
+            .is_none_or(|target| target.parse::<Architecture>().is_ok())
+    );
+    assert!(
+        properties
+            .location()
+            .is_none_or(|address| address.to_string().parse() == Ok(address))
+    );
+    assert!(
+        properties
+            .garbled()
+            .all(|key| properties.get(key).is_none())
+    );
 }
 
 fn claims(bytes: &[u8]) {
     if let Some(name) = str::from_utf8(bytes).ok().and_then(Name::parse) {
-        assert_eq!(name.partner().and_then(|partner| partner.partner()).unwrap_or(name.clone()), name);
+        assert_eq!(
+            name.partner()
+                .and_then(|partner| partner.partner())
+                .unwrap_or(name.clone()),
+            name
+        );
     }
     if let Some(record) = Record::parse(bytes) {
         assert!(!record.booking.describe(Some(0)).contains(char::is_control));
-        assert_eq!(Record::parse(&serde_json::to_vec(&record).unwrap()), Some(record));
+        assert_eq!(
+            Record::parse(&serde_json::to_vec(&record).unwrap()),
+            Some(record)
+        );
     }
 }
 
 fn profiles(bytes: &[u8]) {
     match Policy::parse("p", "p.toml", bytes) {
         Ok(policy) => {
-            assert_eq!(serde_json::from_value::<Policy>(crate::text::json::tree(&policy)).unwrap(), policy)
+            assert_eq!(
+                serde_json::from_value::<Policy>(crate::text::json::tree(&policy)).unwrap(),
+                policy
+            )
         }
         Err(error) => {
-            assert!(error.to_string().starts_with("p.toml") && !error.to_string().contains(char::is_control))
+            assert!(
+                error.to_string().starts_with("p.toml")
+                    && !error.to_string().contains(char::is_control)
+            )
         }
     }
 }
 
 fn documents(bytes: &[u8]) {
-    let verdict =
-        Standard { profile: None, allow_simulated: true }.judge(Document::read("r.json", bytes), true);
-    assert!(matches!(verdict, crate::report::verify::Verdict::Judged(..)), "a named file is never skipped");
-    assert!(snapshot::parse(bytes).ok().is_none_or(|inventory| inventory.simulated));
+    let verdict = Standard {
+        profile: None,
+        allow_simulated: true,
+    }
+    .judge(Document::read("r.json", bytes), true);
+    assert!(
+        matches!(verdict, crate::report::verify::Verdict::Judged(..)),
+        "a named file is never skipped"
+    );
+    assert!(
+        snapshot::parse(bytes)
+            .ok()
+            .is_none_or(|inventory| inventory.simulated)
+    );
 }
 
 fn text(bytes: &[u8]) {
@@ -136,7 +204,11 @@ pub mod tests {
     use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
     pub fn seeded(cases: u32) -> TestRunner {
-        let config = Config { cases, failure_persistence: None, ..Config::default() };
+        let config = Config {
+            cases,
+            failure_persistence: None,
+            ..Config::default()
+        };
         TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
     }
 
@@ -147,7 +219,9 @@ pub mod tests {
             "sizes" => r" ?[0-9]{0,21}([.,-][0-9]{0,4})? ?(GiB|mb|T|k|s|m|h30m|all|,9-12|)",
             "versions" => r"( ?(>=|<|==|sm_|gfx|)[0-9a]{1,3}(\.[0-9]{0,11}){0,2},?){1,2}",
             "ids" => r"(gpu-|MIG-|)[0-9a-fA-F]{0,9}([:.-][0-9a-f]{1,3}){0,3}",
-            "kfd" => r"((unique_id|location_id|domain|gfx_target_version)[ \t]{0,2}(-|x|)[0-9]{0,21}\n){0,4}",
+            "kfd" => {
+                r"((unique_id|location_id|domain|gfx_target_version)[ \t]{0,2}(-|x|)[0-9]{0,21}\n){0,4}"
+            }
             "claims" => {
                 r#"[0-9]{0,21}-?\w{0,3}\.(claim|ticket|bell)|\{"booking":\{"user":"(\\u001b|\\n|\w){0,40}","since":[0-9]{1,20}\}\}"#
             }
@@ -164,8 +238,7 @@ pub mod tests {
     #[test]
     fn each_parser_keeps_its_promises() {
         for (name, check) in super::PARSERS {
-            let inputs =
-                prop_oneof![9 => near_misses(name).prop_map(String::into_bytes), 1 => any::<Vec<u8>>()];
+            let inputs = prop_oneof![9 => near_misses(name).prop_map(String::into_bytes), 1 => any::<Vec<u8>>()];
             let outcome = seeded(1000).run(&inputs, |bytes| {
                 check(&bytes);
                 Ok(())

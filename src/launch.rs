@@ -21,9 +21,14 @@ pub struct Launch {
 
 /// Returns `Ok` only from a dry run: otherwise this process has become the command.
 pub fn run(launch: &Launch) -> Result<(), Error> {
-    let Launch { situation, command, .. } = launch;
+    let Launch {
+        situation, command, ..
+    } = launch;
     let mut recorder = Recorder::new(launch);
-    match command.first().map(|program| exec::find(program, &situation.command_env())) {
+    match command
+        .first()
+        .map(|program| exec::find(program, &situation.command_env()))
+    {
         // A login node often lacks what the compute nodes have.
         Some(Err(error)) if situation.dry_run => recorder.warn(error.to_string()),
         Some(Err(error)) => return Err(recorder.fail(error.into())),
@@ -39,7 +44,12 @@ pub fn run(launch: &Launch) -> Result<(), Error> {
     let mut changes = Changes::of_profile(&situation.policy);
     if let Some(device) = grant.device {
         changes.expose(
-            &Granted { inventory: &grant.inventory, gpus: &gpus, device, cpus },
+            &Granted {
+                inventory: &grant.inventory,
+                gpus: &gpus,
+                device,
+                cpus,
+            },
             &situation.policy.request,
         );
     }

@@ -12,16 +12,36 @@ pub fn verify() {
     );
     for (folder, count) in [("small", 10_000), ("large", 100_000)] {
         for number in 0..count {
-            rig.write(&format!("{folder}/{number}.json"), report.replace(run_id, &format!("{number:032x}")));
+            rig.write(
+                &format!("{folder}/{number}.json"),
+                report.replace(run_id, &format!("{number:032x}")),
+            );
         }
     }
     rig.sh("sync").ok();
     let mut jq = command(&rig, "jq", &["empty"]);
-    jq.args(rig.files("small").iter().map(|name| format!("small/{name}")));
+    jq.args(
+        rig.files("small")
+            .iter()
+            .map(|name| format!("small/{name}")),
+    );
     // The small folder ten times over, so that both samples last as long and meet as much of the machine's noise.
-    let small =
-        command(&rig, "/bin/sh", &["-ec", "for n in $(seq 10); do gpurun verify -p a6000 small; done"]);
-    let [jq, small, large] = race(5, [jq, small, command(&rig, BINARY, &["verify", "-p", "a6000", "large"])]);
+    let small = command(
+        &rig,
+        "/bin/sh",
+        &[
+            "-ec",
+            "for n in $(seq 10); do gpurun verify -p a6000 small; done",
+        ],
+    );
+    let [jq, small, large] = race(
+        5,
+        [
+            jq,
+            small,
+            command(&rig, BINARY, &["verify", "-p", "a6000", "large"]),
+        ],
+    );
     let small = small / 10.0;
     println!(
         "10,000 reports of {} bytes: jq empty {jq:.0} ms, verify {small:.0} ms ({:.2} x)",
@@ -29,5 +49,8 @@ pub fn verify() {
         small / jq
     );
     let peak = peak_megabytes(&rig, "gpurun verify --json --same name -p a6000 large");
-    println!("100,000 reports: {large:.0} ms ({:.1} x), peak memory {peak:.0} MB", large / small);
+    println!(
+        "100,000 reports: {large:.0} ms ({:.1} x), peak memory {peak:.0} MB",
+        large / small
+    );
 }

@@ -18,12 +18,26 @@ pub fn beside_its_peers() {
     for (driver, delay_us, rounds) in [("instant driver", 0, 1000), ("1 ms a call", 1000, 100)] {
         let rig = a6000s(8).driver(&format!("delay_us={delay_us}"));
         peer::build_libcuda(&rig, &with_gpu);
-        let rig = rig.with("LD_LIBRARY_PATH", &format!("{}/current:cuda", tools().display()));
-        let ours =
-            |flags: &[&str]| command(&rig, BINARY, &[flags, &["-p", "a6000", "--", "/bin/true"]].concat());
-        let [env, peer] = ["/usr/bin/env", &with_gpu].map(|program| command(&rig, program, &["/bin/true"]));
-        let commands =
-            [env, peer, ours(&[]), ours(&["--no-report"]), ours(&["--no-report", "--simulate", "lab"])];
+        let rig = rig.with(
+            "LD_LIBRARY_PATH",
+            &format!("{}/current:cuda", tools().display()),
+        );
+        let ours = |flags: &[&str]| {
+            command(
+                &rig,
+                BINARY,
+                &[flags, &["-p", "a6000", "--", "/bin/true"]].concat(),
+            )
+        };
+        let [env, peer] =
+            ["/usr/bin/env", &with_gpu].map(|program| command(&rig, program, &["/bin/true"]));
+        let commands = [
+            env,
+            peer,
+            ours(&[]),
+            ours(&["--no-report"]),
+            ours(&["--no-report", "--simulate", "lab"]),
+        ];
         let [env, peer, whole, unreported, unprobed] = race(rounds, commands);
         println!(
             "{driver}: env {env:.2} ms, with-gpu {peer:.2} ms, gpurun {whole:.2} ms ({:.2} x with-gpu)",
@@ -38,30 +52,53 @@ pub fn beside_its_peers() {
     }
     let rig = a6000s(8).driver("log=calls");
     rig.launch("-p a6000").ok();
-    println!("driver calls for one of 8 GPUs: {}", rig.read("calls").lines().count());
-    println!("binary: {:.2} MB", std::fs::metadata(BINARY).unwrap().len() as f64 / 1e6);
+    println!(
+        "driver calls for one of 8 GPUs: {}",
+        rig.read("calls").lines().count()
+    );
+    println!(
+        "binary: {:.2} MB",
+        std::fs::metadata(BINARY).unwrap().len() as f64 / 1e6
+    );
 }
 
 pub fn at_scale() {
     let (few, many) = (a6000s(8), a6000s(80));
     let [at_8, at_80] = race(300, [gpurun(&few), gpurun(&many)]);
-    println!("8 GPUs {at_8:.2} ms, 80 GPUs {at_80:.2} ms ({:.1} x)", at_80 / at_8);
+    println!(
+        "8 GPUs {at_8:.2} ms, 80 GPUs {at_80:.2} ms ({:.1} x)",
+        at_80 / at_8
+    );
     let [at_8, at_80] = [&few, &many].map(|rig| peak_megabytes(rig, "gpurun -p a6000 /bin/true"));
     println!("peak memory: 8 GPUs {at_8:.1} MB, 80 GPUs {at_80:.1} MB");
 
-    let hosts = [(0..8).map(mi210).collect(), partitions(63)].map(|nodes: Vec<_>| Rig::bare().amd(&nodes));
-    let [cards, parts] = race(300, hosts.each_ref().map(|rig| command(rig, BINARY, &["/bin/true"])));
-    println!("AMD: 8 cards {cards:.2} ms, 63 partitions {parts:.2} ms ({:.1} x)", parts / cards);
+    let hosts =
+        [(0..8).map(mi210).collect(), partitions(63)].map(|nodes: Vec<_>| Rig::bare().amd(&nodes));
+    let [cards, parts] = race(
+        300,
+        hosts
+            .each_ref()
+            .map(|rig| command(rig, BINARY, &["/bin/true"])),
+    );
+    println!(
+        "AMD: 8 cards {cards:.2} ms, 63 partitions {parts:.2} ms ({:.1} x)",
+        parts / cards
+    );
 
     let counts = [0, 10_000, 100_000];
     for count in counts {
         std::fs::create_dir(few.path(&count.to_string())).unwrap();
         (0..count).for_each(|number| {
-            few.write(&format!("{count}/20260101T000000.000Z-host-{number:012}.json"), "{}")
+            few.write(
+                &format!("{count}/20260101T000000.000Z-host-{number:012}.json"),
+                "{}",
+            )
         });
     }
     few.sh("sync").ok();
-    let times =
-        race(300, counts.map(|count| command(&few, BINARY, &["--report", &count.to_string(), "/bin/true"])));
+    let times = race(
+        300,
+        counts.map(|count| command(&few, BINARY, &["--report", &count.to_string(), "/bin/true"])),
+    );
     println!("with {counts:?} reports already in the folder: {times:.2?} ms");
 }

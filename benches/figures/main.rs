@@ -22,7 +22,10 @@ const PARTS: [(&str, fn()); 6] = [
 ];
 
 fn main() {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     for (name, measure) in PARTS {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
             println!("\n== {name}");
@@ -43,7 +46,11 @@ fn race<const N: usize>(rounds: usize, mut commands: [Command; N]) -> [f64; N] {
         for turn in 0..N {
             let at = (turn + round) % N;
             let started = Instant::now();
-            let status = commands[at].stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
+            let status = commands[at]
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .status()
+                .unwrap();
             assert!(status.success(), "{:?}: {status}", commands[at]);
             // The first round only warms the caches.
             samples[at].extend((round > 0).then(|| started.elapsed().as_secs_f64() * 1000.0));

@@ -9,7 +9,10 @@ use crate::rig::*;
 use crate::{command, median};
 
 fn tickets(rig: &Rig) -> usize {
-    rig.files("claims").iter().filter(|name| name.ends_with(".ticket")).count()
+    rig.files("claims")
+        .iter()
+        .filter(|name| name.ends_with(".ticket"))
+        .count()
 }
 
 /// From telling a job to end, to the first output of the next.
@@ -17,8 +20,15 @@ pub fn handoff() {
     let rig = Rig::of(8, A6000).with("LD_PRELOAD", "");
     let _others = rig.hold("-n 7");
     let start = || {
-        let mut job = command(&rig, BINARY, &["-q", "--wait", "sh", "-c", "echo; exec cat"]);
-        job.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
+        let mut job = command(
+            &rig,
+            BINARY,
+            &["-q", "--wait", "sh", "-c", "echo; exec cat"],
+        );
+        job.stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap()
     };
     let await_output = |job: &mut Child| job.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     let mut running = start();
@@ -56,10 +66,20 @@ pub fn crowd() {
     ];
     let started = Instant::now();
     let launch = |(flag, gib): &(&str, i64)| {
-        command(&rig, BINARY, &["-q", "--wait", flag, "./job", &gib.to_string()]).spawn().unwrap()
+        command(
+            &rig,
+            BINARY,
+            &["-q", "--wait", flag, "./job", &gib.to_string()],
+        )
+        .spawn()
+        .unwrap()
     };
     let jobs: Vec<Child> = sizes.iter().cycle().take(640).map(launch).collect();
-    let ran = jobs.into_iter().map(|mut job| job.wait().unwrap()).filter(|status| status.success()).count();
+    let ran = jobs
+        .into_iter()
+        .map(|mut job| job.wait().unwrap())
+        .filter(|status| status.success())
+        .count();
     let seconds = started.elapsed().as_secs_f64();
 
     let (log, mut booked, mut most) = (rig.read("log"), HashMap::new(), 0);
@@ -78,18 +98,31 @@ pub fn crowd() {
 
 pub fn idle() {
     const WINDOW: Duration = Duration::from_secs(30);
-    for (behind, card) in [("gpurun jobs", A6000.into()), ("other processes", format!("{A6000};procs=11:1"))]
-    {
+    for (behind, card) in [
+        ("gpurun jobs", A6000.into()),
+        ("other processes", format!("{A6000};procs=11:1")),
+    ] {
         let rig = Rig::of(8, &card).with("LD_PRELOAD", "").driver("log=calls");
-        let _holders: Vec<Background> = (0..8).filter(|_| card == A6000).map(|_| rig.hold("")).collect();
+        let _holders: Vec<Background> = (0..8)
+            .filter(|_| card == A6000)
+            .map(|_| rig.hold(""))
+            .collect();
         let waiters: Vec<Background> = (0..100).map(|_| rig.start("--wait")).collect();
         eventually("100 waiters", || tickets(&rig) == 100);
         std::thread::sleep(Duration::from_secs(8));
-        let used = || waiters.iter().map(|waiter| cpu_seconds(waiter.pid())).sum::<f64>();
+        let used = || {
+            waiters
+                .iter()
+                .map(|waiter| cpu_seconds(waiter.pid()))
+                .sum::<f64>()
+        };
         let probes = || rig.read("calls").matches("nvmlInit").count();
         let before = (used(), probes());
         std::thread::sleep(WINDOW);
-        let (percent, probes) = ((used() - before.0) / WINDOW.as_secs_f64() * 100.0, probes() - before.1);
+        let (percent, probes) = (
+            (used() - before.0) / WINDOW.as_secs_f64() * 100.0,
+            probes() - before.1,
+        );
         println!(
             "100 waiters behind {behind}: {percent:.1}% of a core, {probes} probes of the driver in {WINDOW:?}"
         );

@@ -71,8 +71,14 @@ impl Situation {
         Ok(scope)
     }
 
-    pub fn plan<'a>(&'a self, inventory: &'a Inventory, scope: &'a Scope) -> Result<Plan<'a>, Error> {
-        if let Some(fault) = inventory.driver(scope.vendor).and_then(|driver| driver.fault.as_ref())
+    pub fn plan<'a>(
+        &'a self,
+        inventory: &'a Inventory,
+        scope: &'a Scope,
+    ) -> Result<Plan<'a>, Error> {
+        if let Some(fault) = inventory
+            .driver(scope.vendor)
+            .and_then(|driver| driver.fault.as_ref())
             && !scope.none_granted()
         {
             let mut refusal = Refusal::of_driver(fault);
@@ -96,18 +102,31 @@ impl Situation {
     /// This launch as the queue would hold it.
     pub fn booking(&self, inventory: &Inventory, plan: &Plan, bookings: &Bookings) -> Booking {
         let pid = std::process::id();
-        let lineage = if bookings.claims.is_empty() { Vec::new() } else { process::lineage(pid) };
+        let lineage = if bookings.claims.is_empty() {
+            Vec::new()
+        } else {
+            process::lineage(pid)
+        };
         Booking {
             run_id: self.run_id.clone(),
-            user: host::user_name().map_or_else(|| format!("uid {}", nix::unistd::getuid()), String::from),
+            user: host::user_name()
+                .map_or_else(|| format!("uid {}", nix::unistd::getuid()), String::from),
             pid,
             command: clip(&self.program, 64),
             since: host::unix_time(),
-            gpus: plan.pool.iter().map(|&position| inventory.identity(&inventory.gpus[position])).collect(),
+            gpus: plan
+                .pool
+                .iter()
+                .map(|&position| inventory.identity(&inventory.gpus[position]))
+                .collect(),
             memory_mib: self.policy.request.memory.map(|size| size.0),
             takes: plan.bounds().1,
             job: self.job.as_ref().map(Job::key),
-            sibling: self.rank.as_ref().filter(|_| plan.shared_by_ranks).map(|rank| self.sibling(rank)),
+            sibling: self
+                .rank
+                .as_ref()
+                .filter(|_| plan.shared_by_ranks)
+                .map(|rank| self.sibling(rank)),
             within: bookings.enclosing(&lineage, self.env.get(RUN_ID).as_deref()),
             pid_is_current: true,
         }
@@ -118,11 +137,19 @@ impl Situation {
         let place = match reach {
             Reach::Host => String::new(),
             Reach::Network => process::namespace("net"),
-            Reach::Nowhere => format!("{} {}", process::namespace("pid"), process::setter_of(&rank.variable)),
+            Reach::Nowhere => format!(
+                "{} {}",
+                process::namespace("pid"),
+                process::setter_of(&rank.variable)
+            ),
         };
         let job = self.job.as_ref().map(Job::key).unwrap_or_default();
         let group = format!("{} {job} {mark} {place}", nix::unistd::getuid());
-        Sibling { group, local_rank: rank.local, uses_all: self.policy.request.per_rank() }
+        Sibling {
+            group,
+            local_rank: rank.local,
+            uses_all: self.policy.request.per_rank(),
+        }
     }
 
     pub fn occupancy<'a>(
@@ -131,12 +158,22 @@ impl Situation {
         bookings: &'a Bookings,
         lineages: &'a Lineages,
     ) -> Occupancy<'a> {
-        Occupancy { me, sharing: self.policy.request.sharing(), bookings, lineages }
+        Occupancy {
+            me,
+            sharing: self.policy.request.sharing(),
+            bookings,
+            lineages,
+        }
     }
 }
 
 /// The ancestry of every process on a GPU, which tells the claim that it runs under.
 pub fn lineages(inventory: &Inventory) -> Lineages {
-    let processes = inventory.gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten());
-    processes.map(|found| (found.pid, process::lineage(found.pid))).collect()
+    let processes = inventory
+        .gpus
+        .iter()
+        .flat_map(|gpu| gpu.processes.iter().flatten());
+    processes
+        .map(|found| (found.pid, process::lineage(found.pid)))
+        .collect()
 }

@@ -20,7 +20,12 @@ pub(super) struct Status {
 
 impl Status {
     pub fn new(env: &Environment, quiet: bool) -> Self {
-        Self { quiet, line: LiveLine::new(env), logged: String::new(), gpus: Vec::new() }
+        Self {
+            quiet,
+            line: LiveLine::new(env),
+            logged: String::new(),
+            gpus: Vec::new(),
+        }
     }
 
     pub fn note_attempt(&mut self, occupancy: &Occupancy, inventory: &Inventory, pool: &[usize]) {
@@ -31,7 +36,11 @@ impl Status {
             };
             PassedOver::new(&inventory.gpus[position], reason)
         };
-        self.gpus = pool.iter().zip(occupancy.assess(inventory, pool)).map(describe).collect();
+        self.gpus = pool
+            .iter()
+            .zip(occupancy.assess(inventory, pool))
+            .map(describe)
+            .collect();
     }
 
     /// `is_news` says that the ledger has been read since the last call.
@@ -57,22 +66,38 @@ impl Status {
 /// "GPU 0-3 claimed by ana (pid 4121, python); GPU 5 in use by pid 977". `now` is given for the live line.
 fn holders(gpus: &[PassedOver], occupancy: &Occupancy, now: Option<u64>) -> String {
     let Occupancy { me, bookings, .. } = occupancy;
-    let in_the_way =
-        |claim: &&Booking| !bookings.encloses(claim, me) && me.gpus.iter().any(|gpu| claim.covers(gpu));
+    let in_the_way = |claim: &&Booking| {
+        !bookings.encloses(claim, me) && me.gpus.iter().any(|gpu| claim.covers(gpu))
+    };
     let claims: Vec<&Booking> = bookings.claims.iter().filter(in_the_way).collect();
     let describe = |(gpu, identity): (&PassedOver, &String)| {
-        let on_it: Vec<Booking> =
-            claims.iter().filter(|claim| claim.covers(identity)).map(|&claim| claim.clone()).collect();
+        let on_it: Vec<Booking> = claims
+            .iter()
+            .filter(|claim| claim.covers(identity))
+            .map(|&claim| claim.clone())
+            .collect();
         let reason = match now {
             _ if on_it.is_empty() => gpu.reason.clone(),
             // One line of a terminal has room for the particulars of only one holder.
-            Some(_) if claims.len() > 1 => {
-                join(on_it.iter().map(|claim| clip(&claim.user, 16)).collect::<BTreeSet<_>>(), "+")
-            }
+            Some(_) if claims.len() > 1 => join(
+                on_it
+                    .iter()
+                    .map(|claim| clip(&claim.user, 16))
+                    .collect::<BTreeSet<_>>(),
+                "+",
+            ),
             _ => Obstacle::Claimed(on_it).describe(now),
         };
-        PassedOver { reason, ..gpu.clone() }
+        PassedOver {
+            reason,
+            ..gpu.clone()
+        }
     };
     let gpus: Vec<PassedOver> = gpus.iter().zip(&me.gpus).map(describe).collect();
-    join(grouped(&gpus).iter().map(|row| format!("GPU {}", row.join(" "))), "; ")
+    join(
+        grouped(&gpus)
+            .iter()
+            .map(|row| format!("GPU {}", row.join(" "))),
+        "; ",
+    )
 }

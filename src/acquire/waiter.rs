@@ -38,13 +38,22 @@ struct Standing {
 impl<'a> Waiter<'a> {
     pub fn new(situation: &'a Situation) -> Self {
         let (started, status) = (Instant::now(), Status::new(&situation.env, situation.quiet));
-        Self { situation, started, ticket: None, standing: None, recheck: FIRST_RECHECK, status }
+        Self {
+            situation,
+            started,
+            ticket: None,
+            standing: None,
+            recheck: FIRST_RECHECK,
+            status,
+        }
     }
 
     fn time_left(&self) -> Duration {
         match self.situation.policy.request.wait() {
             Wait::Forever if !self.situation.dry_run => Duration::MAX,
-            Wait::For(limit) if !self.situation.dry_run => limit.saturating_sub(self.started.elapsed()),
+            Wait::For(limit) if !self.situation.dry_run => {
+                limit.saturating_sub(self.started.elapsed())
+            }
             _ => Duration::ZERO,
         }
     }
@@ -86,7 +95,12 @@ impl<'a> Waiter<'a> {
         }
         self.status.note_attempt(occupancy, inventory, &plan.pool);
         let outlook = occupancy.outlook(&me.gpus);
-        self.standing = Some(Standing { me, fewest: plan.bounds().0, outlook, attempted: Instant::now() });
+        self.standing = Some(Standing {
+            me,
+            fewest: plan.bounds().0,
+            outlook,
+            attempted: Instant::now(),
+        });
         Ok(())
     }
 
@@ -99,9 +113,16 @@ impl<'a> Waiter<'a> {
                 waited
             }
             Some(_) => {
-                let headline =
-                    format!("gave up after {}: {}", elapsed(self.started.elapsed()), refusal.headline);
-                Err(Refusal { headline, ..refusal }.into())
+                let headline = format!(
+                    "gave up after {}: {}",
+                    elapsed(self.started.elapsed()),
+                    refusal.headline
+                );
+                Err(Refusal {
+                    headline,
+                    ..refusal
+                }
+                .into())
             }
             None => Err(refusal.into()),
         }
@@ -115,13 +136,16 @@ impl<'a> Waiter<'a> {
         let (ledger, no_processes) = (Ledger::new(folder), Lineages::new());
         loop {
             let (stamp, read_at) = (ledger.folder.modified(), Instant::now());
-            let Some(ticket) = self.ticket_in(&ledger.folder) else { return Ok(()) };
+            let Some(ticket) = self.ticket_in(&ledger.folder) else {
+                return Ok(());
+            };
             let snapshot = ledger.read(Some(ticket))?;
             let occupancy = situation.occupancy(&standing.me, &snapshot.bookings, &no_processes);
             let outlook = occupancy.outlook(&standing.me.gpus);
             let hopeful = outlook.open.len() >= standing.fewest;
             if hopeful
-                && (&outlook.open, &outlook.claims) != (&standing.outlook.open, &standing.outlook.claims)
+                && (&outlook.open, &outlook.claims)
+                    != (&standing.outlook.open, &standing.outlook.claims)
             {
                 self.recheck = FIRST_RECHECK;
                 return Ok(());
@@ -134,16 +158,22 @@ impl<'a> Waiter<'a> {
                 if announced.is_none_or(|at| at.elapsed() > Duration::from_millis(900)) {
                     self.beat();
                     let is_news = announced.replace(Instant::now()).is_none();
-                    self.status.show(&occupancy, outlook.place, self.started.elapsed(), is_news);
+                    self.status
+                        .show(&occupancy, outlook.place, self.started.elapsed(), is_news);
                 }
                 let until_recheck = self.recheck.saturating_sub(standing.attempted.elapsed());
-                let limit = self.time_left().min(if hopeful { until_recheck } else { Duration::MAX });
+                let limit = self.time_left().min(if hopeful {
+                    until_recheck
+                } else {
+                    Duration::MAX
+                });
                 if limit.is_zero() {
                     self.recheck = (self.recheck * 4).min(SLOWEST_RECHECK);
                     return Ok(());
                 }
-                let is_stale =
-                    |age| age > SLOWEST_REFRESH || (age > refresh && ledger.folder.modified() != stamp);
+                let is_stale = |age| {
+                    age > SLOWEST_REFRESH || (age > refresh && ledger.folder.modified() != stamp)
+                };
                 if watch.sleep(limit)? || is_stale(read_at.elapsed()) {
                     break;
                 }

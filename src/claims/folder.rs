@@ -19,8 +19,10 @@ use crate::os::{describe, shown};
 /// How long the folder may stay locked with nothing happening in it. A launch holds it for under a millisecond.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
-const UNTRUSTED: OFlag =
-    OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
+const UNTRUSTED: OFlag = OFlag::O_NOFOLLOW
+    .union(OFlag::O_NONBLOCK)
+    .union(OFlag::O_NOCTTY)
+    .union(OFlag::O_CLOEXEC);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClaimError {
@@ -37,7 +39,10 @@ pub enum ClaimError {
         LOCK_PATIENCE.as_secs(),
         .holder.map_or("another process".into(), |pid| format!("pid {pid}")),
     )]
-    Stuck { folder: PathBuf, holder: Option<u32> },
+    Stuck {
+        folder: PathBuf,
+        holder: Option<u32>,
+    },
 }
 
 pub struct Folder {
@@ -47,7 +52,11 @@ pub struct Folder {
 
 impl Folder {
     /// With `create`, makes the folder for all users if it is missing; without, gives `None`.
-    pub fn open(env: &Environment, simulated: bool, create: bool) -> Result<Option<Self>, ClaimError> {
+    pub fn open(
+        env: &Environment,
+        simulated: bool,
+        create: bool,
+    ) -> Result<Option<Self>, ClaimError> {
         // Never under TMPDIR: all users must arrive at one folder. Anyone could have planted a link at the
         // default paths, so only a path that the user gave may be one.
         let folder = match env.setting("GPURUN_CLAIM_DIR") {
@@ -58,7 +67,9 @@ impl Folder {
             },
         };
         match folder {
-            Some(real) if simulated => Self::at(&real.path.join("simulated"), OFlag::O_NOFOLLOW, create),
+            Some(real) if simulated => {
+                Self::at(&real.path.join("simulated"), OFlag::O_NOFOLLOW, create)
+            }
             folder => Ok(folder),
         }
     }
@@ -66,8 +77,13 @@ impl Folder {
     fn at(path: &Path, links: OFlag, create: bool) -> Result<Option<Self>, ClaimError> {
         let unusable = |error: io::Error| ClaimError::Unusable(path.into(), error);
         let path = std::path::absolute(path).map_err(unusable)?;
-        let open =
-            || open(&path, OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC | links, Mode::empty());
+        let open = || {
+            open(
+                &path,
+                OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC | links,
+                Mode::empty(),
+            )
+        };
         let handle = match open() {
             Err(Errno::ENOENT) if !create => return Ok(None),
             Err(Errno::ENOENT) => create_shared(&path).and_then(|()| Ok(open()?)),
@@ -76,7 +92,10 @@ impl Folder {
             }
             opened => opened.map_err(io::Error::from),
         };
-        Ok(Some(Self { handle: handle.map_err(unusable)?.into(), path }))
+        Ok(Some(Self {
+            handle: handle.map_err(unusable)?.into(),
+            path,
+        }))
     }
 
     pub(super) fn unusable(&self, error: impl Into<io::Error>) -> ClaimError {
@@ -84,12 +103,18 @@ impl Folder {
     }
 
     pub fn modified(&self) -> Option<SystemTime> {
-        self.handle.metadata().and_then(|folder| folder.modified()).ok()
+        self.handle
+            .metadata()
+            .and_then(|folder| folder.modified())
+            .ok()
     }
 
     /// Polls rather than blocks, so that a holder who was stopped costs the others a message, not a hang.
     pub(super) fn lock(&self, keep_alive: &dyn Fn()) -> Result<(), ClaimError> {
-        let (mut progress, mut pause) = ((self.modified(), Instant::now()), Duration::from_micros(200));
+        let (mut progress, mut pause) = (
+            (self.modified(), Instant::now()),
+            Duration::from_micros(200),
+        );
         loop {
             match self.handle.try_lock() {
                 Ok(()) => return Ok(()),
@@ -98,7 +123,10 @@ impl Folder {
                     progress = (self.modified(), Instant::now());
                 }
                 Err(TryLockError::WouldBlock) if progress.1.elapsed() > LOCK_PATIENCE => {
-                    return Err(ClaimError::Stuck { folder: self.path.clone(), holder: self.lock_holder() });
+                    return Err(ClaimError::Stuck {
+                        folder: self.path.clone(),
+                        holder: self.lock_holder(),
+                    });
                 }
                 Err(TryLockError::WouldBlock) => {}
             }
@@ -114,17 +142,25 @@ impl Folder {
 
     fn lock_holder(&self) -> Option<u32> {
         let inode = format!(":{}", self.handle.metadata().ok()?.ino());
-        fs::read_to_string("/proc/locks").ok()?.lines().find_map(|line| {
-            match line.split_whitespace().collect::<Vec<_>>()[..] {
-                [_, "FLOCK", _, _, pid, file, ..] if file.ends_with(&inode) => pid.parse().ok(),
-                _ => None,
-            }
-        })
+        fs::read_to_string("/proc/locks")
+            .ok()?
+            .lines()
+            .find_map(
+                |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                    [_, "FLOCK", _, _, pid, file, ..] if file.ends_with(&inode) => pid.parse().ok(),
+                    _ => None,
+                },
+            )
     }
 
     /// The files that are named as gpurun names its own, sorted.
     pub(super) fn names(&self) -> Result<Vec<Name>, ClaimError> {
-        let listing = Dir::openat(&self.handle, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty());
+        let listing = Dir::openat(
+            &self.handle,
+            ".",
+            OFlag::O_RDONLY | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        );
         let mut names = Vec::new();
         for entry in listing.map_err(|errno| self.unusable(errno))? {
             let entry = entry.map_err(|errno| self.unusable(errno))?;
@@ -136,7 +172,12 @@ impl Folder {
 
     /// `None` for whatever is gone, or is not gpurun's kind of file. Running out of descriptors is neither.
     pub(super) fn open_file(&self, name: &Name, access: OFlag) -> Result<Option<File>, ClaimError> {
-        match openat(&self.handle, name.file_name().as_str(), access | UNTRUSTED, Mode::empty()) {
+        match openat(
+            &self.handle,
+            name.file_name().as_str(),
+            access | UNTRUSTED,
+            Mode::empty(),
+        ) {
             Ok(file) => Ok(Some(file.into())),
             Err(errno @ (Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::EIO)) => {
                 Err(self.unusable(errno))
@@ -149,10 +190,16 @@ impl Folder {
     pub(super) fn publish(&self, name: &Name, contents: &[u8]) -> Result<File, ClaimError> {
         let file_name = name.file_name();
         let open = |flags| {
-            openat(&self.handle, file_name.as_str(), flags | UNTRUSTED, Mode::S_IRUSR).map(File::from)
+            openat(
+                &self.handle,
+                file_name.as_str(),
+                flags | UNTRUSTED,
+                Mode::S_IRUSR,
+            )
+            .map(File::from)
         };
-        let mut file =
-            open(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL).map_err(|errno| self.unusable(errno))?;
+        let mut file = open(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)
+            .map_err(|errno| self.unusable(errno))?;
         let mut fill = || -> io::Result<File> {
             // The sticky bit keeps systemd-tmpfiles from ageing out the claim of a long job.
             let readable = Mode::from_bits_truncate(0o644);
@@ -171,13 +218,20 @@ impl Folder {
 
     /// In a sticky folder this fails for other users' files, which their own next launch removes.
     pub(super) fn remove(&self, name: &Name) {
-        let _ = unlinkat(&self.handle, name.file_name().as_str(), UnlinkatFlags::NoRemoveDir);
+        let _ = unlinkat(
+            &self.handle,
+            name.file_name().as_str(),
+            UnlinkatFlags::NoRemoveDir,
+        );
     }
 
     pub(super) fn duplicate(&self) -> Result<Self, ClaimError> {
         Ok(Self {
             path: self.path.clone(),
-            handle: self.handle.try_clone().map_err(|error| self.unusable(error))?,
+            handle: self
+                .handle
+                .try_clone()
+                .map_err(|error| self.unusable(error))?,
         })
     }
 }
@@ -185,9 +239,16 @@ impl Folder {
 fn create_shared(path: &Path) -> io::Result<()> {
     // With its final mode at once: another user's launch may look before a chmod could follow.
     let inherited = umask(Mode::empty());
-    let parents =
-        path.parent().map_or(Ok(()), |parent| DirBuilder::new().recursive(true).mode(0o755).create(parent));
+    let parents = path.parent().map_or(Ok(()), |parent| {
+        DirBuilder::new().recursive(true).mode(0o755).create(parent)
+    });
     let created = parents.and_then(|()| DirBuilder::new().mode(0o1777).create(path));
     umask(inherited);
-    created.or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+    created.or_else(|error| {
+        if error.kind() == ErrorKind::AlreadyExists {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }

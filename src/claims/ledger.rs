@@ -58,13 +58,19 @@ impl Ledger {
         self.scan(before, |_| {})
     }
 
-    fn scan(&self, before: Option<&Ticket>, on_dead: impl Fn(&Name)) -> Result<Snapshot, ClaimError> {
+    fn scan(
+        &self,
+        before: Option<&Ticket>,
+        on_dead: impl Fn(&Name),
+    ) -> Result<Snapshot, ClaimError> {
         let mut snapshot = Snapshot::default();
         let names = self.folder.names()?;
         for name in &names {
             let status = match name {
                 Name::Bell(..)
-                    if name.partner().is_some_and(|ticket| names.binary_search(&ticket).is_err()) =>
+                    if name
+                        .partner()
+                        .is_some_and(|ticket| names.binary_search(&ticket).is_err()) =>
                 {
                     Status::Dead
                 }
@@ -79,17 +85,23 @@ impl Ledger {
                 Status::Live(booking) => {
                     snapshot.files.push((booking.run_id.clone(), name.clone()));
                     let Bookings { claims, queue } = &mut snapshot.bookings;
-                    if matches!(name, Name::Claim(_)) { claims } else { queue }.push(*booking);
+                    if matches!(name, Name::Claim(_)) {
+                        claims
+                    } else {
+                        queue
+                    }
+                    .push(*booking);
                 }
                 Status::Garbled if snapshot.warnings.is_empty() => {
                     let path = shown(self.folder.path.join(name.file_name()));
-                    snapshot
-                        .warnings
-                        .push(format!("{path} is in use but cannot be understood, so it was ignored"));
+                    snapshot.warnings.push(format!(
+                        "{path} is in use but cannot be understood, so it was ignored"
+                    ));
                 }
-                Status::Dead => {
-                    [name.clone()].into_iter().chain(name.partner()).for_each(|name| on_dead(&name))
-                }
+                Status::Dead => [name.clone()]
+                    .into_iter()
+                    .chain(name.partner())
+                    .for_each(|name| on_dead(&name)),
                 Status::Garbled | Status::Dormant | Status::Foreign => {}
             }
         }
@@ -100,7 +112,9 @@ impl Ledger {
     /// No one test is right for every job. The lock covers `worker & exit` and other pid namespaces; the
     /// process covers a job that closes all its descriptors.
     fn status(&self, name: &Name) -> Result<Status, ClaimError> {
-        let Some(file) = self.folder.open_file(name, OFlag::O_RDONLY)? else { return Ok(Status::Foreign) };
+        let Some(file) = self.folder.open_file(name, OFlag::O_RDONLY)? else {
+            return Ok(Status::Foreign);
+        };
         let Some(metadata) = file.metadata().ok().filter(|file| file.is_file()) else {
             return Ok(Status::Foreign);
         };
@@ -109,13 +123,25 @@ impl Ledger {
             return Ok(Status::Dead);
         }
         let locked = is_locked(&file);
-        let bytes = read_up_to(&file, record::MAX_BYTES).map_err(|error| self.folder.unusable(error))?;
-        let Some(Record { mut booking, birth, .. }) = Record::parse(&bytes) else {
-            return Ok(if locked { Status::Garbled } else { Status::Dead });
+        let bytes =
+            read_up_to(&file, record::MAX_BYTES).map_err(|error| self.folder.unusable(error))?;
+        let Some(Record {
+            mut booking, birth, ..
+        }) = Record::parse(&bytes)
+        else {
+            return Ok(if locked {
+                Status::Garbled
+            } else {
+                Status::Dead
+            });
         };
         let state = birth.state(booking.pid);
         booking.pid_is_current = state != State::Unknown;
-        let silent = || metadata.modified().is_ok_and(|beat| beat.elapsed().is_ok_and(|age| age > SILENCE));
+        let silent = || {
+            metadata
+                .modified()
+                .is_ok_and(|beat| beat.elapsed().is_ok_and(|age| age > SILENCE))
+        };
         Ok(match name {
             Name::Claim(_) if locked || booking.pid_is_current => Status::Live(booking.into()),
             Name::Ticket(..) if locked && (state == State::Stopped || silent()) => Status::Dormant,
@@ -126,17 +152,21 @@ impl Ledger {
 
     /// For asking again and again. A claim's lock, while it is held, settles the matter without reading anything.
     pub(super) fn is_live(&self, name: &Name) -> Result<bool, ClaimError> {
-        let claim =
-            if matches!(name, Name::Claim(_)) { self.folder.open_file(name, OFlag::O_RDONLY)? } else { None };
-        Ok(claim.is_some_and(|file| is_locked(&file)) || matches!(self.status(name)?, Status::Live(_)))
+        let claim = if matches!(name, Name::Claim(_)) {
+            self.folder.open_file(name, OFlag::O_RDONLY)?
+        } else {
+            None
+        };
+        Ok(claim.is_some_and(|file| is_locked(&file))
+            || matches!(self.status(name)?, Status::Live(_)))
     }
 
     pub(super) fn publish(&self, name: &Name, booking: &Booking) -> Result<File, ClaimError> {
         let record = serde_json::to_vec(&Record::new(booking, Birth::own())).unwrap_or_default();
         if record.len() > record::MAX_BYTES {
-            return Err(self
-                .folder
-                .unusable(std::io::Error::other("this launch's record is too large for others to read")));
+            return Err(self.folder.unusable(std::io::Error::other(
+                "this launch's record is too large for others to read",
+            )));
         }
         self.folder.publish(name, &record)
     }
@@ -157,8 +187,15 @@ impl Locked<'_> {
     }
 
     pub fn claim(&self, booking: &Booking) -> Result<Claim, ClaimError> {
-        let (name, folder) = (Name::Claim(booking.run_id.clone()), self.0.folder.duplicate()?);
-        Ok(Claim { file: self.0.publish(&name, booking)?, name, folder })
+        let (name, folder) = (
+            Name::Claim(booking.run_id.clone()),
+            self.0.folder.duplicate()?,
+        );
+        Ok(Claim {
+            file: self.0.publish(&name, booking)?,
+            name,
+            folder,
+        })
     }
 }
 
@@ -178,8 +215,9 @@ pub struct Claim {
 impl Claim {
     /// Gives the lock a descriptor that survives exec. Were there none to be had, the process would still count.
     pub fn hand_to_command(&self) {
-        let _ =
-            (3..=CLAIM_DESCRIPTOR).rev().find(|&lowest| fcntl(&self.file, FcntlArg::F_DUPFD(lowest)).is_ok());
+        let _ = (3..=CLAIM_DESCRIPTOR)
+            .rev()
+            .find(|&lowest| fcntl(&self.file, FcntlArg::F_DUPFD(lowest)).is_ok());
     }
 }
 

@@ -21,11 +21,20 @@ pub struct Record {
 
 impl Record {
     pub fn new(booking: &Booking, birth: &Birth) -> Self {
-        Self { format: 1, booking: booking.clone(), birth: birth.clone() }
+        Self {
+            format: 1,
+            booking: booking.clone(),
+            birth: birth.clone(),
+        }
     }
 
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        json::parse(str::from_utf8(bytes).ok().filter(|_| bytes.len() <= MAX_BYTES)?).ok()
+        json::parse(
+            str::from_utf8(bytes)
+                .ok()
+                .filter(|_| bytes.len() <= MAX_BYTES)?,
+        )
+        .ok()
     }
 }
 
@@ -41,8 +50,10 @@ pub enum Name {
 impl Name {
     pub fn parse(file_name: &str) -> Option<Self> {
         let (stem, extension) = file_name.rsplit_once('.')?;
-        let numbered =
-            || stem.split_once('-').and_then(|(number, id)| Some((number.parse().ok()?, id.into())));
+        let numbered = || {
+            stem.split_once('-')
+                .and_then(|(number, id)| Some((number.parse().ok()?, id.into())))
+        };
         let name = match extension {
             "claim" => Self::Claim(stem.into()),
             "ticket" => numbered().map(|(number, id)| Self::Ticket(number, id))?,

@@ -32,7 +32,9 @@ trait OptionalValue {
 
 impl OptionalValue for clap::Arg {
     fn true_if_bare(self) -> Self {
-        self.num_args(0..=1).require_equals(true).default_missing_value("true")
+        self.num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
     }
 }
 
@@ -241,7 +243,9 @@ pub enum ProfileAction {
 impl Cli {
     pub fn parse_words(mut words: Vec<OsString>) -> Result<Self, clap::Error> {
         let cli = Self::try_parse_from(&words)?;
-        let LaunchArgs { command, dry_run, .. } = &cli.launch;
+        let LaunchArgs {
+            command, dry_run, ..
+        } = &cli.launch;
         let at = words.len() - command.len();
         match command.first() {
             // `gpurun -p a100 list`. Only after `--` is such a word a command.
@@ -260,27 +264,42 @@ impl Cli {
 }
 
 fn parse_bool(text: &str) -> Result<bool, Invalid> {
-    text.trim().to_ascii_lowercase().parse().map_err(|_| Invalid("write true or false".into()))
+    text.trim()
+        .to_ascii_lowercase()
+        .parse()
+        .map_err(|_| Invalid("write true or false".into()))
 }
 
 fn parse_label(text: &str) -> Result<(String, String), Invalid> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+    let pair = text
+        .split_once('=')
+        .filter(|(key, _)| !key.trim().is_empty());
     pair.map(|(key, value)| (key.trim().into(), value.into()))
         .ok_or_else(|| Invalid("write it as KEY=VALUE".into()))
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, Invalid> {
     let timeout = parse_duration(text)?;
-    if timeout.is_zero() { Err(Invalid("no driver answers in no time".into())) } else { Ok(timeout) }
+    if timeout.is_zero() {
+        Err(Invalid("no driver answers in no time".into()))
+    } else {
+        Ok(timeout)
+    }
 }
 
 fn parse_field(text: &str) -> Result<String, Invalid> {
-    let (field, known) = (text.trim().to_ascii_lowercase(), crate::report::verify::comparable_fields());
+    let (field, known) = (
+        text.trim().to_ascii_lowercase(),
+        crate::report::verify::comparable_fields(),
+    );
     if known.contains(&field) {
         Ok(field)
     } else {
-        let nearest = nearest(&field, known.iter().map(String::as_str)).filter(|_| field != "model");
+        let nearest =
+            nearest(&field, known.iter().map(String::as_str)).filter(|_| field != "model");
         let nearest = nearest.map_or("name", |(name, _)| name);
-        Err(Invalid(format!("did you mean {nearest}? `gpurun report schema` lists the fields of gpus[]")))
+        Err(Invalid(format!(
+            "did you mean {nearest}? `gpurun report schema` lists the fields of gpus[]"
+        )))
     }
 }

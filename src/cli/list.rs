@@ -58,22 +58,44 @@ struct Holder {
 }
 
 pub fn run(situation: &Situation, as_json: bool) -> Result<(), Error> {
-    let probe = Probe::start(&situation.source, Question::EVERYTHING, &situation.command_env(), &|| ());
-    let inventory = probe.finish(&[], &|| ()).map_err(|fault| Refusal::of_driver(&fault))?;
+    let probe = Probe::start(
+        &situation.source,
+        Question::EVERYTHING,
+        &situation.command_env(),
+        &|| (),
+    );
+    let inventory = probe
+        .finish(&[], &|| ())
+        .map_err(|fault| Refusal::of_driver(&fault))?;
     let ledger = Folder::open(&situation.env, inventory.simulated, false)?.map(Ledger::new);
-    let bookings = ledger.map(|ledger| ledger.read(None)).transpose()?.unwrap_or_default().bookings;
+    let bookings = ledger
+        .map(|ledger| ledger.read(None))
+        .transpose()?
+        .unwrap_or_default()
+        .bookings;
     // A bad mask or a broken driver is the very time to look, so the list is printed before the error.
     let (verdicts, problem) = match judge(situation, &inventory, &bookings) {
         Ok(verdicts) => (verdicts, None),
         Err(error) => {
             let reason = error.to_string().lines().next().map(String::from);
-            (vec![(Status::Excluded, reason); inventory.gpus.len()], Some(error))
+            (
+                vec![(Status::Excluded, reason); inventory.gpus.len()],
+                Some(error),
+            )
         }
     };
     let holder = |booking: &Booking| Holder::new(booking, &inventory);
     let row = |(gpu, (status, reason))| {
-        let claims = bookings.claims.iter().filter(|claim| claim.covers(&inventory.identity(gpu)));
-        Row { gpu, status, reason, claims: claims.map(holder).collect() }
+        let claims = bookings
+            .claims
+            .iter()
+            .filter(|claim| claim.covers(&inventory.identity(gpu)));
+        Row {
+            gpu,
+            status,
+            reason,
+            claims: claims.map(holder).collect(),
+        }
     };
     let listing = Listing {
         schema_version: snapshot::VERSION,
@@ -104,13 +126,30 @@ fn judge(
 ) -> Result<Vec<(Status, Option<String>)>, Error> {
     let scope = situation.scope(inventory)?;
     let plan = situation.plan(inventory, &scope)?;
-    let (me, lineages) = (situation.booking(inventory, &plan, bookings), lineages(inventory));
-    let verdicts = situation.occupancy(&me, bookings, &lineages).assess(inventory, &plan.pool);
+    let (me, lineages) = (
+        situation.booking(inventory, &plan, bookings),
+        lineages(inventory),
+    );
+    let verdicts = situation
+        .occupancy(&me, bookings, &lineages)
+        .assess(inventory, &plan.pool);
     let verdict = |(position, gpu): (usize, &Gpu)| {
-        let verdict = plan.pool.iter().position(|&pooled| pooled == position).map(|at| &verdicts[at]);
+        let verdict = plan
+            .pool
+            .iter()
+            .position(|&pooled| pooled == position)
+            .map(|at| &verdicts[at]);
         match verdict {
-            Some(Ok(_)) => (Status::Free, gpu.ailments().into_iter().reduce(|a, b| format!("{a} and {b}"))),
-            Some(Err(obstacle)) => (Status::Busy, Some(Obstacle::describe(obstacle, Some(me.since)))),
+            Some(Ok(_)) => (
+                Status::Free,
+                gpu.ailments()
+                    .into_iter()
+                    .reduce(|a, b| format!("{a} and {b}")),
+            ),
+            Some(Err(obstacle)) => (
+                Status::Busy,
+                Some(Obstacle::describe(obstacle, Some(me.since))),
+            ),
             None => (Status::Excluded, plan.unfit.get(&position).cloned()),
         }
     };
@@ -120,7 +159,10 @@ fn judge(
 
 impl Holder {
     fn new(booking: &Booking, inventory: &Inventory) -> Self {
-        let gpus = inventory.gpus.iter().filter(|gpu| booking.covers(&inventory.identity(gpu)));
+        let gpus = inventory
+            .gpus
+            .iter()
+            .filter(|gpu| booking.covers(&inventory.identity(gpu)));
         Self {
             run_id: booking.run_id.clone(),
             user: clip(&booking.user, 32),
@@ -133,9 +175,17 @@ impl Holder {
     }
 
     fn describe(&self) -> String {
-        let Self { user, pid, command, .. } = self;
-        let share = self.memory_mib.map(|mib| format!(" with {mib} MiB")).unwrap_or_default();
-        format!("{user} (pid {pid}, {command}, for {}){share}", elapsed(Duration::from_secs(self.seconds)))
+        let Self {
+            user, pid, command, ..
+        } = self;
+        let share = self
+            .memory_mib
+            .map(|mib| format!(" with {mib} MiB"))
+            .unwrap_or_default();
+        format!(
+            "{user} (pid {pid}, {command}, for {}){share}",
+            elapsed(Duration::from_secs(self.seconds))
+        )
     }
 }
 
@@ -144,28 +194,59 @@ impl Listing<'_> {
         if self.gpus.is_empty() {
             return "No GPU is visible here. To see a made-up machine: gpurun list --simulate lab\n".into();
         }
-        let renumbered = self.gpus.iter().any(|row| row.gpu.physical_index != Some(row.gpu.driver_index));
+        let renumbered = self
+            .gpus
+            .iter()
+            .any(|row| row.gpu.physical_index != Some(row.gpu.driver_index));
         let keep_host_column = |mut cells: Vec<String>| {
             if !renumbered {
                 cells.remove(1);
             }
             cells
         };
-        let header =
-            ["GPU", "HOST", "NAME", "UUID", "FREE MiB", "TOTAL MiB", "STATUS"].map(String::from).to_vec();
-        let rows: Vec<Vec<String>> =
-            [header].into_iter().chain(self.gpus.iter().map(Row::cells)).map(keep_host_column).collect();
-        let aligns = [Align::Right, Align::Right, Align::Left, Align::Left, Align::Right, Align::Right];
-        let styles = [Style::new().bold()].into_iter().chain(self.gpus.iter().map(|row| match row.status {
-            Status::Free => AnsiColor::Green.on_default(),
-            Status::Busy => AnsiColor::Yellow.on_default(),
-            Status::Excluded => Style::new().dimmed(),
-        }));
+        let header = [
+            "GPU",
+            "HOST",
+            "NAME",
+            "UUID",
+            "FREE MiB",
+            "TOTAL MiB",
+            "STATUS",
+        ]
+        .map(String::from)
+        .to_vec();
+        let rows: Vec<Vec<String>> = [header]
+            .into_iter()
+            .chain(self.gpus.iter().map(Row::cells))
+            .map(keep_host_column)
+            .collect();
+        let aligns = [
+            Align::Right,
+            Align::Right,
+            Align::Left,
+            Align::Left,
+            Align::Right,
+            Align::Right,
+        ];
+        let styles = [Style::new().bold()]
+            .into_iter()
+            .chain(self.gpus.iter().map(|row| match row.status {
+                Status::Free => AnsiColor::Green.on_default(),
+                Status::Busy => AnsiColor::Yellow.on_default(),
+                Status::Excluded => Style::new().dimmed(),
+            }));
         let paint = |(line, style): (String, Style)| {
-            if colour { format!("{style}{line}{style:#}\n") } else { line + "\n" }
+            if colour {
+                format!("{style}{line}{style:#}\n")
+            } else {
+                line + "\n"
+            }
         };
-        let mut text: String =
-            columns(&rows, &aligns[usize::from(!renumbered)..]).into_iter().zip(styles).map(paint).collect();
+        let mut text: String = columns(&rows, &aligns[usize::from(!renumbered)..])
+            .into_iter()
+            .zip(styles)
+            .map(paint)
+            .collect();
 
         if !self.queue.is_empty() {
             let row = |(place, waiter): (u32, &Holder)| {
@@ -175,25 +256,33 @@ impl Listing<'_> {
                     format!("could use GPU {}", ranges(&waiter.gpus)),
                 ]
             };
-            let lines = columns(&(1..).zip(&self.queue).map(row).collect::<Vec<_>>(), &[Align::Right]);
+            let lines = columns(
+                &(1..).zip(&self.queue).map(row).collect::<Vec<_>>(),
+                &[Align::Right],
+            );
             text += &format!("\nWaiting:\n  {}\n", lines.join("\n  "));
         }
-        let describe = |driver: &Driver| match (&driver.fault, &driver.cuda_version, &driver.rocm_version) {
-            (Some(fault), ..) => or_unknown(Some(&fault.cause)),
-            (_, cuda, rocm) => {
-                let runtimes = [("CUDA", cuda), ("ROCm", rocm)].into_iter();
-                let runtimes =
-                    runtimes.filter_map(|(name, version)| Some(format!(", {name} {}", version.as_ref()?)));
-                or_unknown(Some(format!(
-                    "{} driver {}{}",
-                    driver.vendor,
-                    or_unknown(driver.version.as_ref()),
-                    join(runtimes, "")
-                )))
-            }
-        };
-        let footer =
-            self.drivers.iter().map(describe).chain([format!("profile {}", or_unknown(Some(self.profile)))]);
+        let describe =
+            |driver: &Driver| match (&driver.fault, &driver.cuda_version, &driver.rocm_version) {
+                (Some(fault), ..) => or_unknown(Some(&fault.cause)),
+                (_, cuda, rocm) => {
+                    let runtimes = [("CUDA", cuda), ("ROCm", rocm)].into_iter();
+                    let runtimes = runtimes.filter_map(|(name, version)| {
+                        Some(format!(", {name} {}", version.as_ref()?))
+                    });
+                    or_unknown(Some(format!(
+                        "{} driver {}{}",
+                        driver.vendor,
+                        or_unknown(driver.version.as_ref()),
+                        join(runtimes, "")
+                    )))
+                }
+            };
+        let footer = self
+            .drivers
+            .iter()
+            .map(describe)
+            .chain([format!("profile {}", or_unknown(Some(self.profile)))]);
         text + &format!("\n{}\n", join(footer, "; "))
     }
 }
@@ -209,15 +298,22 @@ impl Row<'_> {
         };
         // Holders that are not in this launch's way are still worth knowing of.
         if !self.claims.is_empty() && !status.contains("claimed by") {
-            status +=
-                &format!("; claimed by {}", clip(&join(self.claims.iter().map(Holder::describe), ", "), 200));
+            status += &format!(
+                "; claimed by {}",
+                clip(&join(self.claims.iter().map(Holder::describe), ", "), 200)
+            );
         }
         let number = |number: Option<u64>| number.map_or("?".into(), |number| number.to_string());
         vec![
             gpu.label(),
             number(gpu.physical_index.map(u64::from)),
             clip(gpu.name.as_deref().unwrap_or("?"), 60),
-            gpu.uuid.as_deref().unwrap_or("?").chars().take(12).collect(),
+            gpu.uuid
+                .as_deref()
+                .unwrap_or("?")
+                .chars()
+                .take(12)
+                .collect(),
             number(gpu.free_memory_mib),
             number(gpu.total_memory_mib),
             status,

@@ -12,13 +12,22 @@ use crate::text::printable;
 
 pub fn start(verbose: bool, env: &Environment) {
     let filters = env.first_of(&["GPURUN_LOG"]).and_then(|filters| {
-        filters.parse::<Targets>().map_err(|error| warn(&format!("GPURUN_LOG was ignored: {error}"))).ok()
+        filters
+            .parse::<Targets>()
+            .map_err(|error| warn(&format!("GPURUN_LOG was ignored: {error}")))
+            .ok()
     });
-    let Some(filters) = filters.or(verbose.then(|| Targets::new().with_default(Level::DEBUG))) else {
+    let Some(filters) = filters.or(verbose.then(|| Targets::new().with_default(Level::DEBUG)))
+    else {
         return;
     };
-    let lines = tracing_subscriber::fmt::layer().without_time().with_level(false).with_writer(|| Stderr);
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(filters));
+    let lines = tracing_subscriber::fmt::layer()
+        .without_time()
+        .with_level(false)
+        .with_writer(|| Stderr);
+    let _ = tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(lines).with(filters),
+    );
 }
 
 /// Gets one event at a time.

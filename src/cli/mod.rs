@@ -64,7 +64,11 @@ fn run(env: Environment) -> Result<u8, Error> {
 }
 
 fn resolve_launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
-    let program = args.command.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
+    let program = args
+        .command
+        .first()
+        .and_then(|program| Path::new(program).file_name())
+        .unwrap_or_default();
     let situation = Situation {
         program: program.to_string_lossy().into(),
         dry_run: args.dry_run,
@@ -72,9 +76,20 @@ fn resolve_launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
         ..resolve_choice(&args.choice, env)?
     };
     let destination = (!args.no_report && !args.dry_run)
-        .then(|| Destination::new(args.report.as_deref(), &situation.env, situation.rank.as_ref()))
+        .then(|| {
+            Destination::new(
+                args.report.as_deref(),
+                &situation.env,
+                situation.rank.as_ref(),
+            )
+        })
         .transpose()?;
-    Ok(Launch { situation, command: args.command, labels: args.label, destination })
+    Ok(Launch {
+        situation,
+        command: args.command,
+        labels: args.label,
+        destination,
+    })
 }
 
 fn resolve_choice(args: &ChoiceArgs, env: Environment) -> Result<Situation, Error> {
@@ -85,25 +100,44 @@ fn resolve_choice(args: &ChoiceArgs, env: Environment) -> Result<Situation, Erro
     let policy = policy.with_flags(args.request(), args.model.clone())?;
     tracing::info!(target: "gpurun::policy", "profile {} is {}", policy.profile, policy.source);
     let like = args.like.as_deref().map(read_earlier_run).transpose()?;
-    Ok(Situation::new(env, policy, resolve_source(&args.source)?, like)?)
+    Ok(Situation::new(
+        env,
+        policy,
+        resolve_source(&args.source)?,
+        like,
+    )?)
 }
 
 fn find_profile(given: Option<&OsStr>, env: &Environment) -> Result<Entry, Error> {
-    Ok(profiles::find(given.or(env.setting("GPURUN_PROFILE")).unwrap_or("default".as_ref()), env)?)
+    Ok(profiles::find(
+        given
+            .or(env.setting("GPURUN_PROFILE"))
+            .unwrap_or("default".as_ref()),
+        env,
+    )?)
 }
 
 fn resolve_source(args: &SourceArgs) -> Result<Source, InputError> {
     match &args.simulate {
         Some(machine) => snapshot::load(machine).map(Source::Snapshot),
-        None => Ok(Source::Machine { timeout: args.probe_timeout }),
+        None => Ok(Source::Machine {
+            timeout: args.probe_timeout,
+        }),
     }
 }
 
 fn read_earlier_run(path: &Path) -> Result<Like, InputError> {
     let (report, _) = read_report(path)?;
     if report.gpus.is_empty() {
-        let cause = Invalid(format!("it names no GPU to be like (its outcome is {})", report.outcome.name()));
-        return Err(InputError { what: "the hardware from report", path: path.into(), cause });
+        let cause = Invalid(format!(
+            "it names no GPU to be like (its outcome is {})",
+            report.outcome.name()
+        ));
+        return Err(InputError {
+            what: "the hardware from report",
+            path: path.into(),
+            cause,
+        });
     }
     Ok(Like {
         driver: report.driver(),

@@ -21,7 +21,9 @@ pub fn run(action: &ProfileAction, env: &Environment) -> Result<(), Error> {
             let (policy, bytes) = find_profile(profile.as_deref(), env)?.load()?;
             let text = text::decode(&bytes).unwrap_or_default();
             // Tabs are layout here. TOML allows no other ASCII control character, but does allow others.
-            let lines = text.lines().map(|line| text::join(line.split('\t').map(printable), "\t") + "\n");
+            let lines = text
+                .lines()
+                .map(|line| text::join(line.split('\t').map(printable), "\t") + "\n");
             format!(
                 "# {}: {}\n{}",
                 printable(&policy.profile),
@@ -31,14 +33,21 @@ pub fn run(action: &ProfileAction, env: &Environment) -> Result<(), Error> {
         }
         ProfileAction::Init(source) => {
             let probe = Probe::start(&resolve_source(source)?, Question::EVERYTHING, env, &|| ());
-            let inventory = probe.finish(&[], &|| ()).map_err(|fault| Refusal::of_driver(&fault))?;
+            let inventory = probe
+                .finish(&[], &|| ())
+                .map_err(|fault| Refusal::of_driver(&fault))?;
             let vendor = inventory.vendor_for(None);
             let driver = inventory.driver(vendor);
-            let gpus: Vec<&Gpu> =
-                inventory.of(vendor).map(|(_, gpu)| gpu).filter(|gpu| gpu.fault.is_none()).collect();
+            let gpus: Vec<&Gpu> = inventory
+                .of(vendor)
+                .map(|(_, gpu)| gpu)
+                .filter(|gpu| gpu.fault.is_none())
+                .collect();
             match driver.and_then(|driver| driver.fault.as_ref()) {
                 Some(fault) if !fault.missing => return Err(Refusal::of_driver(fault).into()),
-                _ if gpus.is_empty() => warn("no GPU is visible here, so the values below are only examples"),
+                _ if gpus.is_empty() => {
+                    warn("no GPU is visible here, so the values below are only examples")
+                }
                 _ => {}
             }
             template::describe(&gpus, driver)
@@ -59,6 +68,9 @@ fn list(env: &Environment) -> String {
     };
     let mut rows: Vec<Vec<String>> = profiles::all(env).into_iter().map(row).collect();
     rows.sort_by(|a, b| a[0].cmp(&b[0]));
-    rows.insert(0, ["NAME", "SOURCE", "DESCRIPTION"].map(String::from).to_vec());
+    rows.insert(
+        0,
+        ["NAME", "SOURCE", "DESCRIPTION"].map(String::from).to_vec(),
+    );
     columns(&rows, &[]).join("\n") + "\n"
 }

@@ -25,8 +25,11 @@ pub fn run(action: &ReportAction) -> Result<u8, Error> {
             let comparison = match (read(a)?, read(b)?) {
                 ((a, Kind::Full), (b, Kind::Full)) => Comparison::of_reports(&a, &b),
                 ((a, _), (b, _)) => {
-                    warn("a six-field report says little, so only what both reports record is compared");
-                    Comparison::of_hardware((&a.gpus, &a.driver()), (&b.gpus, &b.driver())).where_known()
+                    warn(
+                        "a six-field report says little, so only what both reports record is compared",
+                    );
+                    Comparison::of_hardware((&a.gpus, &a.driver()), (&b.gpus, &b.driver()))
+                        .where_known()
                 }
             };
             let differ = !comparison.differences.is_empty();
@@ -35,7 +38,11 @@ pub fn run(action: &ReportAction) -> Result<u8, Error> {
             } else {
                 "No difference that could change results."
             };
-            let notes = if comparison.notes.is_empty() { "" } else { "\nNotes:\n" };
+            let notes = if comparison.notes.is_empty() {
+                ""
+            } else {
+                "\nNotes:\n"
+            };
             print(format!(
                 "{verdict}\n{}{notes}{}",
                 changes(&comparison.differences),
@@ -49,7 +56,10 @@ pub fn run(action: &ReportAction) -> Result<u8, Error> {
 
 fn read(path: &Path) -> Result<(Report, Kind), Error> {
     let (report, kind) = read_report(path)?;
-    if let Some(problem) = contradictions(&report).first().filter(|_| kind == Kind::Full) {
+    if let Some(problem) = contradictions(&report)
+        .first()
+        .filter(|_| kind == Kind::Full)
+    {
         warn(&format!("{} contradicts itself: {problem}", shown(path)));
     }
     Ok((report, kind))
@@ -58,9 +68,17 @@ fn read(path: &Path) -> Result<(Report, Kind), Error> {
 fn changes(changes: &[Change]) -> String {
     let rows: Vec<_> = changes
         .iter()
-        .map(|change| vec![change.field.clone(), format!("{} -> {}", change.a, change.b)])
+        .map(|change| {
+            vec![
+                change.field.clone(),
+                format!("{} -> {}", change.a, change.b),
+            ]
+        })
         .collect();
-    columns(&rows, &[]).iter().map(|line| format!("  {line}\n")).collect()
+    columns(&rows, &[])
+        .iter()
+        .map(|line| format!("  {line}\n"))
+        .collect()
 }
 
 /// Labelled lines. What the report does not say is left out.
@@ -70,7 +88,11 @@ impl Page {
     fn lines(&mut self, label: &str, lines: impl IntoIterator<Item = String>) {
         let labels = [label].into_iter().chain(std::iter::repeat(""));
         let lines = lines.into_iter().filter(|line| !line.is_empty());
-        self.0.extend(labels.zip(lines).map(|(label, line)| vec![label.into(), line]));
+        self.0.extend(
+            labels
+                .zip(lines)
+                .map(|(label, line)| vec![label.into(), line]),
+        );
     }
 
     fn phrases(&mut self, label: &str, phrases: impl IntoIterator<Item = Option<String>>) {
@@ -88,28 +110,62 @@ fn named(name: &str, value: Option<impl std::fmt::Display>) -> Option<String> {
 
 fn show(report: &Report, kind: Kind) -> String {
     let mut page = Page(Vec::new());
-    let outcome =
-        if kind == Kind::Bare { "not recorded: this is a six-field report" } else { report.outcome.name() };
-    let waited = report.waited_ms.filter(|&ms| ms >= 1000).map(|ms| elapsed(Duration::from_millis(ms)));
+    let outcome = if kind == Kind::Bare {
+        "not recorded: this is a six-field report"
+    } else {
+        report.outcome.name()
+    };
+    let waited = report
+        .waited_ms
+        .filter(|&ms| ms >= 1000)
+        .map(|ms| elapsed(Duration::from_millis(ms)));
     let simulated = report.simulated.then(|| "on SIMULATED hardware".into());
-    page.phrases("outcome", [Some(outcome.into()), simulated, named("after waiting", waited)]);
+    page.phrases(
+        "outcome",
+        [
+            Some(outcome.into()),
+            simulated,
+            named("after waiting", waited),
+        ],
+    );
     page.lines(
         "error",
         report.error.iter().map(|failure| {
-            format!("{} (exit {})", failure.message.lines().next().unwrap_or_default(), failure.exit_code)
+            format!(
+                "{} (exit {})",
+                failure.message.lines().next().unwrap_or_default(),
+                failure.exit_code
+            )
         }),
     );
     page.lines("time", [report.time.clone()]);
     page.lines("run id", [report.run_id.clone()]);
-    page.lines("command", [join(report.command.iter().map(|word| quoted(&word.to_string())), " ")]);
-    page.phrases("folder", [report.working_directory.as_ref().map(ToString::to_string)]);
+    page.lines(
+        "command",
+        [join(
+            report.command.iter().map(|word| quoted(&word.to_string())),
+            " ",
+        )],
+    );
+    page.phrases(
+        "folder",
+        [report.working_directory.as_ref().map(ToString::to_string)],
+    );
     page.phrases(
         "host",
-        [report.host.name.clone(), named("user", report.user.as_ref()), named("pid", report.pid)],
+        [
+            report.host.name.clone(),
+            named("user", report.user.as_ref()),
+            named("pid", report.pid),
+        ],
     );
     let job = report.job.iter().flat_map(|job| {
         let restarts = job.restart_count.filter(|&count| count > 0);
-        let (task, step, node) = (job.array_task.as_ref(), job.step.as_ref(), job.node.as_ref());
+        let (task, step, node) = (
+            job.array_task.as_ref(),
+            job.step.as_ref(),
+            job.node.as_ref(),
+        );
         [
             Some(job.title()),
             named("task", task),
@@ -118,10 +174,12 @@ fn show(report: &Report, kind: Kind) -> String {
             named("node", node),
         ]
     });
-    let rank = report
-        .rank
-        .iter()
-        .flat_map(|rank| [named("rank", rank.global), named("local rank", Some(rank.local))]);
+    let rank = report.rank.iter().flat_map(|rank| {
+        [
+            named("rank", rank.global),
+            named("local rank", Some(rank.local)),
+        ]
+    });
     page.phrases("job", job.chain(rank));
 
     let policy = &report.policy;
@@ -134,11 +192,16 @@ fn show(report: &Report, kind: Kind) -> String {
     };
     page.phrases(
         "profile",
-        [Some(policy.profile.clone()), Some(policy.source.clone()).filter(|s| !s.is_empty())],
+        [
+            Some(policy.profile.clone()),
+            Some(policy.source.clone()).filter(|s| !s.is_empty()),
+        ],
     );
     page.lines(
         "rules",
-        pairs(json::tree(&policy.rules)).into_iter().chain(pairs(json::tree(&policy.unknown_rules))),
+        pairs(json::tree(&policy.rules))
+            .into_iter()
+            .chain(pairs(json::tree(&policy.unknown_rules))),
     );
     page.lines("request", pairs(json::tree(&policy.request)));
     for gpu in &report.gpus {
@@ -146,21 +209,55 @@ fn show(report: &Report, kind: Kind) -> String {
     }
     page.phrases(
         "device",
-        [report.device.filter(|_| report.gpus.is_empty()).map(|device| device.name().into())],
+        [report
+            .device
+            .filter(|_| report.gpus.is_empty())
+            .map(|device| device.name().into())],
     );
     let (cuda, rocm) = (report.cuda_version.as_ref(), report.rocm_version.as_ref());
-    page.phrases("driver", [report.driver_version.clone(), named("CUDA", cuda), named("ROCm", rocm)]);
+    page.phrases(
+        "driver",
+        [
+            report.driver_version.clone(),
+            named("CUDA", cuda),
+            named("ROCm", rocm),
+        ],
+    );
     let assignment = |name: &String, value: &dyn std::fmt::Display| format!("{name}={value}");
     if let Some(masks) = &report.masks {
-        page.lines("inherited", masks.inherited.iter().map(|(name, value)| assignment(name, value)));
+        page.lines(
+            "inherited",
+            masks
+                .inherited
+                .iter()
+                .map(|(name, value)| assignment(name, value)),
+        );
         page.lines(
             "exported",
-            masks.set.iter().filter_map(|(name, value)| Some(assignment(name, value.as_ref()?))),
+            masks
+                .set
+                .iter()
+                .filter_map(|(name, value)| Some(assignment(name, value.as_ref()?))),
         );
     }
-    page.lines("variables", report.variables.iter().map(|(name, value)| assignment(name, value)));
-    page.lines("labels", report.labels.iter().map(|(name, value)| assignment(name, value)));
-    page.phrases("CPUs", [report.bound_cpus.as_ref().map(ToString::to_string)]);
+    page.lines(
+        "variables",
+        report
+            .variables
+            .iter()
+            .map(|(name, value)| assignment(name, value)),
+    );
+    page.lines(
+        "labels",
+        report
+            .labels
+            .iter()
+            .map(|(name, value)| assignment(name, value)),
+    );
+    page.phrases(
+        "CPUs",
+        [report.bound_cpus.as_ref().map(ToString::to_string)],
+    );
     page.lines("passed over", columns(&grouped(&report.passed_over), &[]));
     page.lines("warnings", report.warnings.iter().cloned());
     columns(&page.0, &[]).join("\n") + "\n"
@@ -168,9 +265,16 @@ fn show(report: &Report, kind: Kind) -> String {
 
 fn describe(gpu: &Gpu) -> [String; 4] {
     let mib = |mib: Option<u64>, what: &str| mib.map(|mib| format!("{mib} MiB {what}"));
-    let processes = gpu.processes.as_ref().map(Vec::len).filter(|&count| count > 0);
+    let processes = gpu
+        .processes
+        .as_ref()
+        .map(Vec::len)
+        .filter(|&count| count > 0);
     [
-        known([Some(or_unknown(gpu.name.as_ref())), named("architecture", gpu.architecture.as_ref())]),
+        known([
+            Some(or_unknown(gpu.name.as_ref())),
+            named("architecture", gpu.architecture.as_ref()),
+        ]),
         known([
             gpu.uuid.clone(),
             named("host index", Some(or_unknown(gpu.physical_index))),
@@ -186,13 +290,21 @@ fn describe(gpu: &Gpu) -> [String; 4] {
             mib(gpu.free_memory_mib, "free"),
             named("other processes:", processes),
             named("ECC", gpu.ecc.map(|on| if on { "on" } else { "off" })),
-            gpu.power_limit_watts.map(|watts| format!("limit {watts} W")),
+            gpu.power_limit_watts
+                .map(|watts| format!("limit {watts} W")),
         ]),
     ]
 }
 
 /// As a shell would need it, so that the boundaries of arguments show.
 fn quoted(word: &str) -> String {
-    let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c));
-    if plain { word.into() } else { format!("'{}'", word.replace('\'', "'\\''")) }
+    let plain = !word.is_empty()
+        && word
+            .chars()
+            .all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c));
+    if plain {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', "'\\''"))
+    }
 }

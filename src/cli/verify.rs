@@ -26,9 +26,15 @@ struct Entry<'a> {
 
 pub fn run(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
     // Never GPURUN_PROFILE: what an audit demands must be on its command line.
-    let profile = args.profile.as_ref().map(|name| profiles::find(name, env)?.load()).transpose()?;
-    let standard =
-        Standard { profile: profile.map(|(policy, _)| policy), allow_simulated: args.allow_simulated };
+    let profile = args
+        .profile
+        .as_ref()
+        .map(|name| profiles::find(name, env)?.load())
+        .transpose()?;
+    let standard = Standard {
+        profile: profile.map(|(policy, _)| policy),
+        allow_simulated: args.allow_simulated,
+    };
     let (mut summary, mut finder) = (Summary::new(&args.same), Finder::default());
     let mut output = Output::new(args.json, env);
     // Files first: one that was named is held to more than when it is met in a folder.
@@ -56,7 +62,12 @@ struct Output {
 
 impl Output {
     fn new(as_json: bool, env: &Environment) -> Self {
-        let pending = if as_json { "{\n  \"schema_version\": 1,\n  \"files\": [" } else { "" }.into();
+        let pending = if as_json {
+            "{\n  \"schema_version\": 1,\n  \"files\": ["
+        } else {
+            ""
+        }
+        .into();
         Self {
             as_json,
             pending,
@@ -69,14 +80,26 @@ impl Output {
 
     fn add(&mut self, path: &str, verdict: &Verdict) {
         let (status, reason, problems) = match verdict {
-            Verdict::Judged(problems, _) => {
-                (if problems.is_empty() { "passed" } else { "failed" }, None, &problems[..])
-            }
+            Verdict::Judged(problems, _) => (
+                if problems.is_empty() {
+                    "passed"
+                } else {
+                    "failed"
+                },
+                None,
+                &problems[..],
+            ),
             Verdict::NotLaunched(outcome) => ("skipped", Some(outcome.name()), &[][..]),
             Verdict::NotAReport => ("skipped", Some("not_a_report"), &[][..]),
         };
         if self.as_json {
-            let entry = serde_json::to_string(&Entry { path, status, reason, problems }).unwrap_or_default();
+            let entry = serde_json::to_string(&Entry {
+                path,
+                status,
+                reason,
+                problems,
+            })
+            .unwrap_or_default();
             self.pending += &format!("{}\n    {entry}", if self.files > 0 { "," } else { "" });
         } else if !problems.is_empty() {
             self.pending += &format!("FAIL {}\n  {}\n", printable(path), join(problems, "\n  "));
@@ -86,7 +109,8 @@ impl Output {
             self.flush();
             // JSON goes out in partial lines, which a progress line on the same terminal would overwrite.
             if !(self.as_json && std::io::IsTerminal::is_terminal(&std::io::stdout())) {
-                self.progress.show(|| format!("checked {}", counted(self.files, "file")));
+                self.progress
+                    .show(|| format!("checked {}", counted(self.files, "file")));
             }
         }
     }
@@ -100,12 +124,18 @@ impl Output {
     fn finish(mut self, summary: &Summary, standard: &Standard) -> Result<(), Error> {
         let profile = standard.profile.as_ref();
         if self.as_json {
-            let profile = profile.map(|policy| json!({"name": policy.profile, "sha256": policy.sha256}));
-            self.pending += &format!("\n  ],{}", &json::pretty(&for_scripts(summary, profile))[1..]);
+            let profile =
+                profile.map(|policy| json!({"name": policy.profile, "sha256": policy.sha256}));
+            self.pending += &format!(
+                "\n  ],{}",
+                &json::pretty(&for_scripts(summary, profile))[1..]
+            );
         } else {
             let gap = if summary.total.failed > 0 { "\n" } else { "" };
-            self.pending +=
-                &format!("{gap}{}", for_people(summary, profile.map(|policy| policy.profile.as_str())));
+            self.pending += &format!(
+                "{gap}{}",
+                for_people(summary, profile.map(|policy| policy.profile.as_str()))
+            );
         }
         self.flush();
         Ok(self.written?)
@@ -136,31 +166,57 @@ fn for_scripts(summary: &Summary, profile: Option<serde_json::Value>) -> serde_j
 fn for_people(summary: &Summary, profile: Option<&str>) -> String {
     let mut lines = Vec::new();
     if !summary.hardware.is_empty() {
-        let header = ["PASSED", "FAILED", "GPUS", "MODEL", "DRIVER", "CUDA"].map(String::from).to_vec();
+        let header = ["PASSED", "FAILED", "GPUS", "MODEL", "DRIVER", "CUDA"]
+            .map(String::from)
+            .to_vec();
         let rows = summary.hardware.iter().map(|(hardware, tally)| {
             let counts = [tally.passed, tally.failed, hardware.gpus].map(|count| count.to_string());
-            let model = format!("{}{}", hardware.model, if hardware.simulated { " (simulated)" } else { "" });
-            let versions =
-                [&hardware.driver_version, &hardware.cuda_version].map(|v| v.clone().unwrap_or("-".into()));
+            let model = format!(
+                "{}{}",
+                hardware.model,
+                if hardware.simulated {
+                    " (simulated)"
+                } else {
+                    ""
+                }
+            );
+            let versions = [&hardware.driver_version, &hardware.cuda_version]
+                .map(|v| v.clone().unwrap_or("-".into()));
             counts.into_iter().chain([model]).chain(versions).collect()
         });
-        lines.extend(columns(&[header].into_iter().chain(rows).collect::<Vec<_>>(), &[Align::Right; 3]));
+        lines.extend(columns(
+            &[header].into_iter().chain(rows).collect::<Vec<_>>(),
+            &[Align::Right; 3],
+        ));
         lines.push(String::new());
     }
     for (field, groups) in summary.same.iter().filter(|(_, groups)| !groups.is_empty()) {
         if let Some(only) = groups.values().next().filter(|_| Summary::is_same(groups)) {
-            lines.push(format!("{field} is the same in every run: {}", json::words(&only.value)));
+            lines.push(format!(
+                "{field} is the same in every run: {}",
+                json::words(&only.value)
+            ));
             continue;
         }
         lines.push(format!(
             "FAIL --same {field}: it {}",
-            if groups.len() > 1 { "varies" } else { "is unknown" }
+            if groups.len() > 1 {
+                "varies"
+            } else {
+                "is unknown"
+            }
         ));
         let rows = groups.values().map(|group| {
-            vec![counted(group.runs, "run"), json::words(&group.value), format!("such as {}", group.example)]
+            vec![
+                counted(group.runs, "run"),
+                json::words(&group.value),
+                format!("such as {}", group.example),
+            ]
         });
         lines.extend(
-            columns(&rows.collect::<Vec<_>>(), &[Align::Right]).iter().map(|line| format!("  {line}")),
+            columns(&rows.collect::<Vec<_>>(), &[Align::Right])
+                .iter()
+                .map(|line| format!("  {line}")),
         );
     }
     if summary.copies > 0 {
@@ -169,18 +225,34 @@ fn for_people(summary: &Summary, profile: Option<&str>) -> String {
             counted(summary.copies, "report")
         ));
     }
-    let varied = summary.same.iter().filter(|(_, groups)| !groups.is_empty() && !Summary::is_same(groups));
-    let skipped =
-        join(summary.skipped.iter().map(|(why, count)| format!("{count} {}", why.replace('_', " "))), ", ");
+    let varied = summary
+        .same
+        .iter()
+        .filter(|(_, groups)| !groups.is_empty() && !Summary::is_same(groups));
+    let skipped = join(
+        summary
+            .skipped
+            .iter()
+            .map(|(why, count)| format!("{count} {}", why.replace('_', " "))),
+        ", ",
+    );
     lines.push(format!(
         "{}{}: {} passed, {} failed, {} skipped{}{}",
         if summary.passes() { "OK" } else { "FAILED" },
-        profile.map(|name| format!(" against profile {}", or_unknown(Some(name)))).unwrap_or_default(),
+        profile
+            .map(|name| format!(" against profile {}", or_unknown(Some(name))))
+            .unwrap_or_default(),
         summary.total.passed,
         summary.total.failed,
         summary.skipped.values().sum::<usize>(),
-        if skipped.is_empty() { skipped } else { format!(" ({skipped})") },
-        varied.map(|(field, _)| format!("; {field} is not the same")).collect::<String>(),
+        if skipped.is_empty() {
+            skipped
+        } else {
+            format!(" ({skipped})")
+        },
+        varied
+            .map(|(field, _)| format!("; {field} is not the same"))
+            .collect::<String>(),
     ));
     if summary.total.passed + summary.total.failed == 0 {
         lines.push("No report of a launch was found, so nothing is proved.".into());

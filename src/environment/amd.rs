@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::dialect::{self, Dialect, MaskError, Masks, Reading, entries, means_none, nth, only_match};
+use super::dialect::{
+    self, Dialect, MaskError, Masks, Reading, entries, means_none, nth, only_match,
+};
 use super::{Changes, Environment, Job};
 use crate::gpu::{Gpu, Inventory, Vendor};
 use crate::policy::VisibleAs;
@@ -38,7 +40,12 @@ impl Dialect for Rocm {
         rocr.into_iter().chain(get(HIP).or(cuda)).collect()
     }
 
-    fn read(&self, masks: &[(&'static str, String)], env: &Environment, inventory: &Inventory) -> Reading {
+    fn read(
+        &self,
+        masks: &[(&'static str, String)],
+        env: &Environment,
+        inventory: &Inventory,
+    ) -> Reading {
         if let (Some(hip), Some(cuda)) = (env.setting(HIP), env.setting(CUDA))
             && hip != cuda
             && !inventory.has_hardware(Vendor::Nvidia)
@@ -61,7 +68,9 @@ impl Dialect for Rocm {
         inventory: &Inventory,
     ) -> Option<String> {
         let has_uuid = uuid_entry(gpu, inventory).is_some();
-        let uncertain = inventory.of(Vendor::Amd).any(|(_, gpu)| gpu.fault.is_some());
+        let uncertain = inventory
+            .of(Vendor::Amd)
+            .any(|(_, gpu)| gpu.fault.is_some());
         let hazard = uncertain.then_some("a KFD node cannot be read");
         match visible_as {
             VisibleAs::Auto | VisibleAs::Uuid if has_uuid => None,
@@ -69,16 +78,27 @@ impl Dialect for Rocm {
             VisibleAs::Auto => hazard.map(dialect::misleading),
             _ if inventory.simulated => Some(dialect::misleading("the hardware is simulated")),
             VisibleAs::Index => hazard.map(dialect::misleading),
-            VisibleAs::Keep => hazard.map(dialect::misleading).or_else(|| self.unkeepable(env, inventory)),
+            VisibleAs::Keep => hazard
+                .map(dialect::misleading)
+                .or_else(|| self.unkeepable(env, inventory)),
         }
     }
 
-    fn write(&self, gpus: &[&Gpu], visible_as: VisibleAs, inventory: &Inventory, changes: &mut Changes) {
-        let entry =
-            |gpu: &&Gpu| uuid_entry(gpu, inventory).map_or(gpu.driver_index.to_string(), str::to_owned);
+    fn write(
+        &self,
+        gpus: &[&Gpu],
+        visible_as: VisibleAs,
+        inventory: &Inventory,
+        changes: &mut Changes,
+    ) {
+        let entry = |gpu: &&Gpu| {
+            uuid_entry(gpu, inventory).map_or(gpu.driver_index.to_string(), str::to_owned)
+        };
         match visible_as {
             VisibleAs::Keep => {}
-            VisibleAs::Index => changes.set(HIP, join(gpus.iter().map(|gpu| gpu.driver_index), ",")),
+            VisibleAs::Index => {
+                changes.set(HIP, join(gpus.iter().map(|gpu| gpu.driver_index), ","))
+            }
             VisibleAs::Auto | VisibleAs::Uuid => {
                 changes.set(ROCR, join(gpus.iter().map(entry), ","));
                 // Redundant to ROCm, but Ray refuses ROCR without it.
@@ -96,10 +116,13 @@ impl Dialect for Rocm {
         };
         let leads_to = |(&ordinal, gpu): (&u32, &Gpu)| match &rocr {
             None => ordinal == gpu.driver_index,
-            Some(rocr) => rocr.get(ordinal as usize).is_some_and(|entry| entry_names(entry, gpu)),
+            Some(rocr) => rocr
+                .get(ordinal as usize)
+                .is_some_and(|entry| entry_names(entry, gpu)),
         };
-        ordinals
-            .is_some_and(|ordinals| ordinals.len() == gpus.len() && ordinals.iter().zip(gpus).all(leads_to))
+        ordinals.is_some_and(|ordinals| {
+            ordinals.len() == gpus.len() && ordinals.iter().zip(gpus).all(leads_to)
+        })
     }
 
     fn escaped(
@@ -111,13 +134,15 @@ impl Dialect for Rocm {
         let get = |name: &'static str| Some((name, inherited.get(name)?.as_str()));
         // gpurun empties the CUDA list only beside NVIDIA cards, where the inherited one may have been theirs.
         let is_ours = |cuda: &(&str, &str)| {
-            set.get(CUDA).is_some_and(Option::is_none) && get(ROCR).is_none_or(|(_, rocr)| rocr != cuda.1)
+            set.get(CUDA).is_some_and(Option::is_none)
+                && get(ROCR).is_none_or(|(_, rocr)| rocr != cuda.1)
         };
         let (rocr, hip) = (get(ROCR), get(HIP).or(get(CUDA).filter(is_ours)));
         let mut left: Vec<&str> = entries(rocr.or(hip)?.1).map(str::trim).collect();
         if let Some((_, hip)) = hip.filter(|_| rocr.is_some()) {
-            left =
-                entries(hip).filter_map(|entry| left.get(plain_number(entry)? as usize).copied()).collect();
+            left = entries(hip)
+                .filter_map(|entry| left.get(plain_number(entry)? as usize).copied())
+                .collect();
         }
         let is_inside = |gpu| left.iter().any(|entry| entry_names(entry, gpu));
         (!gpus.iter().all(is_inside)).then_some(hip.or(rocr)?.0)
@@ -128,8 +153,14 @@ impl Rocm {
     /// Why the masks, left as they are, would not show the command what gpurun takes them to mean.
     fn unkeepable(&self, env: &Environment, inventory: &Inventory) -> Option<String> {
         let get = |name: &'static str| env.get(name).map(|mask| (name, mask.into_owned()));
-        let literal: Vec<_> = get(ROCR).into_iter().chain(get(HIP).or(get(CUDA))).collect();
-        let meant = apply(&self.in_effect(env, inventory, Job::detect(env).is_some()), inventory);
+        let literal: Vec<_> = get(ROCR)
+            .into_iter()
+            .chain(get(HIP).or(get(CUDA)))
+            .collect();
+        let meant = apply(
+            &self.in_effect(env, inventory, Job::detect(env).is_some()),
+            inventory,
+        );
         (apply(&literal, inventory) != meant).then(|| {
             let cuda = printable(&env.get(CUDA).unwrap_or_default());
             dialect::misleading(&format!("HIP would apply {CUDA}={cuda} as a second mask"))
@@ -138,7 +169,10 @@ impl Rocm {
 }
 
 fn all(inventory: &Inventory) -> Vec<usize> {
-    inventory.of(Vendor::Amd).map(|(position, _)| position).collect()
+    inventory
+        .of(Vendor::Amd)
+        .map(|(position, _)| position)
+        .collect()
 }
 
 fn apply(masks: &[(&'static str, String)], inventory: &Inventory) -> Result<Vec<usize>, MaskError> {
@@ -157,12 +191,19 @@ fn within(
     inventory: &Inventory,
 ) -> Result<Vec<usize>, MaskError> {
     let all = all(inventory);
-    let renumbered = inventory.driver(Vendor::Amd).is_some_and(|driver| driver.hides_gpus);
-    let is_unplaced =
-        |&gpu: &usize| inventory.gpus[gpu].fault.is_some() && inventory.gpus[gpu].physical_index.is_none();
+    let renumbered = inventory
+        .driver(Vendor::Amd)
+        .is_some_and(|driver| driver.hides_gpus);
+    let is_unplaced = |&gpu: &usize| {
+        inventory.gpus[gpu].fault.is_some() && inventory.gpus[gpu].physical_index.is_none()
+    };
     dialect::resolve_all(variable, mask, |entry| {
         // Only ROCr trims spaces, and only ROCr takes UUIDs in every release.
-        let entry = if variable == ROCR { entry.trim_matches(' ') } else { entry };
+        let entry = if variable == ROCR {
+            entry.trim_matches(' ')
+        } else {
+            entry
+        };
         match (plain_number(entry), left) {
             (Some(index), Some(left)) => {
                 nth(left, index, &format!("it counts within {ROCR}, which leaves"), false)
@@ -198,5 +239,7 @@ fn uuid_names(entry: &str, gpu: &Gpu) -> bool {
 
 /// ROCr gives no GPU at all for a UUID that partitions share.
 fn uuid_entry<'a>(gpu: &'a Gpu, inventory: &Inventory) -> Option<&'a str> {
-    inventory.unique_uuid(gpu).filter(|uuid| is_uuid_prefix(uuid))
+    inventory
+        .unique_uuid(gpu)
+        .filter(|uuid| is_uuid_prefix(uuid))
 }

@@ -23,7 +23,12 @@ pub(super) trait Dialect {
     ) -> Vec<(&'static str, String)>;
 
     /// The GPUs that those masks leave.
-    fn read(&self, masks: &[(&'static str, String)], env: &Environment, inventory: &Inventory) -> Reading;
+    fn read(
+        &self,
+        masks: &[(&'static str, String)],
+        env: &Environment,
+        inventory: &Inventory,
+    ) -> Reading;
 
     /// Why the command could not be pointed at exactly this GPU in the way asked for.
     fn obstacle(
@@ -34,7 +39,13 @@ pub(super) trait Dialect {
         inventory: &Inventory,
     ) -> Option<String>;
 
-    fn write(&self, gpus: &[&Gpu], visible_as: VisibleAs, inventory: &Inventory, changes: &mut Changes);
+    fn write(
+        &self,
+        gpus: &[&Gpu],
+        visible_as: VisibleAs,
+        inventory: &Inventory,
+        changes: &mut Changes,
+    );
 
     /// Whether a command with these masks sees these GPUs, in this order, and no others.
     fn exposes(&self, masks: &Masks, gpus: &[Gpu]) -> bool;
@@ -69,10 +80,15 @@ pub fn check_nameable(
 
 /// Whether recorded masks lead to the recorded GPUs.
 pub fn exposes(masks: &Masks, gpus: &[Gpu]) -> bool {
-    gpus.first().is_none_or(|first| of(first.vendor).exposes(masks, gpus))
+    gpus.first()
+        .is_none_or(|first| of(first.vendor).exposes(masks, gpus))
 }
 
-pub fn escaped(inherited: &BTreeMap<String, String>, set: &Masks, gpus: &[Gpu]) -> Option<&'static str> {
+pub fn escaped(
+    inherited: &BTreeMap<String, String>,
+    set: &Masks,
+    gpus: &[Gpu],
+) -> Option<&'static str> {
     of(gpus.first()?.vendor).escaped(inherited, set, gpus)
 }
 
@@ -87,9 +103,13 @@ pub struct MaskError {
 
 impl MaskError {
     pub(super) fn new(variable: &'static str, value: &str, cause: String) -> Self {
-        let advice =
-            "the runtime would misread it without a word; list each GPU once, as in 0,2, or unset it";
-        Self { variable, value: value.into(), cause, advice }
+        let advice = "the runtime would misread it without a word; list each GPU once, as in 0,2, or unset it";
+        Self {
+            variable,
+            value: value.into(),
+            cause,
+            advice,
+        }
     }
 }
 
@@ -113,7 +133,11 @@ pub(super) fn resolve_all(
         match resolve(entry) {
             Ok(gpu) if !gpus.contains(&gpu) => gpus.push(gpu),
             Ok(_) => {
-                return Err(MaskError::new(variable, mask, format!("{entry:?} names a GPU a second time")));
+                return Err(MaskError::new(
+                    variable,
+                    mask,
+                    format!("{entry:?} names a GPU a second time"),
+                ));
             }
             Err(cause) => return Err(MaskError::new(variable, mask, format!("{entry:?} {cause}"))),
         }
@@ -122,14 +146,22 @@ pub(super) fn resolve_all(
 }
 
 /// The GPU that an integer entry means.
-pub(super) fn nth(gpus: &[usize], index: u32, counted_by: &str, renumbered: bool) -> Result<usize, String> {
+pub(super) fn nth(
+    gpus: &[usize],
+    index: u32,
+    counted_by: &str,
+    renumbered: bool,
+) -> Result<usize, String> {
     gpus.get(index as usize).copied().ok_or_else(|| {
         let why = if renumbered || gpus.len() == 1 {
             " (a container or cgroup renumbers its GPUs from 0)"
         } else {
             ""
         };
-        format!("is out of range: {counted_by} {}, numbered from 0{why}", counted(gpus.len(), "GPU"))
+        format!(
+            "is out of range: {counted_by} {}, numbered from 0{why}",
+            counted(gpus.len(), "GPU")
+        )
     })
 }
 
@@ -146,7 +178,10 @@ pub(super) fn only_match(mut matches: impl Iterator<Item = usize>) -> Result<usi
 pub(super) fn is_mask_entry(uuid: &str) -> bool {
     let tagged = uuid.strip_prefix("GPU-").or(uuid.strip_prefix("MIG-"));
     tagged.is_some_and(|rest| {
-        !rest.is_empty() && rest.bytes().all(|b| b.is_ascii_alphanumeric() || b"-/".contains(&b))
+        !rest.is_empty()
+            && rest
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b"-/".contains(&b))
     })
 }
 

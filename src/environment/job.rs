@@ -89,7 +89,9 @@ pub struct Job {
 
 impl Job {
     pub fn detect(env: &Environment) -> Option<Self> {
-        let (row, id) = SCHEDULERS.iter().find_map(|row| Some((row, env.first_of(row.id)?)))?;
+        let (row, id) = SCHEDULERS
+            .iter()
+            .find_map(|row| Some((row, env.first_of(row.id)?)))?;
         Some(Self {
             scheduler: row.name.into(),
             id,
@@ -97,14 +99,19 @@ impl Job {
             array_id: env.first_of(row.array_id),
             array_task: env.first_of(row.array_task),
             // A scheduler that counts restarts says nothing on the first run.
-            restart_count: env.number(row.restart_count).or((!row.restart_count.is_empty()).then_some(0)),
+            restart_count: env
+                .number(row.restart_count)
+                .or((!row.restart_count.is_empty()).then_some(0)),
             node: env.first_of(row.node),
             granted_gpus: env.number(row.granted_gpus),
         })
     }
 
     fn row(&self) -> &'static Scheduler {
-        SCHEDULERS.iter().find(|row| row.name == self.scheduler).unwrap_or(&BLANK)
+        SCHEDULERS
+            .iter()
+            .find(|row| row.name == self.scheduler)
+            .unwrap_or(&BLANK)
     }
 
     pub(super) fn is_no_gpu_mask(&self, mask: &str) -> bool {
@@ -117,7 +124,12 @@ impl Job {
 
     /// The same for the launches of one allocation. LSF's array tasks share an id, so the task is part of it.
     pub fn key(&self) -> String {
-        format!("{} {} {}", self.scheduler, self.id, self.array_task.as_deref().unwrap_or_default())
+        format!(
+            "{} {} {}",
+            self.scheduler,
+            self.id,
+            self.array_task.as_deref().unwrap_or_default()
+        )
     }
 
     pub fn title(&self) -> String {

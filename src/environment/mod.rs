@@ -24,14 +24,22 @@ pub struct Environment(Vec<(OsString, OsString)>);
 
 impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+        Self(
+            pairs
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
     }
 }
 
 impl Environment {
     /// The first of that name, as `getenv` finds it.
     pub fn raw(&self, name: &str) -> Option<&OsStr> {
-        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
+        self.0
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_os_str())
     }
 
     pub fn get(&self, name: &str) -> Option<Cow<'_, str>> {
@@ -44,7 +52,10 @@ impl Environment {
     }
 
     pub fn first_of(&self, names: &[&str]) -> Option<String> {
-        names.iter().find_map(|name| self.setting(name)).map(|value| value.to_string_lossy().into())
+        names
+            .iter()
+            .find_map(|name| self.setting(name))
+            .map(|value| value.to_string_lossy().into())
     }
 
     pub fn number(&self, names: &[&str]) -> Option<u32> {
@@ -57,8 +68,16 @@ impl Environment {
 
     /// The environment that the command will have.
     pub fn with(&self, changes: &Changes) -> Self {
-        let kept =
-            self.0.iter().filter(|(name, _)| !changes.iter().any(|(changed, _)| name == changed)).cloned();
-        kept.chain(changes.iter().filter_map(|(name, value)| Some((name.into(), value?.into())))).collect()
+        let kept = self
+            .0
+            .iter()
+            .filter(|(name, _)| !changes.iter().any(|(changed, _)| name == changed))
+            .cloned();
+        kept.chain(
+            changes
+                .iter()
+                .filter_map(|(name, value)| Some((name.into(), value?.into()))),
+        )
+        .collect()
     }
 }

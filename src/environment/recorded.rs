@@ -10,7 +10,12 @@ pub const PLACEMENT: &[&str] = &[
 ];
 
 /// gpurun sets them to describe the grant.
-pub const GRANT: &[&str] = &["GPURUN_GPU_COUNT", "GPURUN_DEVICE", "GPURUN_DEVICES", "GPURUN_MAX_MEMORY"];
+pub const GRANT: &[&str] = &[
+    "GPURUN_GPU_COUNT",
+    "GPURUN_DEVICE",
+    "GPURUN_DEVICES",
+    "GPURUN_MAX_MEMORY",
+];
 
 /// They can change a run's numbers, or how much of a GPU it gets.
 pub const NUMERICS: &[&str] = &[
@@ -61,6 +66,11 @@ mod tests {
     #[test]
     fn the_guide_lists_each() {
         let guide = include_str!("../../docs/audit.md");
-        assert_eq!(super::NUMERICS.iter().find(|name| !guide.contains(&format!("`{name}`"))), None);
+        assert_eq!(
+            super::NUMERICS
+                .iter()
+                .find(|name| !guide.contains(&format!("`{name}`"))),
+            None
+        );
     }
 }

@@ -40,8 +40,11 @@ impl Scope {
         let dialect = dialect::of(vendor);
         let masks = dialect.in_effect(env, inventory, job.is_some());
         let shown = inventory.of(vendor).count();
-        let named = |(variable, mask): &(&str, String)| format!("{variable}={}", printable(&clip(mask, 100)));
-        let is_none = |mask: &str| means_none(mask) || job.is_some_and(|job| job.is_no_gpu_mask(mask));
+        let named = |(variable, mask): &(&str, String)| {
+            format!("{variable}={}", printable(&clip(mask, 100)))
+        };
+        let is_none =
+            |mask: &str| means_none(mask) || job.is_some_and(|job| job.is_no_gpu_mask(mask));
         let limit = match (masks.iter().find(|(_, mask)| is_none(mask)), job) {
             (Some(empty), _) => Limit::EmptyMask(named(empty)),
             _ if !masks.is_empty() => Limit::Mask(join(masks.iter().map(named), " ")),
@@ -58,7 +61,12 @@ impl Scope {
             Limit::Nothing | Limit::Mask(_) if shown > 0 => dialect.read(&masks, env, inventory)?,
             _ => Default::default(),
         };
-        Ok(Self { vendor, gpus, limit, warnings })
+        Ok(Self {
+            vendor,
+            gpus,
+            limit,
+            warnings,
+        })
     }
 
     /// Whether gpurun was told that no GPU is its to use, so that the driver's state is beside the point.
@@ -69,7 +77,9 @@ impl Scope {
     /// Whether running without a GPU would hide none that is busy, unsuitable or broken.
     pub fn may_fall_back(&self, inventory: &Inventory, in_job: bool) -> bool {
         let has_hardware = inventory.has_hardware(self.vendor);
-        let fault = inventory.driver(self.vendor).and_then(|driver| driver.fault.as_ref());
+        let fault = inventory
+            .driver(self.vendor)
+            .and_then(|driver| driver.fault.as_ref());
         let broken = fault.is_some_and(|fault| has_hardware || !fault.missing);
         let expected_some = in_job || (has_hardware && self.limit != Limit::Nothing);
         self.none_granted()
@@ -82,5 +92,6 @@ impl Scope {
 
 fn other_vendor_was_granted(env: &Environment, inventory: &Inventory, vendor: Vendor) -> bool {
     let masks = dialect::of(vendor.other()).masks();
-    inventory.has_hardware(vendor.other()) && env.first_of(masks).is_some_and(|mask| !means_none(&mask))
+    inventory.has_hardware(vendor.other())
+        && env.first_of(masks).is_some_and(|mask| !means_none(&mask))
 }

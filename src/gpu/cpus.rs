@@ -21,10 +21,16 @@ impl FromStr for CpuList {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             // Only ascending parts, as the kernel writes them, so that no CPU is inserted twice.
             match (first.parse::<usize>(), last.parse::<usize>()) {
-                (Ok(first), Ok(last)) if first <= last && last < MAX_CPUS && cpus.last() < Some(&first) => {
+                (Ok(first), Ok(last))
+                    if first <= last && last < MAX_CPUS && cpus.last() < Some(&first) =>
+                {
                     cpus.extend(first..=last);
                 }
-                _ => return Err(Invalid(format!("{text:?} is not a CPU list such as 0-15,32-47"))),
+                _ => {
+                    return Err(Invalid(format!(
+                        "{text:?} is not a CPU list such as 0-15,32-47"
+                    )));
+                }
             }
         }
         Ok(Self(cpus))

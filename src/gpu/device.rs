@@ -47,14 +47,20 @@ impl FromStr for Vendor {
         [Self::Nvidia, Self::Amd]
             .into_iter()
             .find(|vendor| text.trim().eq_ignore_ascii_case(vendor.key()))
-            .ok_or_else(|| Invalid(format!("{text:?} is not a vendor; write \"nvidia\" or \"amd\"")))
+            .ok_or_else(|| {
+                Invalid(format!(
+                    "{text:?} is not a vendor; write \"nvidia\" or \"amd\""
+                ))
+            })
     }
 }
 
 /// As leniently as in a profile, since people edit snapshots by hand.
 impl<'de> Deserialize<'de> for Vendor {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
     }
 }
 
@@ -176,7 +182,10 @@ impl Gpu {
 
     /// Its UUID in each spelling.
     pub fn uuids(&self) -> impl Iterator<Item = &str> {
-        let legacy = self.mig_instance.as_ref().and_then(|instance| instance.legacy_uuid.as_deref());
+        let legacy = self
+            .mig_instance
+            .as_ref()
+            .and_then(|instance| instance.legacy_uuid.as_deref());
         self.uuid.as_deref().into_iter().chain(legacy)
     }
 
@@ -186,22 +195,31 @@ impl Gpu {
 
     /// The memory that would be free if nothing ran: the total, less what the driver keeps.
     pub fn capacity_mib(&self) -> Option<u64> {
-        let usable =
-            self.free_memory_mib.zip(self.used_memory_mib).map(|(free, used)| free.saturating_add(used));
+        let usable = self
+            .free_memory_mib
+            .zip(self.used_memory_mib)
+            .map(|(free, used)| free.saturating_add(used));
         usable.or(self.total_memory_mib)
     }
 
     /// True of itself, and of the other compute instances of a MIG GPU instance.
     pub fn shares_memory_with(&self, other: &Self) -> bool {
         let memory = |gpu: &Self| {
-            gpu.mig_instance.as_ref().map(|instance| instance.gpu_instance.ok_or(instance.index))
+            gpu.mig_instance
+                .as_ref()
+                .map(|instance| instance.gpu_instance.ok_or(instance.index))
         };
-        (self.vendor, self.driver_index, memory(self)) == (other.vendor, other.driver_index, memory(other))
+        (self.vendor, self.driver_index, memory(self))
+            == (other.vendor, other.driver_index, memory(other))
     }
 
     pub fn is_linked_to(&self, other: &Self) -> bool {
-        let reaches =
-            |a: &Self, b: &Self| a.nvlink_peers.iter().flatten().any(|&peer| peer == b.driver_index);
+        let reaches = |a: &Self, b: &Self| {
+            a.nvlink_peers
+                .iter()
+                .flatten()
+                .any(|&peer| peer == b.driver_index)
+        };
         reaches(self, other)
             || reaches(other, self)
             || (self.xgmi_hive.is_some() && self.xgmi_hive == other.xgmi_hive)

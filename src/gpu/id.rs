@@ -36,13 +36,21 @@ impl FromStr for PciAddress {
                 function: byte(function)?,
             })
         };
-        parse().ok_or_else(|| Invalid(format!("{text:?} is not a PCI address such as 0000:a1:00.0")))
+        parse().ok_or_else(|| {
+            Invalid(format!(
+                "{text:?} is not a PCI address such as 0000:a1:00.0"
+            ))
+        })
     }
 }
 
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.device, self.function)
+        write!(
+            f,
+            "{:04x}:{:02x}:{:02x}.{:x}",
+            self.domain, self.bus, self.device, self.function
+        )
     }
 }
 
@@ -75,7 +83,9 @@ impl DeviceId {
         match self {
             Self::Index(index) => gpu.driver_index == *index,
             Self::Pci(address) => gpu.pci_address == Some(*address),
-            Self::Uuid(prefix) => gpu.parent_uuid().is_some_and(|uuid| starts_with(uuid, prefix)),
+            Self::Uuid(prefix) => gpu
+                .parent_uuid()
+                .is_some_and(|uuid| starts_with(uuid, prefix)),
             Self::Instance { .. } => false,
         }
     }
@@ -84,7 +94,8 @@ impl DeviceId {
 /// In any letter case, with or without the `GPU-` or `MIG-`.
 fn starts_with(uuid: &str, prefix: &str) -> bool {
     [0, 4].iter().any(|&from| {
-        uuid.get(from..from + prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+        uuid.get(from..from + prefix.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(prefix))
     })
 }
 
@@ -97,15 +108,22 @@ impl FromStr for DeviceId {
         let tagged = lower.strip_prefix("gpu-").or(lower.strip_prefix("mig-"));
         let is_uuid = match tagged {
             Some(rest) => {
-                !rest.is_empty() && rest.bytes().all(|b| b.is_ascii_alphanumeric() || b"-/".contains(&b))
+                !rest.is_empty()
+                    && rest
+                        .bytes()
+                        .all(|b| b.is_ascii_alphanumeric() || b"-/".contains(&b))
             }
             // Eight digits come before a UUID's first dash, so `0-3` is not mistaken for one.
             None => lower.split('-').next().is_some_and(|head| {
-                head.len() >= 4 && lower.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+                head.len() >= 4
+                    && lower
+                        .bytes()
+                        .all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
             }),
         };
-        let instance =
-            text.split_once(':').and_then(|(card, index)| card.parse().ok().zip(index.parse().ok()));
+        let instance = text
+            .split_once(':')
+            .and_then(|(card, index)| card.parse().ok().zip(index.parse().ok()));
         if let Ok(index) = text.parse() {
             Ok(Self::Index(index))
         } else if let Some((card, index)) = instance {
@@ -137,9 +155,13 @@ json_string!(DeviceId);
 
 /// Whether `text` has the shape of a UUID that a driver hands out, rather than of a placeholder.
 pub fn is_whole_uuid(text: &str) -> bool {
-    let Some(digits) = text.strip_prefix("GPU-").or(text.strip_prefix("MIG-")) else { return false };
+    let Some(digits) = text.strip_prefix("GPU-").or(text.strip_prefix("MIG-")) else {
+        return false;
+    };
     let groups: Vec<usize> = digits.split('-').map(str::len).collect();
     matches!(groups[..], [8, 4, 4, 4, 12] | [16])
-        && digits.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+        && digits
+            .bytes()
+            .all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
         && digits.bytes().any(|byte| !b"0-".contains(&byte))
 }

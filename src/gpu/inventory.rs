@@ -49,23 +49,38 @@ impl Inventory {
     }
 
     pub fn has_hardware(&self, vendor: Vendor) -> bool {
-        self.driver(vendor).is_some_and(|driver| driver.has_hardware) || self.of(vendor).next().is_some()
+        self.driver(vendor)
+            .is_some_and(|driver| driver.has_hardware)
+            || self.of(vendor).next().is_some()
     }
 
     /// The vendor of a launch: the one asked for, else AMD only where there is nothing of NVIDIA's.
     pub fn vendor_for(&self, wanted: Option<Vendor>) -> Vendor {
         let amd_only = self.has_hardware(Vendor::Amd) && !self.has_hardware(Vendor::Nvidia);
-        wanted.unwrap_or(if amd_only { Vendor::Amd } else { Vendor::Nvidia })
+        wanted.unwrap_or(if amd_only {
+            Vendor::Amd
+        } else {
+            Vendor::Nvidia
+        })
     }
 
     /// One vendor's GPUs, each with its position in `gpus`.
     pub fn of(&self, vendor: Vendor) -> impl Iterator<Item = (usize, &Gpu)> {
-        self.gpus.iter().enumerate().filter(move |(_, gpu)| gpu.vendor == vendor)
+        self.gpus
+            .iter()
+            .enumerate()
+            .filter(move |(_, gpu)| gpu.vendor == vendor)
     }
 
     /// The GPU's UUID, if it has one that names no other.
     pub fn unique_uuid<'a>(&self, gpu: &'a Gpu) -> Option<&'a str> {
-        gpu.uuid.as_deref().filter(|_| self.gpus.iter().filter(|other| other.uuid == gpu.uuid).count() == 1)
+        gpu.uuid.as_deref().filter(|_| {
+            self.gpus
+                .iter()
+                .filter(|other| other.uuid == gpu.uuid)
+                .count()
+                == 1
+        })
     }
 
     /// What claims call a GPU. It must be the same inside and outside a container.
@@ -74,8 +89,14 @@ impl Inventory {
             (Vendor::Nvidia, Some(uuid), _) | (_, Some(uuid), None) => uuid.into(),
             // AMD partitions can share a UUID that looks unique where a container hides the siblings.
             (_, _, Some(address)) => {
-                let part = gpu.partition.or(gpu.mig_instance.as_ref().map(|instance| instance.index));
-                format!("{}@{address}/{}", or_unknown(gpu.uuid.as_ref()), part.unwrap_or(0))
+                let part = gpu
+                    .partition
+                    .or(gpu.mig_instance.as_ref().map(|instance| instance.index));
+                format!(
+                    "{}@{address}/{}",
+                    or_unknown(gpu.uuid.as_ref()),
+                    part.unwrap_or(0)
+                )
             }
             (vendor, None, None) => format!("{}-{}", vendor.key(), gpu.label()),
         }

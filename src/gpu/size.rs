@@ -22,8 +22,10 @@ impl FromStr for Size {
                 "has a comma, which could mark decimals or thousands; write a size like 40.5GiB or 40500MiB",
             ));
         }
-        let (number, unit) =
-            text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let (number, unit) = text.split_at(
+            text.find(|c: char| !c.is_ascii_digit() && c != '.')
+                .unwrap_or(text.len()),
+        );
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         // Twenty digits times the largest unit still fit in 128 bits.
         let digits = format!("{whole}{fraction}");
@@ -44,7 +46,9 @@ impl FromStr for Size {
             _ => return Err(invalid(&format!("has an unknown unit; use {UNITS}"))),
         };
         let mib = (scaled * unit_bytes).div_ceil(10u128.pow(fraction.len() as u32) << 20);
-        u32::try_from(mib).map(|mib| Self(mib.into())).map_err(|_| invalid("is larger than any machine"))
+        u32::try_from(mib)
+            .map(|mib| Self(mib.into()))
+            .map_err(|_| invalid("is larger than any machine"))
     }
 }
 
@@ -92,7 +96,10 @@ mod tests {
             ("99999999999999TiB", "larger"),
         ];
         for (text, cause) in cases {
-            assert!(text.parse::<Size>().unwrap_err().0.contains(cause), "{text}");
+            assert!(
+                text.parse::<Size>().unwrap_err().0.contains(cause),
+                "{text}"
+            );
         }
     }
 }

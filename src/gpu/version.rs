@@ -13,18 +13,27 @@ pub struct Version(Vec<u32>);
 impl Version {
     fn exact(text: &str) -> Option<Self> {
         let component = |digits: &str| digits.parse().ok().filter(|_| !digits.starts_with('+'));
-        text.split('.').map(component).collect::<Option<_>>().map(Self)
+        text.split('.')
+            .map(component)
+            .collect::<Option<_>>()
+            .map(Self)
     }
 
     /// The numbers that a reported version starts with: 6.8.0 of "6.8.0-45-generic".
     pub fn reported(text: &str) -> Option<Self> {
-        let numeric = text.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
+        let numeric = text
+            .split(|c: char| !c.is_ascii_digit() && c != '.')
+            .next()?;
         Self::exact(numeric.trim_end_matches('.'))
     }
 
     /// Compares only as many components as `bound` has, so 535.104 equals the bound 535.
     pub fn compare_to(&self, bound: &[u32]) -> Ordering {
-        self.0.iter().chain(std::iter::repeat(&0)).take(bound.len()).cmp(bound)
+        self.0
+            .iter()
+            .chain(std::iter::repeat(&0))
+            .take(bound.len())
+            .cmp(bound)
     }
 }
 
@@ -48,7 +57,9 @@ const OPERATORS: [(&str, &[Ordering]); 7] = [
 impl VersionRange {
     pub fn accepts(&self, reported: &str) -> bool {
         Version::reported(reported).is_some_and(|version| {
-            self.bounds.iter().all(|(allowed, bound)| allowed.contains(&version.compare_to(&bound.0)))
+            self.bounds
+                .iter()
+                .all(|(allowed, bound)| allowed.contains(&version.compare_to(&bound.0)))
         })
     }
 
@@ -78,13 +89,19 @@ impl FromStr for VersionRange {
             )));
         }
         let bound = |part: &&str| {
-            let (allowed, rest) =
-                OPERATORS.iter().find_map(|(sign, allowed)| Some((*allowed, part.strip_prefix(sign)?)))?;
+            let (allowed, rest) = OPERATORS
+                .iter()
+                .find_map(|(sign, allowed)| Some((*allowed, part.strip_prefix(sign)?)))?;
             Some((allowed, Version::exact(rest.trim())?))
         };
         match parts.iter().map(bound).collect() {
-            Some(bounds) => Ok(Self { text: text.into(), bounds }),
-            None => Err(Invalid(format!("{text:?} is not a version such as \"12.4\" or \">=535\""))),
+            Some(bounds) => Ok(Self {
+                text: text.into(),
+                bounds,
+            }),
+            None => Err(Invalid(format!(
+                "{text:?} is not a version such as \"12.4\" or \">=535\""
+            ))),
         }
     }
 }
@@ -124,10 +141,13 @@ impl FromStr for Architecture {
         {
             return Ok(Self::Target(lower));
         }
-        let from_sm = lower.strip_prefix("sm_").and_then(|digits| digits.parse::<u32>().ok());
+        let from_sm = lower
+            .strip_prefix("sm_")
+            .and_then(|digits| digits.parse::<u32>().ok());
         let capability = from_sm.map_or(lower, |number| format!("{}.{}", number / 10, number % 10));
         // A major number as high as 86 is 8.6 without its point, and would never match.
-        let plausible = |range: &VersionRange| range.bounds.iter().all(|(_, bound)| bound.0[0] < 30);
+        let plausible =
+            |range: &VersionRange| range.bounds.iter().all(|(_, bound)| bound.0[0] < 30);
         capability.parse().ok().filter(plausible).map(Self::Capability).ok_or_else(|| {
             Invalid(format!(
                 "{text:?} is neither a compute capability (\"8.6\", \">=8.0\") nor an AMD target (\"gfx90a\")"
@@ -178,9 +198,16 @@ mod tests {
 
     #[test]
     fn architectures_stay_within_their_vendor() {
-        let accepts = |wanted: &str, reported| wanted.parse::<Architecture>().unwrap().accepts(reported);
-        assert!(accepts(">=8.0", "10.0") && accepts("sm_120", "12.0") && accepts("GFX90A", "gfx90a"));
+        let accepts =
+            |wanted: &str, reported| wanted.parse::<Architecture>().unwrap().accepts(reported);
+        assert!(
+            accepts(">=8.0", "10.0") && accepts("sm_120", "12.0") && accepts("GFX90A", "gfx90a")
+        );
         assert!(!accepts(">=8.0", "gfx942") && !accepts("gfx90a", "9.0"));
-        assert!(["86", ">=gfx90a", "ampere", "8,6"].iter().all(|text| text.parse::<Architecture>().is_err()));
+        assert!(
+            ["86", ">=gfx90a", "ampere", "8,6"]
+                .iter()
+                .all(|text| text.parse::<Architecture>().is_err())
+        );
     }
 }

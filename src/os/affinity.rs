@@ -20,9 +20,16 @@ fn narrow_to(near: &CpuList) -> Result<CpuList, String> {
     use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 
     let this_process = nix::unistd::Pid::from_raw(0);
-    let failed = |errno: nix::errno::Errno| format!("the CPU set cannot be changed: {}", errno.desc());
+    let failed =
+        |errno: nix::errno::Errno| format!("the CPU set cannot be changed: {}", errno.desc());
     let inherited = sched_getaffinity(this_process).map_err(failed)?;
-    let both = CpuList(near.0.iter().copied().filter(|&cpu| inherited.is_set(cpu) == Ok(true)).collect());
+    let both = CpuList(
+        near.0
+            .iter()
+            .copied()
+            .filter(|&cpu| inherited.is_set(cpu) == Ok(true))
+            .collect(),
+    );
     if both.0.is_empty() {
         return Err(format!(
             "none of the CPUs nearest the GPUs ({near}) is among those that this process may use"

@@ -26,7 +26,11 @@ pub fn read_up_to(file: &File, limit: usize) -> io::Result<Vec<u8>> {
 
 /// A small file of sysfs or procfs, trimmed.
 pub fn read_attribute(path: &Path) -> io::Result<String> {
-    Ok(String::from_utf8_lossy(&read_up_to(&File::open(path)?, 1 << 20)?).trim().into())
+    Ok(
+        String::from_utf8_lossy(&read_up_to(&File::open(path)?, 1 << 20)?)
+            .trim()
+            .into(),
+    )
 }
 
 pub fn read_input(what: &'static str, path: &Path, limit: usize) -> Result<Vec<u8>, InputError> {
@@ -35,12 +39,19 @@ pub fn read_input(what: &'static str, path: &Path, limit: usize) -> Result<Vec<u
         Ok(_) => format!("it is larger than the limit of {} MiB", limit >> 20),
         Err(error) => describe(&error),
     };
-    Err(InputError { what, path: path.into(), cause: Invalid(cause) })
+    Err(InputError {
+        what,
+        path: path.into(),
+        cause: Invalid(cause),
+    })
 }
 
 pub fn read_document(path: &Path) -> Document {
     match File::open(path).and_then(|file| read_up_to(&file, json::MAX_BYTES)) {
-        Ok(bytes) => Document::read(&path.file_name().unwrap_or_default().to_string_lossy(), &bytes),
+        Ok(bytes) => Document::read(
+            &path.file_name().unwrap_or_default().to_string_lossy(),
+            &bytes,
+        ),
         Err(error) => unopenable(&error),
     }
 }
@@ -50,5 +61,11 @@ pub(super) fn unopenable(error: &io::Error) -> Document {
 }
 
 pub fn read_report(path: &Path) -> Result<(Report, Kind), InputError> {
-    read_document(path).into_report().map_err(|cause| InputError { what: "report", path: path.into(), cause })
+    read_document(path)
+        .into_report()
+        .map_err(|cause| InputError {
+            what: "report",
+            path: path.into(),
+            cause,
+        })
 }

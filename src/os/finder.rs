@@ -28,15 +28,18 @@ impl Finder {
             return;
         }
         let walk = WalkDir::new(path).follow_links(true);
-        let mut entries = walk.sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str())).into_iter();
+        let mut entries = walk
+            .sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()))
+            .into_iter();
         while let Some(entry) = entries.next() {
             let entry = match entry {
                 Ok(entry) => entry,
                 // What cannot be opened may hide a report, unless it is a loop or a dead link to something else.
                 Err(error) => {
                     let at = error.path().unwrap_or(path);
-                    if let Some(error) =
-                        error.io_error().filter(|_| is_json(at) || at.is_dir() || !at.is_symlink())
+                    if let Some(error) = error
+                        .io_error()
+                        .filter(|_| is_json(at) || at.is_dir() || !at.is_symlink())
                     {
                         visit(at, unopenable(error), false);
                     }
@@ -45,13 +48,17 @@ impl Finder {
             };
             let at = entry.path();
             match at.metadata() {
-                Ok(folder) if folder.is_dir() && !self.is_new(&folder) => entries.skip_current_dir(),
+                Ok(folder) if folder.is_dir() && !self.is_new(&folder) => {
+                    entries.skip_current_dir()
+                }
                 Ok(folder) if folder.is_dir() => {}
                 Ok(file) if !is_json(at) && !begins_as_a_report(at, &file) => {}
                 // Opening a FIFO would wait for ever.
-                Ok(file) if !file.is_file() => {
-                    visit(at, Document::Other(Invalid("it is not a file".into())), false)
-                }
+                Ok(file) if !file.is_file() => visit(
+                    at,
+                    Document::Other(Invalid("it is not a file".into())),
+                    false,
+                ),
                 Ok(file) if !self.is_new(&file) => {}
                 Err(_) if !is_json(at) => {}
                 _ => visit(at, read_document(at), false),
@@ -66,7 +73,8 @@ impl Finder {
 }
 
 fn is_json(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+    path.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
 }
 
 /// `--report` takes any name, and an audit must not miss a run for that.

@@ -22,11 +22,20 @@ pub fn host() -> Host {
 /// `None` for a uid with no account, as in many containers.
 pub fn user_name() -> Option<&'static str> {
     static NAME: OnceLock<Option<String>> = OnceLock::new();
-    NAME.get_or_init(|| User::from_uid(getuid()).ok().flatten().map(|user| user.name)).as_deref()
+    NAME.get_or_init(|| {
+        User::from_uid(getuid())
+            .ok()
+            .flatten()
+            .map(|user| user.name)
+    })
+    .as_deref()
 }
 
 pub fn unix_time() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs()
 }
 
 pub fn timestamp() -> String {
@@ -37,7 +46,10 @@ pub fn new_run_id() -> String {
     let mut bytes = [0; 16];
     if getrandom::fill(&mut bytes).is_err() {
         // In a sandbox with no randomness, the clock and the pid still tell this host's launches apart.
-        let nanoseconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+        let nanoseconds = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_nanos();
         bytes = (nanoseconds << 24 | getpid().as_raw() as u128).to_le_bytes();
     }
     hex(&bytes)

@@ -13,9 +13,10 @@ pub mod signals;
 
 /// An error as the C library words it, without Rust's "(os error 2)".
 pub fn describe(error: &std::io::Error) -> String {
-    error
-        .raw_os_error()
-        .map_or_else(|| error.to_string(), |code| nix::errno::Errno::from_raw(code).desc().into())
+    error.raw_os_error().map_or_else(
+        || error.to_string(),
+        |code| nix::errno::Errno::from_raw(code).desc().into(),
+    )
 }
 
 /// A path for a message.

@@ -17,11 +17,15 @@ use crate::text::{clip, join, printable};
 /// Keeps gpurun's own files off descriptors 0 to 2 where the caller closed them. Writes to the stand-ins
 /// fail, and exec closes them again.
 pub fn occupy_closed_descriptors() {
-    for descriptor in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
+    for descriptor in [
+        io::stdin().as_fd(),
+        io::stdout().as_fd(),
+        io::stderr().as_fd(),
+    ] {
         if fcntl(descriptor, FcntlArg::F_GETFD) == Err(Errno::EBADF) {
             let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
-            let stand_in =
-                open("/dev/null", flags, Mode::empty()).or_else(|_| open("/", flags, Mode::empty()));
+            let stand_in = open("/dev/null", flags, Mode::empty())
+                .or_else(|_| open("/", flags, Mode::empty()));
             let _ = stand_in.map(IntoRawFd::into_raw_fd);
         }
     }
@@ -34,7 +38,10 @@ fn write_all(descriptor: BorrowedFd, mut bytes: &[u8]) -> Result<(), Errno> {
             Ok(written) => bytes = &bytes[written..],
             Err(Errno::EINTR) => {}
             Err(Errno::EAGAIN) => {
-                let _ = poll(&mut [PollFd::new(descriptor, PollFlags::POLLOUT)], PollTimeout::NONE);
+                let _ = poll(
+                    &mut [PollFd::new(descriptor, PollFlags::POLLOUT)],
+                    PollTimeout::NONE,
+                );
             }
             Err(Errno::EPIPE) => {
                 broken_pipe.take_back_duplicate();
@@ -48,8 +55,13 @@ fn write_all(descriptor: BorrowedFd, mut bytes: &[u8]) -> Result<(), Errno> {
 
 /// Writes to standard output. A closed pipe is no error: `head` has seen all that it wanted.
 pub fn print(text: impl AsRef<[u8]>) -> Result<(), Errno> {
-    write_all(io::stdout().as_fd(), text.as_ref())
-        .or_else(|errno| if errno == Errno::EPIPE { Ok(()) } else { Err(errno) })
+    write_all(io::stdout().as_fd(), text.as_ref()).or_else(|errno| {
+        if errno == Errno::EPIPE {
+            Ok(())
+        } else {
+            Err(errno)
+        }
+    })
 }
 
 pub fn write_stderr(text: impl AsRef<[u8]>) {
@@ -58,7 +70,10 @@ pub fn write_stderr(text: impl AsRef<[u8]>) {
 
 /// One message on standard error, in one write so that parallel launches do not interleave.
 pub fn say(message: &str) {
-    write_stderr(format!("gpurun: {}\n", join(message.split('\n').map(printable), "\n")));
+    write_stderr(format!(
+        "gpurun: {}\n",
+        join(message.split('\n').map(printable), "\n")
+    ));
 }
 
 pub fn warn(message: &str) {
@@ -81,17 +96,25 @@ pub struct LiveLine {
 
 impl LiveLine {
     pub fn new(env: &Environment) -> Self {
-        Self { supported: io::stderr().is_terminal() && !is_dumb(env), shown: false }
+        Self {
+            supported: io::stderr().is_terminal() && !is_dumb(env),
+            shown: false,
+        }
     }
 
     /// Shows `text`, unless standard error is a log or a background job's terminal, where someone is typing.
     pub fn show(&mut self, text: impl FnOnce() -> String) -> bool {
-        let in_background = || tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground != getpgrp());
+        let in_background =
+            || tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground != getpgrp());
         self.shown = self.supported && !in_background();
         if self.shown {
             // A line that wrapped could not be wiped.
-            let width = terminal_size::terminal_size_of(io::stderr()).map_or(80, |(width, _)| width.0.into());
-            write_stderr(format!("\r{}\x1b[K", clip(&format!("gpurun: {}", printable(&text())), width - 1)));
+            let width = terminal_size::terminal_size_of(io::stderr())
+                .map_or(80, |(width, _)| width.0.into());
+            write_stderr(format!(
+                "\r{}\x1b[K",
+                clip(&format!("gpurun: {}", printable(&text())), width - 1)
+            ));
         }
         self.shown
     }

@@ -19,7 +19,11 @@ pub enum LookupError {
         .nearest.as_ref().map(|nearest| format!("; did you mean {}?", shown(nearest))).unwrap_or_default(),
         join(.folders.iter().map(shown), ", "),
     )]
-    Unknown { name: String, nearest: Option<String>, folders: Vec<PathBuf> },
+    Unknown {
+        name: String,
+        nearest: Option<String>,
+        folders: Vec<PathBuf>,
+    },
     #[error(transparent)]
     Unreadable(#[from] InputError),
     #[error(transparent)]
@@ -38,13 +42,24 @@ enum Origin {
 
 impl Entry {
     fn at(path: PathBuf) -> Self {
-        let name = if has_extension(&path) { path.file_stem() } else { path.file_name() };
-        Self { name: name.unwrap_or_default().to_string_lossy().into(), origin: Origin::File(path) }
+        let name = if has_extension(&path) {
+            path.file_stem()
+        } else {
+            path.file_name()
+        };
+        Self {
+            name: name.unwrap_or_default().to_string_lossy().into(),
+            origin: Origin::File(path),
+        }
     }
 
     pub fn source(&self) -> String {
         match &self.origin {
-            Origin::File(path) => std::path::absolute(path).as_ref().unwrap_or(path).to_string_lossy().into(),
+            Origin::File(path) => std::path::absolute(path)
+                .as_ref()
+                .unwrap_or(path)
+                .to_string_lossy()
+                .into(),
             Origin::BuiltIn(_) => builtin::SOURCE.into(),
         }
     }
@@ -60,13 +75,23 @@ impl Entry {
 }
 
 fn has_extension(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+    path.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
 fn folders(env: &Environment) -> Vec<PathBuf> {
-    let listed = env.setting("GPURUN_PROFILE_PATH").into_iter().flat_map(std::env::split_paths);
-    let config = env.setting("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let config = config.or_else(|| env.setting("HOME").map(|home| Path::new(home).join(".config")));
+    let listed = env
+        .setting("GPURUN_PROFILE_PATH")
+        .into_iter()
+        .flat_map(std::env::split_paths);
+    let config = env
+        .setting("XDG_CONFIG_HOME")
+        .map(PathBuf::from)
+        .filter(|folder| folder.is_absolute());
+    let config = config.or_else(|| {
+        env.setting("HOME")
+            .map(|home| Path::new(home).join(".config"))
+    });
     listed
         .filter(|folder| !folder.as_os_str().is_empty())
         .chain(config.map(|config| config.join("gpurun/profiles")))
@@ -77,16 +102,27 @@ fn folders(env: &Environment) -> Vec<PathBuf> {
 /// Every profile in the order of lookup, so that a name's first entry is the one in force.
 pub fn all(env: &Environment) -> Vec<Entry> {
     let in_folder = |folder: PathBuf| {
-        let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let paths = fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         let mut paths: Vec<PathBuf> = paths.filter(|path| has_extension(path)).collect();
         paths.sort();
         paths.into_iter().map(Entry::at)
     };
-    folders(env).into_iter().flat_map(in_folder).chain(built_in()).collect()
+    folders(env)
+        .into_iter()
+        .flat_map(in_folder)
+        .chain(built_in())
+        .collect()
 }
 
 fn built_in() -> impl Iterator<Item = Entry> {
-    builtin::PROFILES.iter().map(|(name, text)| Entry { name: (*name).into(), origin: Origin::BuiltIn(text) })
+    builtin::PROFILES.iter().map(|(name, text)| Entry {
+        name: (*name).into(),
+        origin: Origin::BuiltIn(text),
+    })
 }
 
 pub fn find(wanted: &OsStr, env: &Environment) -> Result<Entry, LookupError> {
@@ -97,19 +133,33 @@ pub fn find(wanted: &OsStr, env: &Environment) -> Result<Entry, LookupError> {
     // A file that is there but unreadable must be an error, not a reason to use a laxer profile further on.
     let is_there = |path: &PathBuf| match fs::symlink_metadata(path) {
         Ok(_) => true,
-        Err(error) => error.kind() == ErrorKind::PermissionDenied && path.parent().is_some_and(Path::is_dir),
+        Err(error) => {
+            error.kind() == ErrorKind::PermissionDenied && path.parent().is_some_and(Path::is_dir)
+        }
     };
     let exact = folders(env)
         .into_iter()
         .map(|folder| folder.join(format!("{name}.toml")))
         .find(is_there)
         .map(Entry::at);
-    let in_any_case = || all(env).into_iter().find(|entry| entry.name.eq_ignore_ascii_case(&name));
+    let in_any_case = || {
+        all(env)
+            .into_iter()
+            .find(|entry| entry.name.eq_ignore_ascii_case(&name))
+    };
     exact.or_else(in_any_case).ok_or_else(|| {
         let entries = all(env);
         let nearest = text::nearest(&name, entries.iter().map(|entry| entry.name.as_str()));
-        let nearest = nearest.filter(|(_, likeness)| *likeness > 0.55).map(|(name, _)| name.to_owned());
-        let nearest = Some(format!("./{name}.toml")).filter(|here| Path::new(here).exists()).or(nearest);
-        LookupError::Unknown { name: name.clone(), nearest, folders: folders(env) }
+        let nearest = nearest
+            .filter(|(_, likeness)| *likeness > 0.55)
+            .map(|(name, _)| name.to_owned());
+        let nearest = Some(format!("./{name}.toml"))
+            .filter(|here| Path::new(here).exists())
+            .or(nearest);
+        LookupError::Unknown {
+            name: name.clone(),
+            nearest,
+            folders: folders(env),
+        }
     })
 }

@@ -39,28 +39,44 @@ pub struct Written {
 
 impl Destination {
     /// Checks the place without creating anything, so that a bad one is known before any waiting.
-    pub fn new(named: Option<&Path>, env: &Environment, rank: Option<&Rank>) -> Result<Self, WriteError> {
-        let default = Path::new(env.setting("GPURUN_REPORT_DIR").unwrap_or("gpurun-reports".as_ref()));
+    pub fn new(
+        named: Option<&Path>,
+        env: &Environment,
+        rank: Option<&Rank>,
+    ) -> Result<Self, WriteError> {
+        let default = Path::new(
+            env.setting("GPURUN_REPORT_DIR")
+                .unwrap_or("gpurun-reports".as_ref()),
+        );
         let given = named.unwrap_or(default);
         let path = std::path::absolute(given).map_err(|error| {
             let gone = error.kind() == ErrorKind::NotFound;
             WriteError::Io(
                 given.into(),
-                if gone { io::Error::other("the working folder has been deleted") } else { error },
+                if gone {
+                    io::Error::other("the working folder has been deleted")
+                } else {
+                    error
+                },
             )
         })?;
-        let destination =
-            if named.is_none() || path.is_dir() || given.as_os_str().as_encoded_bytes().ends_with(b"/") {
-                Self::Folder(path)
-            } else {
-                let file = follow_links(&path).ok_or(WriteError::NotAFile(path))?;
-                match rank.and_then(Rank::number_among_several) {
-                    Some(number) => Self::File(tagged(&file, &format!("rank{number}"))),
-                    None => Self::File(file),
-                }
-            };
+        let destination = if named.is_none()
+            || path.is_dir()
+            || given.as_os_str().as_encoded_bytes().ends_with(b"/")
+        {
+            Self::Folder(path)
+        } else {
+            let file = follow_links(&path).ok_or(WriteError::NotAFile(path))?;
+            match rank.and_then(Rank::number_among_several) {
+                Some(number) => Self::File(tagged(&file, &format!("rank{number}"))),
+                None => Self::File(file),
+            }
+        };
         let folder = destination.folder();
-        let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
+        let existing = folder
+            .ancestors()
+            .find(|folder| folder.exists())
+            .unwrap_or(folder);
         access(&existing.join("."), AccessFlags::W_OK | AccessFlags::X_OK)
             .map_err(|errno| WriteError::Io(folder.into(), errno.into()))?;
         Ok(destination)
@@ -79,16 +95,23 @@ impl Destination {
             create_folder(self.folder())?;
             let draft = Draft::new(self.folder(), report)?;
             let path = match self {
-                Self::Folder(folder) => move_to_free_name(&draft.path, &folder.join(report.file_name()))?,
+                Self::Folder(folder) => {
+                    move_to_free_name(&draft.path, &folder.join(report.file_name()))?
+                }
                 Self::File(file) if report.outcome == Outcome::Launched => {
                     displace(&draft.path, file, &report.run_id)?
                 }
                 Self::File(file) if move_if_free(&draft.path, file)? => file.clone(),
-                Self::File(file) => move_to_free_name(&draft.path, &tagged(file, report.outcome.name()))?,
+                Self::File(file) => {
+                    move_to_free_name(&draft.path, &tagged(file, report.outcome.name()))?
+                }
             };
             // The command will not start, so a report that says it did must not stay.
             sync_folder(self.folder()).inspect_err(|_| drop(fs::remove_file(&path)))?;
-            Ok(Written { path, inode: draft.inode })
+            Ok(Written {
+                path,
+                inode: draft.inode,
+            })
         };
         write().map_err(|error| WriteError::Io(named.clone(), error))
     }
@@ -97,14 +120,21 @@ impl Destination {
 impl Written {
     /// Replaces the report, wherever a later launch to the same path has moved it.
     pub fn amend(&self, report: &Report) -> Result<(), WriteError> {
-        let is_ours = |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.ino() == self.inode);
-        let moved =
-            (1..).map(|number: u64| tagged(&self.path, &number.to_string())).take_while(|path| path.exists());
-        let Some(path) = [self.path.clone()].into_iter().chain(moved).find(is_ours) else { return Ok(()) };
-        let replace = Draft::new(parent(&path), report).and_then(|draft| fs::rename(&draft.path, &path));
+        let is_ours =
+            |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.ino() == self.inode);
+        let moved = (1..)
+            .map(|number: u64| tagged(&self.path, &number.to_string()))
+            .take_while(|path| path.exists());
+        let Some(path) = [self.path.clone()].into_iter().chain(moved).find(is_ours) else {
+            return Ok(());
+        };
+        let replace =
+            Draft::new(parent(&path), report).and_then(|draft| fs::rename(&draft.path, &path));
         // No report is better than one that says the command started.
         let replace = replace.inspect_err(|_| drop(fs::remove_file(&path)));
-        replace.and_then(|()| sync_folder(parent(&path))).map_err(|error| WriteError::Io(path, error))
+        replace
+            .and_then(|()| sync_folder(parent(&path)))
+            .map_err(|error| WriteError::Io(path, error))
     }
 }
 
@@ -112,7 +142,8 @@ const DRAFT_PREFIX: &str = ".gpurun-";
 
 /// A launch that was killed can leave one behind, for a command that never started.
 pub fn is_draft(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()))
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()))
 }
 
 /// A synced report under a hidden name, removed unless it has been moved.
@@ -151,7 +182,10 @@ fn follow_links(path: &Path) -> Option<PathBuf> {
             Err(_) => return Some(path),
             Ok(file) if file.is_file() => return Some(path),
             // /dev/stdout leads to whichever log the output is going to, which is not gpurun's to move.
-            Ok(_) if fs::canonicalize(parent(&path)).is_ok_and(|folder| folder.starts_with("/proc")) => {
+            Ok(_)
+                if fs::canonicalize(parent(&path))
+                    .is_ok_and(|folder| folder.starts_with("/proc")) =>
+            {
                 return None;
             }
             Ok(_) => path = parent(&path).join(fs::read_link(&path).ok()?),
@@ -172,7 +206,9 @@ fn tagged(path: &Path, tag: &str) -> PathBuf {
 fn displace(draft: &Path, path: &Path, run_id: &str) -> io::Result<PathBuf> {
     while !move_if_free(draft, path)? {
         if fs::symlink_metadata(path).is_ok_and(|earlier| !earlier.is_file()) {
-            return Err(io::Error::other("something that is not a regular file has that name"));
+            return Err(io::Error::other(
+                "something that is not a regular file has that name",
+            ));
         }
         // First to a name that is this launch's alone, so that of two launches only one takes the earlier file.
         let aside = tagged(path, &run_id[..12]);
@@ -185,18 +221,29 @@ fn displace(draft: &Path, path: &Path, run_id: &str) -> io::Result<PathBuf> {
 }
 
 fn move_to_free_name(from: &Path, to: &Path) -> io::Result<PathBuf> {
-    if move_if_free(from, to)? { Ok(to.into()) } else { move_to_free_number(from, to) }
+    if move_if_free(from, to)? {
+        Ok(to.into())
+    } else {
+        move_to_free_number(from, to)
+    }
 }
 
 /// Searches by doubling and halving, so that the cost does not grow with the number of earlier reports.
 fn move_to_free_number(from: &Path, base: &Path) -> io::Result<PathBuf> {
     let numbered = |number: u64| tagged(base, &number.to_string());
     let is_taken = |number| fs::symlink_metadata(numbered(number)).is_ok();
-    let mut free = (0..40).map(|power| 1 << power).find(|&number| !is_taken(number)).unwrap_or(1);
+    let mut free = (0..40)
+        .map(|power| 1 << power)
+        .find(|&number| !is_taken(number))
+        .unwrap_or(1);
     let mut taken = free / 2;
     while free - taken > 1 {
         let middle = taken.midpoint(free);
-        if is_taken(middle) { taken = middle } else { free = middle }
+        if is_taken(middle) {
+            taken = middle
+        } else {
+            free = middle
+        }
     }
     while !move_if_free(from, &numbered(free))? {
         free += 1;
@@ -236,7 +283,14 @@ fn rename_no_replace(from: &Path, to: &Path) -> io::Result<()> {
     let result = from.with_nix_path(|from| {
         // SAFETY: both paths are NUL-terminated and outlive the call.
         to.with_nix_path(|to| unsafe {
-            syscall(SYS_renameat2, AT_FDCWD, from.as_ptr(), AT_FDCWD, to.as_ptr(), RENAME_NOREPLACE)
+            syscall(
+                SYS_renameat2,
+                AT_FDCWD,
+                from.as_ptr(),
+                AT_FDCWD,
+                to.as_ptr(),
+                RENAME_NOREPLACE,
+            )
         })
     })??;
     Ok(Errno::result(result).map(drop)?)
@@ -249,11 +303,16 @@ fn rename_no_replace(_: &Path, _: &Path) -> io::Result<()> {
 
 /// A new folder is itself an entry that has to reach the disk.
 fn create_folder(folder: &Path) -> io::Result<()> {
-    let missing: Vec<&Path> = folder.ancestors().take_while(|folder| !folder.exists()).collect();
+    let missing: Vec<&Path> = folder
+        .ancestors()
+        .take_while(|folder| !folder.exists())
+        .collect();
     if !missing.is_empty() {
         fs::create_dir_all(folder)?;
     }
-    missing.into_iter().try_for_each(|created| sync_folder(parent(created)))
+    missing
+        .into_iter()
+        .try_for_each(|created| sync_folder(parent(created)))
 }
 
 fn sync_folder(folder: &Path) -> io::Result<()> {
@@ -267,7 +326,14 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
 fn sync(file: &File) -> io::Result<()> {
     match file.sync_all() {
         // Some network and FUSE file systems have no such operation.
-        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::InvalidInput | ErrorKind::Unsupported
+            ) =>
+        {
+            Ok(())
+        }
         result => result,
     }
 }

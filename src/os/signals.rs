@@ -9,7 +9,9 @@ use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use nix::libc;
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, raise, sigaction};
+use nix::sys::signal::{
+    SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, raise, sigaction,
+};
 use nix::unistd::{Pid, getpid};
 
 /// Swallows a signal that gpurun's own doings raise while this lives. One that was already pending stays so.
@@ -23,12 +25,17 @@ impl Swallow {
     pub fn new(signal: Signal) -> Self {
         let before = SigSet::from(signal).thread_swap_mask(SigmaskHow::SIG_BLOCK);
         let was_blocked = before.is_ok_and(|mask| mask.contains(signal));
-        Self { signal, was_blocked, was_pending: was_blocked && is_pending(signal) }
+        Self {
+            signal,
+            was_blocked,
+            was_pending: was_blocked && is_pending(signal),
+        }
     }
 
     /// The kernel has just sent the signal to this thread. Beside one pending for the process, it would be a second.
     pub fn take_back_duplicate(&self) {
-        if self.was_pending && SigSet::from(self.signal).wait().is_ok() && !is_pending(self.signal) {
+        if self.was_pending && SigSet::from(self.signal).wait().is_ok() && !is_pending(self.signal)
+        {
             let _ = raise(self.signal);
         }
     }
@@ -55,7 +62,12 @@ fn is_pending(signal: Signal) -> bool {
     }
 }
 
-const FATAL: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
+const FATAL: [Signal; 4] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+];
 
 /// The process that owns the files, since a forked probe inherits the handler, and their paths.
 static DOOMED: AtomicPtr<(Pid, Vec<CString>)> = AtomicPtr::new(ptr::null_mut());
@@ -65,15 +77,27 @@ pub struct RemoveOnSignal(Vec<(Signal, SigAction)>);
 
 impl RemoveOnSignal {
     pub fn new(paths: &[&Path]) -> Self {
-        let paths = paths.iter().filter_map(|path| CString::new(path.as_os_str().as_bytes()).ok()).collect();
+        let paths = paths
+            .iter()
+            .filter_map(|path| CString::new(path.as_os_str().as_bytes()).ok())
+            .collect();
         // Leaked, so that the handler can never see it freed.
         DOOMED.store(Box::into_raw(Box::new((getpid(), paths))), Ordering::SeqCst);
-        let action =
-            SigAction::new(SigHandler::Handler(remove_and_die), SaFlags::SA_RESETHAND, SigSet::all());
+        let action = SigAction::new(
+            SigHandler::Handler(remove_and_die),
+            SaFlags::SA_RESETHAND,
+            SigSet::all(),
+        );
         // SAFETY: the handler makes only async-signal-safe calls.
         let install = |signal| Some((signal, unsafe { sigaction(signal, &action) }.ok()?));
         // An ignored signal is left alone: under nohup a hang-up must not end the wait.
-        Self(FATAL.into_iter().filter(|&signal| is_default(signal)).filter_map(install).collect())
+        Self(
+            FATAL
+                .into_iter()
+                .filter(|&signal| is_default(signal))
+                .filter_map(install)
+                .collect(),
+        )
     }
 }
 
@@ -98,8 +122,10 @@ fn is_default(signal: Signal) -> bool {
 extern "C" fn remove_and_die(signal: c_int) {
     // SAFETY: DOOMED is null or points to leaked memory; getpid, unlink and raise are async-signal-safe.
     unsafe {
-        if let Some((_, paths)) =
-            DOOMED.load(Ordering::SeqCst).as_ref().filter(|(owner, _)| *owner == getpid())
+        if let Some((_, paths)) = DOOMED
+            .load(Ordering::SeqCst)
+            .as_ref()
+            .filter(|(owner, _)| *owner == getpid())
         {
             for path in paths {
                 libc::unlink(path.as_ptr());

@@ -10,7 +10,9 @@ pub mod template;
 
 pub use name::NamePattern;
 pub use profile::{MAX_BYTES, ProfileError};
-pub use request::{Count, Request, RequestError, Sharing, VisibleAs, Wait, parse_duration, parse_workers};
+pub use request::{
+    Count, Request, RequestError, Sharing, VisibleAs, Wait, parse_duration, parse_workers,
+};
 pub use rules::Rules;
 
 use std::collections::BTreeMap;
@@ -60,10 +62,19 @@ pub struct Policy {
 
 impl Policy {
     /// Lays the command line over the profile. Flags can add rules, and never loosen one.
-    pub fn with_flags(mut self, flags: Request, models: Vec<NamePattern>) -> Result<Self, RequestError> {
+    pub fn with_flags(
+        mut self,
+        flags: Request,
+        models: Vec<NamePattern>,
+    ) -> Result<Self, RequestError> {
         self.rules.models = models;
-        if flags.fallback == Some(true) && self.request.fallback != Some(true) && !self.rules.is_empty() {
-            return Err(RequestError::FallbackWithRules { wanted: self.wanted() });
+        if flags.fallback == Some(true)
+            && self.request.fallback != Some(true)
+            && !self.rules.is_empty()
+        {
+            return Err(RequestError::FallbackWithRules {
+                wanted: self.wanted(),
+            });
         }
         self.request = self.request.overridden_by(flags)?;
         self.request.check_against(&self.rules)?;
@@ -72,7 +83,15 @@ impl Policy {
 
     /// What a refusal says was wanted: "profile a100 and --model *80GB*".
     pub fn wanted(&self) -> String {
-        let models = self.rules.models.iter().map(|model| format!(" and --model {model}"));
-        crate::text::printable(&format!("profile {}{}", self.profile, models.collect::<String>()))
+        let models = self
+            .rules
+            .models
+            .iter()
+            .map(|model| format!(" and --model {model}"));
+        crate::text::printable(&format!(
+            "profile {}{}",
+            self.profile,
+            models.collect::<String>()
+        ))
     }
 }

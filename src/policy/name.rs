@@ -19,12 +19,15 @@ impl NamePattern {
 
     /// As "A6000" is of "RTX A6000": the usual way to get a name wrong.
     pub fn is_last_word_of(&self, name: &str) -> bool {
-        normalise(name).1.ends_with(&format!(" {}", normalise(&self.0).1))
+        normalise(name)
+            .1
+            .ends_with(&format!(" {}", normalise(&self.0).1))
     }
 
     /// Whether two cards are the same model, however their drivers spell it.
     pub fn same_model(a: Option<&str>, b: Option<&str>) -> bool {
-        a.zip(b).is_some_and(|(a, b)| a == b || normalise(a).1 == normalise(b).1)
+        a.zip(b)
+            .is_some_and(|(a, b)| a == b || normalise(a).1 == normalise(b).1)
     }
 }
 
@@ -32,18 +35,29 @@ impl NamePattern {
 fn normalise(name: &str) -> (Option<Vendor>, String) {
     let name = name.to_lowercase();
     let words: Vec<&str> = name.split_whitespace().collect();
-    match (words.first().and_then(|first| first.parse().ok()), words.len()) {
+    match (
+        words.first().and_then(|first| first.parse().ok()),
+        words.len(),
+    ) {
         (Some(brand), 2..) => (Some(brand), words[1..].join(" ")),
         _ => (None, words.join(" ")),
     }
 }
 
 fn glob(pattern: &str, name: &str) -> bool {
-    let Some((head, rest)) = pattern.split_once('*') else { return pattern == name };
+    let Some((head, rest)) = pattern.split_once('*') else {
+        return pattern == name;
+    };
     let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(head).and_then(|name| name.strip_suffix(tail));
+    let between = name
+        .strip_prefix(head)
+        .and_then(|name| name.strip_suffix(tail));
     between
-        .and_then(|name| middle.split('*').try_fold(name, |name, part| Some(name.split_once(part)?.1)))
+        .and_then(|name| {
+            middle
+                .split('*')
+                .try_fold(name, |name, part| Some(name.split_once(part)?.1))
+        })
         .is_some()
 }
 
@@ -53,9 +67,9 @@ impl FromStr for NamePattern {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         match text.trim() {
             "" => Err(Invalid("a GPU name cannot be empty".into())),
-            name if name.contains(['“', '”']) => {
-                Err(Invalid(format!("{name:?} has curly quotes; replace them with straight ones")))
-            }
+            name if name.contains(['“', '”']) => Err(Invalid(format!(
+                "{name:?} has curly quotes; replace them with straight ones"
+            ))),
             name => Ok(Self(name.into())),
         }
     }
@@ -88,7 +102,11 @@ mod tests {
         ];
         for (pattern, name, expected) in cases {
             let pattern: NamePattern = pattern.parse().unwrap();
-            assert_eq!(pattern.matches(name, Vendor::Nvidia), expected, "{pattern} {name}");
+            assert_eq!(
+                pattern.matches(name, Vendor::Nvidia),
+                expected,
+                "{pattern} {name}"
+            );
         }
     }
 }

@@ -69,8 +69,11 @@ type Located = (Option<Range<usize>>, String);
 
 impl Policy {
     pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Self, ProfileError> {
-        let error =
-            |line, cause: String| ProfileError { file: source.into(), line, cause: clip(&cause, 400) };
+        let error = |line, cause: String| ProfileError {
+            file: source.into(),
+            line,
+            cause: clip(&cause, 400),
+        };
         let text = text::decode(bytes).map_err(|invalid| error(None, invalid.0))?;
         // Some old editors end lines with a carriage return alone.
         let text = syntax::quote_long_versions(&if text.contains('\n') {
@@ -79,7 +82,12 @@ impl Policy {
             text.replace('\r', "\n").into()
         });
         let sha256 = text::hex(&Sha256::digest(bytes));
-        let mut policy = Self { profile: name.into(), source: source.into(), sha256, ..Self::default() };
+        let mut policy = Self {
+            profile: name.into(),
+            source: source.into(),
+            sha256,
+            ..Self::default()
+        };
         match policy.fill(&text) {
             Ok(()) => Ok(policy),
             Err((span, cause)) => Err(error(span.map(|span| line_at(&text, span.start)), cause)),
@@ -88,7 +96,9 @@ impl Policy {
 
     fn fill(&mut self, text: &str) -> Result<(), Located> {
         let table = DeTable::parse(text).map_err(|error| {
-            let line = error.span().and_then(|span| text.lines().nth(line_at(text, span.start) - 1));
+            let line = error
+                .span()
+                .and_then(|span| text.lines().nth(line_at(text, span.start) - 1));
             let cause = line.and_then(syntax::cure).unwrap_or(error.message());
             (error.span(), format!("not valid TOML: {cause}"))
         })?;
@@ -97,9 +107,8 @@ impl Policy {
         for (key, value) in entries {
             let (name, at) = (key.get_ref().as_ref(), Some(key.span()));
             match KEYS.iter().find(|(known, _)| *known == name) {
-                Some((_, set)) => {
-                    set(self, value.get_ref()).map_err(|why| (at.clone(), format!("{name}: {why}")))?
-                }
+                Some((_, set)) => set(self, value.get_ref())
+                    .map_err(|why| (at.clone(), format!("{name}: {why}")))?,
                 None if name == "env" => self.fill_env(value.get_ref(), at.clone())?,
                 None if value.get_ref().is_table() => {
                     return Err((
@@ -116,21 +125,23 @@ impl Policy {
     }
 
     fn fill_env(&mut self, value: &DeValue, at: Option<Range<usize>>) -> Result<(), Located> {
-        let table =
-            value.as_table().ok_or_else(|| (at, format!("env: {}", syntax::wrong_type("a table", value))))?;
+        let table = value
+            .as_table()
+            .ok_or_else(|| (at, format!("env: {}", syntax::wrong_type("a table", value))))?;
         for (key, value) in table {
             let name = key.get_ref().as_ref();
             let entry = || match scalar(value.get_ref())? {
                 // TOML puts every line after [env] into it, where a rule would be lost without a word.
-                _ if key_names().any(|key| key == name) => {
-                    Err(Invalid("this is a profile key, not a variable; move it above [env]".into()))
-                }
+                _ if key_names().any(|key| key == name) => Err(Invalid(
+                    "this is a profile key, not a variable; move it above [env]".into(),
+                )),
                 value if value.contains('\0') => {
                     Err(Invalid("a variable cannot hold a NUL character".into()))
                 }
                 value => Ok((variable_name(name)?, value)),
             };
-            let (name, value) = entry().map_err(|why| (Some(key.span()), format!("env.{name}: {why}")))?;
+            let (name, value) =
+                entry().map_err(|why| (Some(key.span()), format!("env.{name}: {why}")))?;
             self.env.insert(name, value);
         }
         Ok(())
@@ -140,31 +151,49 @@ impl Policy {
         if let Some((first, second)) = self.request.conflict() {
             return Err(format!("{first} and {second} conflict; keep one of them"));
         }
-        if let Some(name) = self.unset_env.iter().find(|name| self.env.contains_key(*name)) {
+        if let Some(name) = self
+            .unset_env
+            .iter()
+            .find(|name| self.env.contains_key(*name))
+        {
             return Err(format!("{name} is in both [env] and unset_env"));
         }
-        self.request.check_against(&self.rules).map_err(|error| error.to_string())
+        self.request
+            .check_against(&self.rules)
+            .map_err(|error| error.to_string())
     }
 }
 
 fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count()
 }
 
 fn unknown_key(name: &str) -> String {
     let nearest = match name {
-        "device" => return "`device` is a flag only; a profile has allowed_physical_gpu_indices".into(),
+        "device" => {
+            return "`device` is a flag only; a profile has allowed_physical_gpu_indices".into();
+        }
         "model" | "models" | "name" => "allowed_device_names",
         _ => text::nearest(name, key_names()).map_or("description", |(key, _)| key),
     };
-    format!("unknown key `{}`; the nearest valid key is `{nearest}`", clip(name, 60))
+    format!(
+        "unknown key `{}`; the nearest valid key is `{nearest}`",
+        clip(name, 60)
+    )
 }
 
 fn variable_name(name: &str) -> Result<String, Invalid> {
     if name.is_empty() || name.contains(['=', '\0']) {
         Err(Invalid(format!("{name:?} is not a variable name")))
-    } else if masks::ALL.contains(&name) || name == masks::CONTAINER || name.starts_with("GPURUN_") {
-        Err(Invalid(format!("a profile may not change {name}: GPU masks and GPURUN_* are gpurun's to set")))
+    } else if masks::ALL.contains(&name) || name == masks::CONTAINER || name.starts_with("GPURUN_")
+    {
+        Err(Invalid(format!(
+            "a profile may not change {name}: GPU masks and GPURUN_* are gpurun's to set"
+        )))
     } else {
         Ok(name.into())
     }
@@ -177,7 +206,10 @@ mod tests {
     #[test]
     fn the_manual_has_an_entry_for_each_key_and_no_other() {
         let page = include_str!("../../man/gpurun-profile.5");
-        let tags = page.split(".TP\n.B ").skip(1).filter_map(|entry| entry.split_whitespace().next());
+        let tags = page
+            .split(".TP\n.B ")
+            .skip(1)
+            .filter_map(|entry| entry.split_whitespace().next());
         let mut documented: Vec<&str> = tags.map(|tag| tag.trim_matches(['[', ']'])).collect();
         let mut keys: Vec<&str> = key_names().collect();
         documented.sort_unstable();
@@ -189,7 +221,10 @@ mod tests {
     fn the_guide_names_each_key() {
         let guide = include_str!("../../docs/profiles.md");
         for key in key_names() {
-            assert!(guide.contains(&format!("`{key}`")) || guide.contains(&format!("`[{key}]`")), "{key}");
+            assert!(
+                guide.contains(&format!("`{key}`")) || guide.contains(&format!("`[{key}]`")),
+                "{key}"
+            );
         }
     }
 }

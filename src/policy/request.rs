@@ -132,7 +132,10 @@ impl Request {
             return Err(RequestError::Conflict(first, second));
         }
         let stays = |key: &str| {
-            let rivals = EXCLUSIVE.iter().filter(|group| group.contains(&key)).flat_map(|group| group.iter());
+            let rivals = EXCLUSIVE
+                .iter()
+                .filter(|group| group.contains(&key))
+                .flat_map(|group| group.iter());
             !self.in_force(key) || !rivals.into_iter().any(|rival| flags.in_force(rival))
         };
         Ok(Self {
@@ -142,9 +145,15 @@ impl Request {
             combined_memory: flags
                 .combined_memory
                 .or(self.combined_memory.filter(|_| stays("combined_memory"))),
-            allow_busy: flags.allow_busy.or(self.allow_busy.filter(|_| stays("allow_busy"))),
-            per_rank: flags.per_rank.or(self.per_rank.filter(|_| stays("per_rank"))),
-            visible_as: flags.visible_as.or(self.visible_as.filter(|_| stays("visible_as=keep"))),
+            allow_busy: flags
+                .allow_busy
+                .or(self.allow_busy.filter(|_| stays("allow_busy"))),
+            per_rank: flags
+                .per_rank
+                .or(self.per_rank.filter(|_| stays("per_rank"))),
+            visible_as: flags
+                .visible_as
+                .or(self.visible_as.filter(|_| stays("visible_as=keep"))),
             wait: flags.wait.or(self.wait),
             bind_cpus: flags.bind_cpus.or(self.bind_cpus),
             fallback: flags.fallback.or(self.fallback),
@@ -156,12 +165,23 @@ impl Request {
 
     pub(super) fn check_against(&self, rules: &Rules) -> Result<(), RequestError> {
         let several = match self {
-            Self { gpus: Some(count), .. } if *count != Count::ONE => format!("gpus = {count}"),
-            Self { combined_memory: Some(size), .. } => format!("combined_memory = {size}"),
-            Self { device: Some(ids), .. } if ids.len() > 1 => format!("--device with {} ids", ids.len()),
+            Self {
+                gpus: Some(count), ..
+            } if *count != Count::ONE => format!("gpus = {count}"),
+            Self {
+                combined_memory: Some(size),
+                ..
+            } => format!("combined_memory = {size}"),
+            Self {
+                device: Some(ids), ..
+            } if ids.len() > 1 => format!("--device with {} ids", ids.len()),
             _ => return Ok(()),
         };
-        if rules.single_gpu_per_process { Err(RequestError::MoreThanOne(several)) } else { Ok(()) }
+        if rules.single_gpu_per_process {
+            Err(RequestError::MoreThanOne(several))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -223,7 +243,13 @@ impl FromStr for Wait {
         match text.trim().to_ascii_lowercase().as_str() {
             "true" => Ok(Self::Forever),
             "false" => Ok(Self::No),
-            _ => parse_duration(text).map(|limit| if limit.is_zero() { Self::No } else { Self::For(limit) }),
+            _ => parse_duration(text).map(|limit| {
+                if limit.is_zero() {
+                    Self::No
+                } else {
+                    Self::For(limit)
+                }
+            }),
         }
     }
 }
@@ -252,14 +278,26 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     };
     parsed
         .filter(|&duration| duration <= LONGEST)
-        .ok_or_else(|| Invalid(format!("{text:?} is not a length of time such as 90s, 30m or 1h30m")))
+        .ok_or_else(|| {
+            Invalid(format!(
+                "{text:?} is not a length of time such as 90s, 30m or 1h30m"
+            ))
+        })
 }
 
 pub fn parse_workers(text: &str) -> Result<usize, Invalid> {
     // Linux limits one variable to 128 KiB, and GPURUN_DEVICES has an entry for each worker.
     const MOST: usize = 10_000;
-    let workers = text.trim().parse().ok().filter(|workers| (1..=MOST).contains(workers));
-    workers.ok_or_else(|| Invalid(format!("{text:?} is not a number of workers from 1 to {MOST}")))
+    let workers = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|workers| (1..=MOST).contains(workers));
+    workers.ok_or_else(|| {
+        Invalid(format!(
+            "{text:?} is not a number of workers from 1 to {MOST}"
+        ))
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -280,7 +318,9 @@ impl FromStr for VisibleAs {
             "index" => Ok(Self::Index),
             "uuid" => Ok(Self::Uuid),
             "keep" => Ok(Self::Keep),
-            _ => Err(Invalid(format!("{text:?} is not one of auto, index, uuid and keep"))),
+            _ => Err(Invalid(format!(
+                "{text:?} is not one of auto, index, uuid and keep"
+            ))),
         }
     }
 }

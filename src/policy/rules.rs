@@ -59,7 +59,9 @@ impl Violation {
             "physical_index" if gpu.physical_index == Some(gpu.driver_index) => {
                 format!("not among the allowed indices {wanted}")
             }
-            "physical_index" => format!("its index on the host is {found}; the allowed indices are {wanted}"),
+            "physical_index" => {
+                format!("its index on the host is {found}; the allowed indices are {wanted}")
+            }
             "name" if self.found.is_some() => format!("is {found}; wanted {wanted}"),
             "mig" if gpu.mig == Some(true) => format!("is a MIG instance; wanted {wanted}"),
             "total_memory_mib" => format!("total memory is {found}; wanted {wanted}"),
@@ -78,22 +80,47 @@ impl Rules {
         let mut checks = Checks(Vec::new());
         checks.forbid("fault", "none", gpu.fault.as_ref());
         let prohibited = gpu.compute_mode == Some(ComputeMode::Prohibited);
-        checks.forbid("compute_mode", "shared or exclusive", prohibited.then_some("prohibited"));
-        checks.forbid("remap_failed", "false", gpu.remap_failed.filter(|&failed| failed));
+        checks.forbid(
+            "compute_mode",
+            "shared or exclusive",
+            prohibited.then_some("prohibited"),
+        );
+        checks.forbid(
+            "remap_failed",
+            "false",
+            gpu.remap_failed.filter(|&failed| failed),
+        );
 
-        checks.equal("vendor", self.vendor.map(Vendor::key), Some(gpu.vendor.key()));
+        checks.equal(
+            "vendor",
+            self.vendor.map(Vendor::key),
+            Some(gpu.vendor.key()),
+        );
         self.check_names(gpu, &mut checks);
         if let Some(allowed) = &self.allowed_physical_gpu_indices
-            && !gpu.physical_index.is_some_and(|index| allowed.contains(&index))
+            && !gpu
+                .physical_index
+                .is_some_and(|index| allowed.contains(&index))
         {
             checks.fail("physical_index", join(allowed, ", "), gpu.physical_index);
         }
         // A slice passes for its card only where the profile has said that slices will do.
-        let uuids = || gpu.uuids().chain(gpu.parent_uuid().filter(|_| self.mig == Some(true)));
-        checks.any_of("uuid", &self.allowed_uuids, gpu.uuid.as_deref(), |allowed, _| {
-            uuids().any(|uuid| uuid.eq_ignore_ascii_case(allowed))
-        });
-        checks.any_of("architecture", &self.architecture, gpu.architecture.as_deref(), Architecture::accepts);
+        let uuids = || {
+            gpu.uuids()
+                .chain(gpu.parent_uuid().filter(|_| self.mig == Some(true)))
+        };
+        checks.any_of(
+            "uuid",
+            &self.allowed_uuids,
+            gpu.uuid.as_deref(),
+            |allowed, _| uuids().any(|uuid| uuid.eq_ignore_ascii_case(allowed)),
+        );
+        checks.any_of(
+            "architecture",
+            &self.architecture,
+            gpu.architecture.as_deref(),
+            Architecture::accepts,
+        );
         if let Some(Size(floor)) = self.min_total_memory
             && gpu.total_memory_mib.is_none_or(|total| total < floor)
         {
@@ -101,28 +128,52 @@ impl Rules {
             checks.fail("total_memory_mib", format!("at least {floor} MiB"), found);
         }
         let driver_version = driver.and_then(|driver| driver.version.as_deref());
-        checks.any_of("driver_version", &self.driver_version, driver_version, VersionRange::accepts);
+        checks.any_of(
+            "driver_version",
+            &self.driver_version,
+            driver_version,
+            VersionRange::accepts,
+        );
         let cuda_version = driver.and_then(|driver| driver.cuda_version.as_deref());
-        checks.any_of("cuda_version", &self.cuda_version, cuda_version, VersionRange::accepts);
+        checks.any_of(
+            "cuda_version",
+            &self.cuda_version,
+            cuda_version,
+            VersionRange::accepts,
+        );
         checks.equal("ecc", self.ecc, gpu.ecc);
         checks.equal("mig", self.mig, gpu.mig);
         checks.0
     }
 
     fn check_names(&self, gpu: &Gpu, checks: &mut Checks) {
-        let card_name = gpu.mig_instance.as_ref().and_then(|instance| instance.parent_name.as_deref());
+        let card_name = gpu
+            .mig_instance
+            .as_ref()
+            .and_then(|instance| instance.parent_name.as_deref());
         let names = || gpu.name.as_deref().into_iter().chain(card_name);
-        let rules = self.allowed_device_names.as_deref().into_iter().chain(self.models.chunks(1));
+        let rules = self
+            .allowed_device_names
+            .as_deref()
+            .into_iter()
+            .chain(self.models.chunks(1));
         let mut met_by_name = false;
         for patterns in rules {
-            if patterns.iter().any(|pattern| names().any(|name| pattern.matches(name, gpu.vendor))) {
+            if patterns
+                .iter()
+                .any(|pattern| names().any(|name| pattern.matches(name, gpu.vendor)))
+            {
                 met_by_name = true;
             } else {
                 checks.fail("name", join(patterns, " or "), gpu.name.as_ref());
             }
         }
         if met_by_name && self.mig.is_none() && gpu.mig != Some(false) {
-            checks.fail("mig", "a whole card, since the profile lacks mig = true".into(), gpu.mig);
+            checks.fail(
+                "mig",
+                "a whole card, since the profile lacks mig = true".into(),
+                gpu.mig,
+            );
         }
     }
 }
@@ -131,7 +182,11 @@ struct Checks(Vec<Violation>);
 
 impl Checks {
     fn fail(&mut self, field: &'static str, wanted: String, found: Option<impl Display>) {
-        self.0.push(Violation { field, wanted, found: found.map(|found| found.to_string()) });
+        self.0.push(Violation {
+            field,
+            wanted,
+            found: found.map(|found| found.to_string()),
+        });
     }
 
     fn forbid(&mut self, field: &'static str, wanted: &str, found: Option<impl Display>) {
@@ -140,7 +195,12 @@ impl Checks {
         }
     }
 
-    fn equal<T: PartialEq + Display>(&mut self, field: &'static str, wanted: Option<T>, found: Option<T>) {
+    fn equal<T: PartialEq + Display>(
+        &mut self,
+        field: &'static str,
+        wanted: Option<T>,
+        found: Option<T>,
+    ) {
         if let Some(wanted) = wanted
             && found.as_ref() != Some(&wanted)
         {

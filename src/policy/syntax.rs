@@ -14,18 +14,24 @@ const VERSION_KEYS: [&str; 3] = ["architecture", "driver_version", "cuda_version
 /// Quotes `driver_version = 535.104.05`, which is not TOML but can mean only one thing.
 pub fn quote_long_versions(text: &str) -> String {
     let mend = |line: &str| {
-        let (key, rest) = line.split_once('=').filter(|(key, _)| VERSION_KEYS.contains(&key.trim()))?;
+        let (key, rest) = line
+            .split_once('=')
+            .filter(|(key, _)| VERSION_KEYS.contains(&key.trim()))?;
         let value = rest.split('#').next()?.trim();
-        let is_long =
-            value.matches('.').count() > 1 && value.bytes().all(|b| b.is_ascii_digit() || b == b'.');
+        let is_long = value.matches('.').count() > 1
+            && value.bytes().all(|b| b.is_ascii_digit() || b == b'.');
         is_long.then(|| format!("{key}={}", rest.replacen(value, &format!("\"{value}\""), 1)))
     };
-    text.split_inclusive('\n').map(|line| mend(line).map_or(Cow::Borrowed(line), Cow::Owned)).collect()
+    text.split_inclusive('\n')
+        .map(|line| mend(line).map_or(Cow::Borrowed(line), Cow::Owned))
+        .collect()
 }
 
 /// What to do about a line that is not TOML, where the cause is a common one.
 pub fn cure(line: &str) -> Option<&'static str> {
-    let value = line.split_once('=').map(|(_, value)| value.split('#').next().unwrap_or_default().trim());
+    let value = line
+        .split_once('=')
+        .map(|(_, value)| value.split('#').next().unwrap_or_default().trim());
     if line.trim_start().starts_with("```") {
         Some("remove the ``` lines, which come from Markdown")
     } else if line.contains(['“', '”', '‘', '’', '„']) {
@@ -36,7 +42,8 @@ pub fn cure(line: &str) -> Option<&'static str> {
         Some("write true and false in lower case")
     } else if value.is_some_and(|value| value.contains(',') && !value.starts_with(['[', '{'])) {
         Some("it has a comma: a list goes in [brackets], and decimals take a point")
-    } else if value.is_some_and(|value| !value.is_empty() && !value.contains(['"', '\'']) && !is_bare(value))
+    } else if value
+        .is_some_and(|value| !value.is_empty() && !value.contains(['"', '\'']) && !is_bare(value))
     {
         Some("text goes in \"quotes\"")
     } else if value.is_none() && line.contains(':') {
@@ -47,7 +54,8 @@ pub fn cure(line: &str) -> Option<&'static str> {
 }
 
 fn is_bare(value: &str) -> bool {
-    matches!(value, "true" | "false") || !value.contains(|c: char| c.is_alphabetic() || "<>*-".contains(c))
+    matches!(value, "true" | "false")
+        || !value.contains(|c: char| c.is_alphabetic() || "<>*-".contains(c))
 }
 
 /// A string, number or boolean, as the text that was typed.
@@ -62,7 +70,10 @@ pub fn scalar(value: &DeValue) -> Result<String, Invalid> {
 }
 
 pub fn string(value: &DeValue) -> Result<String, Invalid> {
-    value.as_str().map(str::to_owned).ok_or_else(|| wrong_type("text in \"quotes\"", value))
+    value
+        .as_str()
+        .map(str::to_owned)
+        .ok_or_else(|| wrong_type("text in \"quotes\"", value))
 }
 
 pub fn parsed<T: FromStr<Err = Invalid>>(value: &DeValue) -> Result<T, Invalid> {
@@ -79,7 +90,11 @@ pub fn boolean(value: &DeValue) -> Result<bool, Invalid> {
 
 pub fn index(value: &DeValue) -> Result<u32, Invalid> {
     let text = scalar(value)?;
-    text.trim().parse().map_err(|_| Invalid(format!("expected GPU indices such as [5, 7], found {text:?}")))
+    text.trim().parse().map_err(|_| {
+        Invalid(format!(
+            "expected GPU indices such as [5, 7], found {text:?}"
+        ))
+    })
 }
 
 /// A version, unless it is a number whose trailing zero other TOML readers would drop.
@@ -97,7 +112,10 @@ fn version<T: FromStr<Err = Invalid>>(value: &DeValue) -> Result<T, Invalid> {
 }
 
 /// A list, or one value standing for a list of one.
-pub fn list<T>(value: &DeValue, item: impl Fn(&DeValue) -> Result<T, Invalid>) -> Result<Vec<T>, Invalid> {
+pub fn list<T>(
+    value: &DeValue,
+    item: impl Fn(&DeValue) -> Result<T, Invalid>,
+) -> Result<Vec<T>, Invalid> {
     match value {
         DeValue::Array(items) => items.iter().map(|value| item(value.get_ref())).collect(),
         single => Ok(vec![item(single)?]),
@@ -110,21 +128,29 @@ pub fn choices<T>(
     item: impl Fn(&DeValue) -> Result<T, Invalid>,
 ) -> Result<Option<Vec<T>>, Invalid> {
     match list(value, item)? {
-        none if none.is_empty() => {
-            Err(Invalid("an empty list allows no GPU; remove the key to allow any".into()))
-        }
+        none if none.is_empty() => Err(Invalid(
+            "an empty list allows no GPU; remove the key to allow any".into(),
+        )),
         some => Ok(Some(some)),
     }
 }
 
 /// The choices of a version rule. Two bounds given as two choices would let every version through.
-pub fn version_choices<T: FromStr<Err = Invalid>>(value: &DeValue) -> Result<Option<Vec<T>>, Invalid> {
-    let ranges: Vec<VersionRange> =
-        list(value, scalar)?.iter().take(64).filter_map(|text| text.parse().ok()).collect();
-    match ranges.iter().find_map(|low| Some((low, ranges.iter().find(|high| low.covers_all_with(high))?))) {
-        Some((low, high)) => {
-            Err(Invalid(format!("a list means any of its entries; for both bounds write \"{low}, {high}\"")))
-        }
+pub fn version_choices<T: FromStr<Err = Invalid>>(
+    value: &DeValue,
+) -> Result<Option<Vec<T>>, Invalid> {
+    let ranges: Vec<VersionRange> = list(value, scalar)?
+        .iter()
+        .take(64)
+        .filter_map(|text| text.parse().ok())
+        .collect();
+    match ranges
+        .iter()
+        .find_map(|low| Some((low, ranges.iter().find(|high| low.covers_all_with(high))?)))
+    {
+        Some((low, high)) => Err(Invalid(format!(
+            "a list means any of its entries; for both bounds write \"{low}, {high}\""
+        ))),
         None => choices(value, version),
     }
 }

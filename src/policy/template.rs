@@ -10,20 +10,37 @@ pub fn describe(gpus: &[&Gpu], driver: Option<&Driver>) -> String {
     let quoted = |text: &str| serde_json::Value::from(printable(text)).to_string();
     let list = |value: &dyn Fn(&Gpu) -> Option<String>| {
         let values: Option<BTreeSet<String>> = gpus.iter().map(|gpu| value(gpu)).collect();
-        values.filter(|values| !values.is_empty()).map(|values| format!("[{}]", join(values, ", ")))
+        values
+            .filter(|values| !values.is_empty())
+            .map(|values| format!("[{}]", join(values, ", ")))
     };
     let texts = |field: fn(&Gpu) -> &Option<String>| list(&|gpu| field(gpu).as_deref().map(quoted));
-    let at_least =
-        |version: Option<&String>| version.map(|version| quoted(&format!(">={}", leading(version))));
+    let at_least = |version: Option<&String>| {
+        version.map(|version| quoted(&format!(">={}", leading(version))))
+    };
     let smallest = gpus.iter().map(|gpu| gpu.total_memory_mib).min().flatten();
     let instances = gpus.iter().filter(|gpu| gpu.mig_instance.is_some()).count();
-    let same_ecc =
-        gpus.first().and_then(|first| first.ecc).filter(|&ecc| gpus.iter().all(|gpu| gpu.ecc == Some(ecc)));
+    let same_ecc = gpus
+        .first()
+        .and_then(|first| first.ecc)
+        .filter(|&ecc| gpus.iter().all(|gpu| gpu.ecc == Some(ecc)));
 
     let in_force = [
-        ("vendor", gpus.first().map(|gpu| quoted(gpu.vendor.key())), "\"nvidia\""),
-        ("allowed_device_names", texts(|gpu| &gpu.name), "[\"NVIDIA RTX A6000\", \"A100-*\"]"),
-        ("mig", (instances > 0 && instances == gpus.len()).then(|| "true".into()), "true"),
+        (
+            "vendor",
+            gpus.first().map(|gpu| quoted(gpu.vendor.key())),
+            "\"nvidia\"",
+        ),
+        (
+            "allowed_device_names",
+            texts(|gpu| &gpu.name),
+            "[\"NVIDIA RTX A6000\", \"A100-*\"]",
+        ),
+        (
+            "mig",
+            (instances > 0 && instances == gpus.len()).then(|| "true".into()),
+            "true",
+        ),
     ];
     let optional = [
         (
@@ -39,8 +56,16 @@ pub fn describe(gpus: &[&Gpu], driver: Option<&Driver>) -> String {
             smallest.map(|mib| quoted(&Size(mib / 10 * 9 / 512 * 512).to_string())),
             "\"44GiB\"",
         ),
-        ("driver_version", at_least(driver.and_then(|driver| driver.version.as_ref())), "\">=535\""),
-        ("cuda_version", at_least(driver.and_then(|driver| driver.cuda_version.as_ref())), "\">=12.2\""),
+        (
+            "driver_version",
+            at_least(driver.and_then(|driver| driver.version.as_ref())),
+            "\">=535\"",
+        ),
+        (
+            "cuda_version",
+            at_least(driver.and_then(|driver| driver.cuda_version.as_ref())),
+            "\">=12.2\"",
+        ),
         ("ecc", same_ecc.map(|ecc| ecc.to_string()), "true"),
         ("single_gpu_per_process", None, "true"),
     ];

@@ -28,12 +28,21 @@ impl Bus {
             hex(&path.join("class")).filter(|class| matches!(class >> 16, 0x03 | 0x12))?;
             let driver = fs::read_link(path.join("driver")).ok();
             let driver = driver.and_then(|link| Some(link.file_name()?.to_str()?.to_owned()));
-            Some(Card { address: path.file_name()?.to_str()?.parse().ok()?, vendor, driver })
+            Some(Card {
+                address: path.file_name()?.to_str()?.parse().ok()?,
+                vendor,
+                driver,
+            })
         };
         let devices = fs::read_dir(DEVICES).into_iter().flatten().flatten();
         let mut cards: Vec<Card> = devices.filter_map(|entry| card(entry.path())).collect();
         // Given to a virtual machine, or a server's console chip from before ROCm.
-        cards.retain(|card| !matches!(card.driver.as_deref(), Some("vfio-pci" | "pci-stub" | "radeon")));
+        cards.retain(|card| {
+            !matches!(
+                card.driver.as_deref(),
+                Some("vfio-pci" | "pci-stub" | "radeon")
+            )
+        });
         cards.sort_by_key(|card| card.address);
         Self(cards)
     }
@@ -44,7 +53,11 @@ impl Bus {
 
     /// In address order.
     pub fn bound_to(&self, driver: &str) -> Vec<PciAddress> {
-        self.0.iter().filter(|card| card.driver.as_deref() == Some(driver)).map(|card| card.address).collect()
+        self.0
+            .iter()
+            .filter(|card| card.driver.as_deref() == Some(driver))
+            .map(|card| card.address)
+            .collect()
     }
 }
 
@@ -62,7 +75,13 @@ fn hex(path: &Path) -> Option<u32> {
 
 /// Fills in the NUMA node and the CPUs nearest the card.
 pub fn locate(gpu: &mut Gpu) {
-    let Some(folder) = gpu.pci_address.map(folder_of) else { return };
-    gpu.numa_node = read_attribute(&folder.join("numa_node")).ok().and_then(|node| node.parse().ok());
-    gpu.local_cpus = read_attribute(&folder.join("local_cpulist")).ok().and_then(|cpus| cpus.parse().ok());
+    let Some(folder) = gpu.pci_address.map(folder_of) else {
+        return;
+    };
+    gpu.numa_node = read_attribute(&folder.join("numa_node"))
+        .ok()
+        .and_then(|node| node.parse().ok());
+    gpu.local_cpus = read_attribute(&folder.join("local_cpulist"))
+        .ok()
+        .and_then(|cpus| cpus.parse().ok());
 }

@@ -51,10 +51,17 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn spawn(vendor: Vendor, timeout: Duration, work: impl FnOnce(&mut Channel)) -> Result<Self, Fault> {
+    pub fn spawn(
+        vendor: Vendor,
+        timeout: Duration,
+        work: impl FnOnce(&mut Channel),
+    ) -> Result<Self, Fault> {
         let failed = |error: io::Error| Fault {
             missing: false,
-            cause: format!("cannot start a process to ask the {vendor} driver: {}", describe(&error)),
+            cause: format!(
+                "cannot start a process to ask the {vendor} driver: {}",
+                describe(&error)
+            ),
             advice: "check the limits on processes and open files (ulimit -u, ulimit -n)".into(),
         };
         let (ours, theirs) = UnixStream::pair().map_err(failed)?;
@@ -91,11 +98,20 @@ impl Child {
         serde_json::from_slice(&line).map_err(|_| {
             let how = match self.reap(GRACE) {
                 Some(WaitStatus::Signaled(_, signal, _)) => format!("crashed with {signal}"),
-                Some(WaitStatus::Exited(_, code)) => format!("ended its process with status {code}"),
+                Some(WaitStatus::Exited(_, code)) => {
+                    format!("ended its process with status {code}")
+                }
                 _ => "crashed".into(),
             };
-            let cause = format!("the {} driver {how} while it was being asked for the GPUs", self.vendor);
-            Fault { missing: false, cause, advice: self.advice("") }
+            let cause = format!(
+                "the {} driver {how} while it was being asked for the GPUs",
+                self.vendor
+            );
+            Fault {
+                missing: false,
+                cause,
+                advice: self.advice(""),
+            }
         })
     }
 
@@ -122,7 +138,9 @@ impl Child {
             let slice = left.min(Duration::from_secs(1));
             let _ = self.channel.0.get_ref().set_read_timeout(Some(slice));
             match self.channel.0.read_until(b'\n', &mut line) {
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) =>
+                {
                     keep_alive()
                 }
                 _ => return Ok(line),
@@ -146,7 +164,11 @@ impl Child {
     }
 
     fn advice(&self, first: &str) -> String {
-        let tool = if self.vendor == Vendor::Nvidia { "nvidia-smi" } else { "rocminfo" };
+        let tool = if self.vendor == Vendor::Nvidia {
+            "nvidia-smi"
+        } else {
+            "rocminfo"
+        };
         format!("{first}see whether {tool} works, and tell the machine's administrator")
     }
 
@@ -210,9 +232,13 @@ fn close_all_but(keep: RawFd) {
         }
     }
     let listed = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    let listed: Vec<RawFd> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for descriptor in
-        listed.into_iter().chain(3..128).filter(|&descriptor| descriptor > 2 && descriptor != keep)
+    let listed: Vec<RawFd> = listed
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    for descriptor in listed
+        .into_iter()
+        .chain(3..128)
+        .filter(|&descriptor| descriptor > 2 && descriptor != keep)
     {
         // SAFETY: as above.
         unsafe { libc::close(descriptor) };

@@ -24,14 +24,24 @@ fn lab() -> Inventory {
         ..slot(index, 49140)
     };
     let (version, cuda_version) = (Some("550.54.15".into()), Some("12.4".into()));
-    machine(Driver { version, cuda_version, ..Driver::default() }, gpu)
+    machine(
+        Driver {
+            version,
+            cuda_version,
+            ..Driver::default()
+        },
+        gpu,
+    )
 }
 
 /// Eight Instinct MI210s in two XGMI hives.
 fn amd() -> Inventory {
     let gpu = |index: u32| Gpu {
         vendor: Vendor::Amd,
-        uuid: Some(format!("GPU-{:08x}51b0000{index}", 0x1a21_0000 + index * 0x1000_0000)),
+        uuid: Some(format!(
+            "GPU-{:08x}51b0000{index}",
+            0x1a21_0000 + index * 0x1000_0000
+        )),
         name: Some("AMD Instinct MI210".into()),
         physical_index_source: Some(IndexSource::Kfd),
         minor: Some(128 + index),
@@ -41,12 +51,27 @@ fn amd() -> Inventory {
         ..slot(index, 65520)
     };
     let (version, rocm_version) = (Some("6.8.5".into()), Some("6.2.0".into()));
-    machine(Driver { vendor: Vendor::Amd, version, rocm_version, ..Driver::default() }, gpu)
+    machine(
+        Driver {
+            vendor: Vendor::Amd,
+            version,
+            rocm_version,
+            ..Driver::default()
+        },
+        gpu,
+    )
 }
 
 fn machine(driver: Driver, gpu: impl Fn(u32) -> Gpu) -> Inventory {
-    let drivers = vec![Driver { has_hardware: true, ..driver }];
-    Inventory { simulated: true, drivers, gpus: (0..8).map(gpu).collect() }
+    let drivers = vec![Driver {
+        has_hardware: true,
+        ..driver
+    }];
+    Inventory {
+        simulated: true,
+        drivers,
+        gpus: (0..8).map(gpu).collect(),
+    }
 }
 
 /// What both machines have in common: two sockets, with somebody at work on three of the cards.
@@ -61,12 +86,23 @@ fn slot(index: u32, total_mib: u64) -> Gpu {
     Gpu {
         physical_index: Some(index),
         driver_index: index,
-        pci_address: Some(PciAddress { domain: 0, bus: 0x01 + 0x20 * index as u8, device: 0, function: 0 }),
+        pci_address: Some(PciAddress {
+            domain: 0,
+            bus: 0x01 + 0x20 * index as u8,
+            device: 0,
+            function: 0,
+        }),
         total_memory_mib: Some(total_mib),
         free_memory_mib: Some(total_mib - used),
         used_memory_mib: Some(used),
         processes: Some(
-            occupant.map(|(pid, mib)| Process { pid, used_memory_mib: Some(mib) }).into_iter().collect(),
+            occupant
+                .map(|(pid, mib)| Process {
+                    pid,
+                    used_memory_mib: Some(mib),
+                })
+                .into_iter()
+                .collect(),
         ),
         mig: Some(false),
         numa_node: Some(index / 4),

@@ -38,7 +38,11 @@ pub struct Question {
 }
 
 impl Question {
-    pub const EVERYTHING: Self = Self { vendor: None, links: true, everything: true };
+    pub const EVERYTHING: Self = Self {
+        vendor: None,
+        links: true,
+        everything: true,
+    };
 }
 
 /// One vendor's answer. `None` where the machine has no trace of it.
@@ -52,7 +56,14 @@ struct Answer {
 
 impl Answer {
     fn failed(vendor: Vendor, fault: Fault) -> Self {
-        Self { driver: Some(Driver { vendor, fault: Some(fault), ..Driver::default() }), ..Self::default() }
+        Self {
+            driver: Some(Driver {
+                vendor,
+                fault: Some(fault),
+                ..Driver::default()
+            }),
+            ..Self::default()
+        }
     }
 }
 
@@ -64,29 +75,56 @@ pub struct Probe {
 
 impl Probe {
     /// `meanwhile` is called once the driver is at work, and then every second that it takes.
-    pub fn start(source: &Source, question: Question, env: &Environment, meanwhile: &dyn Fn()) -> Self {
+    pub fn start(
+        source: &Source,
+        question: Question,
+        env: &Environment,
+        meanwhile: &dyn Fn(),
+    ) -> Self {
         let timeout = match source {
-            Source::Snapshot(inventory) => return Self { inventory: inventory.clone(), nvml: None },
+            Source::Snapshot(inventory) => {
+                return Self {
+                    inventory: inventory.clone(),
+                    nvml: None,
+                };
+            }
             Source::Machine { timeout } => *timeout,
         };
         // A server has hundreds of PCI devices. Unless the launch is for AMD, reading them overlaps with NVML's start.
-        let early = (question.vendor != Some(Vendor::Amd)).then(|| nvidia::spawn(question, timeout));
+        let early =
+            (question.vendor != Some(Vendor::Amd)).then(|| nvidia::spawn(question, timeout));
         let bus = Bus::read();
         let has_amd = bus.has(Vendor::Amd) || amd::has_gpu_nodes();
         // A launch for AMD needs to know only whether NVIDIA is here too, which some sandboxes keep off the bus.
         let nvml = early.or_else(|| {
-            let patience = if has_amd { timeout.min(Duration::from_secs(2)) } else { timeout };
+            let patience = if has_amd {
+                timeout.min(Duration::from_secs(2))
+            } else {
+                timeout
+            };
             (!bus.has(Vendor::Nvidia)).then(|| nvidia::spawn(question, patience))
         });
         meanwhile();
-        let (answer, nvml) = nvml.map(|child| nvidia::receive(child, meanwhile)).unwrap_or_default();
-        let mut probe = Self { inventory: Inventory::default(), nvml };
+        let (answer, nvml) = nvml
+            .map(|child| nvidia::receive(child, meanwhile))
+            .unwrap_or_default();
+        let mut probe = Self {
+            inventory: Inventory::default(),
+            nvml,
+        };
         probe.add(nvidia::place_on_host(answer, &bus, env));
 
         if has_amd {
-            let present = Driver { vendor: Vendor::Amd, has_hardware: true, ..Driver::default() };
-            let needed =
-                question.vendor.map_or(!probe.inventory.has_hardware(Vendor::Nvidia), |v| v == Vendor::Amd);
+            let present = Driver {
+                vendor: Vendor::Amd,
+                has_hardware: true,
+                ..Driver::default()
+            };
+            let needed = question
+                .vendor
+                .map_or(!probe.inventory.has_hardware(Vendor::Nvidia), |v| {
+                    v == Vendor::Amd
+                });
             if needed || question.everything {
                 probe.add(amd::ask(env, timeout, meanwhile));
             } else {

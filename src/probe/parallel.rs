@@ -12,7 +12,10 @@ pub fn side_by_side<T: Send, R: Send>(
     meanwhile: impl FnOnce(),
 ) -> Vec<R> {
     let helpers = if items.len() > 1 { MOST_HELPERS } else { 0 };
-    let (queue, results) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
+    let (queue, results) = (
+        Mutex::new(items.into_iter().enumerate()),
+        Mutex::new(Vec::new()),
+    );
     let next = || queue.lock().ok()?.next();
     let drain = || {
         while let Some((at, item)) = next() {

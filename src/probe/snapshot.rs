@@ -15,7 +15,10 @@ const MOST_GPUS: usize = 256;
 
 pub fn load(name_or_path: &Path) -> Result<Inventory, InputError> {
     let name = name_or_path.to_string_lossy();
-    if let Some((_, machine)) = MACHINES.iter().find(|(known, _)| name.trim().eq_ignore_ascii_case(known)) {
+    if let Some((_, machine)) = MACHINES
+        .iter()
+        .find(|(known, _)| name.trim().eq_ignore_ascii_case(known))
+    {
         return Ok(machine());
     }
     let bytes = read_input("snapshot", name_or_path, json::MAX_BYTES).map_err(|mut error| {
@@ -25,18 +28,36 @@ pub fn load(name_or_path: &Path) -> Result<Inventory, InputError> {
         }
         error
     })?;
-    parse(&bytes).map_err(|cause| InputError { what: "snapshot", path: name_or_path.into(), cause })
+    parse(&bytes).map_err(|cause| InputError {
+        what: "snapshot",
+        path: name_or_path.into(),
+        cause,
+    })
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Inventory, Invalid> {
     let mut inventory: Inventory = json::parse(&text::decode(bytes)?)?;
     if inventory.gpus.len() > MOST_GPUS {
-        return Err(Invalid(format!("it has more than the limit of {MOST_GPUS} GPUs")));
+        return Err(Invalid(format!(
+            "it has more than the limit of {MOST_GPUS} GPUs"
+        )));
     }
     let mut seen = HashSet::new();
-    if let Some(twice) = inventory.gpus.iter().find(|gpu| !seen.insert((gpu.vendor.key(), gpu.label()))) {
-        return Err(Invalid(format!("two {} GPUs have driver_index {}", twice.vendor, twice.driver_index)));
+    if let Some(twice) = inventory
+        .gpus
+        .iter()
+        .find(|gpu| !seen.insert((gpu.vendor.key(), gpu.label())))
+    {
+        return Err(Invalid(format!(
+            "two {} GPUs have driver_index {}",
+            twice.vendor, twice.driver_index
+        )));
     }
-    inventory.gpus.sort_by_key(|gpu| (gpu.vendor == Vendor::Amd, gpu.driver_index));
-    Ok(Inventory { simulated: true, ..inventory })
+    inventory
+        .gpus
+        .sort_by_key(|gpu| (gpu.vendor == Vendor::Amd, gpu.driver_index));
+    Ok(Inventory {
+        simulated: true,
+        ..inventory
+    })
 }

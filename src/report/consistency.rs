@@ -23,8 +23,14 @@ pub fn contradictions(report: &Report) -> Vec<Problem> {
 }
 
 fn named(gpus: &[Gpu]) -> String {
-    let each = gpus.iter().map(|gpu| format!("{} ({})", gpu.label(), or_unknown(gpu.uuid.as_ref())));
-    if gpus.is_empty() { "no GPU".into() } else { format!("GPU {}", join(each, ", ")) }
+    let each = gpus
+        .iter()
+        .map(|gpu| format!("{} ({})", gpu.label(), or_unknown(gpu.uuid.as_ref())));
+    if gpus.is_empty() {
+        "no GPU".into()
+    } else {
+        format!("GPU {}", join(each, ", "))
+    }
 }
 
 impl Problems {
@@ -50,24 +56,66 @@ impl Problems {
 
     fn check_summary_fields(&mut self, report: &Report) {
         let first = report.gpus.first();
-        let (uuid, name) = (first.and_then(|gpu| gpu.uuid.as_ref()), first.and_then(|gpu| gpu.name.as_ref()));
-        let (index, total) =
-            (first.and_then(|gpu| gpu.physical_index), first.and_then(|gpu| gpu.total_memory_mib));
-        self.agree("hardware_profile", &report.hardware_profile, &report.policy.profile, "policy.profile");
-        self.agree("physical_gpu_index", report.physical_gpu_index, index, "gpus[0].physical_index");
-        self.agree("physical_gpu_uuid", report.physical_gpu_uuid.as_ref(), uuid, "gpus[0].uuid");
-        self.agree("physical_gpu_name", report.physical_gpu_name.as_ref(), name, "gpus[0].name");
-        self.agree("total_memory_mib", report.total_memory_mib, total, "gpus[0].total_memory_mib");
+        let (uuid, name) = (
+            first.and_then(|gpu| gpu.uuid.as_ref()),
+            first.and_then(|gpu| gpu.name.as_ref()),
+        );
+        let (index, total) = (
+            first.and_then(|gpu| gpu.physical_index),
+            first.and_then(|gpu| gpu.total_memory_mib),
+        );
+        self.agree(
+            "hardware_profile",
+            &report.hardware_profile,
+            &report.policy.profile,
+            "policy.profile",
+        );
+        self.agree(
+            "physical_gpu_index",
+            report.physical_gpu_index,
+            index,
+            "gpus[0].physical_index",
+        );
+        self.agree(
+            "physical_gpu_uuid",
+            report.physical_gpu_uuid.as_ref(),
+            uuid,
+            "gpus[0].uuid",
+        );
+        self.agree(
+            "physical_gpu_name",
+            report.physical_gpu_name.as_ref(),
+            name,
+            "gpus[0].name",
+        );
+        self.agree(
+            "total_memory_mib",
+            report.total_memory_mib,
+            total,
+            "gpus[0].total_memory_mib",
+        );
     }
 
     fn check_masks(&mut self, report: &Report) {
         let from_top_level = || -> Masks {
             let order = (masks::CUDA_ORDER.into(), Some("PCI_BUS_ID".into()));
-            [(masks::CUDA.into(), report.cuda_visible_devices.clone()), order].into()
+            [
+                (masks::CUDA.into(), report.cuda_visible_devices.clone()),
+                order,
+            ]
+            .into()
         };
-        let set = report.masks.as_ref().map_or_else(from_top_level, |record| record.set.clone());
+        let set = report
+            .masks
+            .as_ref()
+            .map_or_else(from_top_level, |record| record.set.clone());
         let cuda = set.get(masks::CUDA).and_then(Option::as_ref);
-        self.agree("cuda_visible_devices", report.cuda_visible_devices.as_ref(), cuda, "masks.set");
+        self.agree(
+            "cuda_visible_devices",
+            report.cuda_visible_devices.as_ref(),
+            cuda,
+            "masks.set",
+        );
 
         // Only `keep` starts a command with no mask at all.
         let masked = [masks::CUDA, masks::ROCR, masks::HIP]
@@ -81,31 +129,59 @@ impl Problems {
             }
         };
         if !as_recorded {
-            let found =
-                join(set.iter().filter_map(|(name, mask)| Some(format!("{name}={}", mask.as_ref()?))), " ");
-            let field = if report.masks.is_some() { "masks.set" } else { "cuda_visible_devices" };
+            let found = join(
+                set.iter()
+                    .filter_map(|(name, mask)| Some(format!("{name}={}", mask.as_ref()?))),
+                " ",
+            );
+            let field = if report.masks.is_some() {
+                "masks.set"
+            } else {
+                "cuda_visible_devices"
+            };
             self.add(
                 field,
                 named(&report.gpus),
-                if found.is_empty() { "no mask".into() } else { found },
+                if found.is_empty() {
+                    "no mask".into()
+                } else {
+                    found
+                },
                 "gpus",
             );
         }
-        let Some(inherited) = report.masks.as_ref().map(|record| &record.inherited) else { return };
+        let Some(inherited) = report.masks.as_ref().map(|record| &record.inherited) else {
+            return;
+        };
         if let Some(variable) = environment::escaped(inherited, &set, &report.gpus) {
             let found = format!("{variable}={}", inherited[variable]);
-            self.add("masks.inherited", format!("room for {}", named(&report.gpus)), found, "gpus");
+            self.add(
+                "masks.inherited",
+                format!("room for {}", named(&report.gpus)),
+                found,
+                "gpus",
+            );
         }
     }
 
     fn check_gpus(&mut self, report: &Report) {
         if let Some(exported) = report.exported.get("GPURUN_GPU_COUNT") {
-            self.agree("gpus.length", &report.gpus.len().to_string(), exported, "exported.GPURUN_GPU_COUNT");
+            self.agree(
+                "gpus.length",
+                &report.gpus.len().to_string(),
+                exported,
+                "exported.GPURUN_GPU_COUNT",
+            );
         }
         let mut seen = HashSet::new();
         for (at, gpu) in report.gpus.iter().enumerate() {
             let field = |name: &str| format!("gpus[{at}].{name}");
-            self.agree(&field("vendor"), gpu.vendor, report.gpus[0].vendor, "gpus[0]");
+            self.agree(
+                &field("vendor"),
+                gpu.vendor,
+                report.gpus[0].vendor,
+                "gpus[0]",
+            );
             if gpu.physical_index_source == Some(IndexSource::Driver) {
                 self.agree(
                     &field("physical_index"),
@@ -120,7 +196,10 @@ impl Problems {
                 .as_ref()
                 .filter(|_| gpu.vendor == Vendor::Nvidia)
                 .map(|uuid| format!("{uuid} {:?}", gpu.pci_address));
-            if ![Some(gpu.driver_index.to_string()), place].into_iter().flatten().all(|key| seen.insert(key))
+            if ![Some(gpu.driver_index.to_string()), place]
+                .into_iter()
+                .flatten()
+                .all(|key| seen.insert(key))
             {
                 self.add(
                     &field("uuid"),
@@ -135,7 +214,9 @@ impl Problems {
     fn check_request(&mut self, report: &Report) {
         let (request, gpus) = (&report.policy.request, &report.gpus);
         if gpus.is_empty() {
-            if request.fallback != Some(true) || !matches!(report.device, Some(Device::Cpu | Device::Mps)) {
+            if request.fallback != Some(true)
+                || !matches!(report.device, Some(Device::Cpu | Device::Mps))
+            {
                 self.add("gpus", "a GPU", "none", "the run was not a fallback");
             }
             return;
@@ -143,19 +224,37 @@ impl Problems {
         if let Some(device) = report.device {
             self.agree("device", device, Device::Cuda, "gpus");
         }
-        let count = if request.per_rank() { Some(Count::ONE) } else { request.gpus };
+        let count = if request.per_rank() {
+            Some(Count::ONE)
+        } else {
+            request.gpus
+        };
         if let Some(count) = count.filter(|count| !count.allows(gpus.len())) {
-            self.add("gpus.length", count.to_string(), gpus.len().to_string(), "policy.request");
+            self.add(
+                "gpus.length",
+                count.to_string(),
+                gpus.len().to_string(),
+                "policy.request",
+            );
         }
         if let Some(ids) = &request.device
             && (ids.len() != gpus.len() || !ids.iter().zip(gpus).all(|(id, gpu)| id.names(gpu)))
         {
-            self.add("gpus", format!("--device {}", join(ids, ",")), named(gpus), "policy.request");
+            self.add(
+                "gpus",
+                format!("--device {}", join(ids, ",")),
+                named(gpus),
+                "policy.request",
+            );
         }
-        let lacks = |gpu: &&Gpu| gpu.free_memory_mib.unwrap_or(0) < request.memory.map_or(0, |size| size.0);
+        let lacks =
+            |gpu: &&Gpu| gpu.free_memory_mib.unwrap_or(0) < request.memory.map_or(0, |size| size.0);
         // A rank that joins its siblings' share finds some of it already in use.
-        if let Some((gpu, size)) =
-            gpus.iter().find(lacks).zip(request.memory).filter(|_| report.rank.is_none())
+        if let Some((gpu, size)) = gpus
+            .iter()
+            .find(lacks)
+            .zip(request.memory)
+            .filter(|_| report.rank.is_none())
         {
             self.add(
                 "gpus[].free_memory_mib",

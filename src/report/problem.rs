@@ -22,10 +22,19 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { field, wanted, found, against } = self;
+        let Self {
+            field,
+            wanted,
+            found,
+            against,
+        } = self;
         let line = match field.as_str() {
             Self::FILE => format!("not a readable report: {}", clip(found, 400)),
-            _ => format!("{field}: wanted {}, found {} ({against})", clip(wanted, 300), clip(found, 400)),
+            _ => format!(
+                "{field}: wanted {}, found {} ({against})",
+                clip(wanted, 300),
+                clip(found, 400)
+            ),
         };
         f.write_str(&printable(&line))
     }
@@ -35,7 +44,13 @@ impl fmt::Display for Problem {
 pub(super) struct Problems(pub Vec<Problem>);
 
 impl Problems {
-    pub fn add(&mut self, field: &str, wanted: impl Into<String>, found: impl Into<String>, against: &str) {
+    pub fn add(
+        &mut self,
+        field: &str,
+        wanted: impl Into<String>,
+        found: impl Into<String>,
+        against: &str,
+    ) {
         let problem = Problem {
             field: field.into(),
             wanted: wanted.into(),
@@ -51,7 +66,13 @@ impl Problems {
         }
     }
 
-    pub fn agree<T: PartialEq + Serialize>(&mut self, field: &str, found: T, wanted: T, against: &str) {
+    pub fn agree<T: PartialEq + Serialize>(
+        &mut self,
+        field: &str,
+        found: T,
+        wanted: T,
+        against: &str,
+    ) {
         if found != wanted {
             let words = |value: &T| json::words(&json::tree(value));
             self.add(field, words(&wanted), words(&found), against);

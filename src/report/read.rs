@@ -37,16 +37,26 @@ impl Document {
     pub fn read(file_name: &str, bytes: &[u8]) -> Self {
         let mut text = text::decode(bytes);
         if bytes.len() > json::MAX_BYTES {
-            text = Err(Invalid(format!("it is larger than the limit of {} MiB", json::MAX_BYTES >> 20)));
+            text = Err(Invalid(format!(
+                "it is larger than the limit of {} MiB",
+                json::MAX_BYTES >> 20
+            )));
         }
-        let cause = match text.as_deref().map_err(Invalid::clone).and_then(json::parse::<Report>) {
+        let cause = match text
+            .as_deref()
+            .map_err(Invalid::clone)
+            .and_then(json::parse::<Report>)
+        {
             Ok(report) => return Self::Report(report.into(), Kind::Full),
             Err(cause) => cause,
         };
         match text.as_deref().map(json::parse::<Value>) {
             Ok(Ok(Value::Object(fields))) if is_full(&fields) => Self::Damaged(cause),
-            Ok(Ok(Value::Object(fields))) if six_field_count(&fields) >= 3 => from_six_fields(&fields)
-                .map_or_else(Self::Damaged, |report| Self::Report(report.into(), Kind::Bare)),
+            Ok(Ok(Value::Object(fields))) if six_field_count(&fields) >= 3 => {
+                from_six_fields(&fields).map_or_else(Self::Damaged, |report| {
+                    Self::Report(report.into(), Kind::Bare)
+                })
+            }
             _ if is_generated_name(file_name) => Self::Damaged(cause),
             Ok(Ok(_)) => Self::Other(Invalid("it is JSON, but not a gpurun report".into())),
             _ if could_be_a_report(bytes) => Self::Damaged(cause),
@@ -63,7 +73,10 @@ impl Document {
 }
 
 fn six_field_count(fields: &Map<String, Value>) -> usize {
-    SIX_FIELDS.iter().filter(|name| fields.contains_key(**name)).count()
+    SIX_FIELDS
+        .iter()
+        .filter(|name| fields.contains_key(**name))
+        .count()
 }
 
 /// Users' scripts add fields of their own to the six, so one shared name does not make a full report.
@@ -78,7 +91,13 @@ fn is_full(fields: &Map<String, Value>) -> bool {
 
 fn is_generated_name(name: &str) -> bool {
     const SHAPE: &str = "00000000T000000.000Z-";
-    let fits = |(byte, shape): (u8, u8)| if shape == b'0' { byte.is_ascii_digit() } else { byte == shape };
+    let fits = |(byte, shape): (u8, u8)| {
+        if shape == b'0' {
+            byte.is_ascii_digit()
+        } else {
+            byte == shape
+        }
+    };
     name.len() > SHAPE.len() && name.bytes().zip(SHAPE.bytes()).all(fits)
 }
 
@@ -86,12 +105,23 @@ fn is_generated_name(name: &str) -> bool {
 /// common beside reports and must not fail an audit; anything in doubt must.
 fn could_be_a_report(bytes: &[u8]) -> bool {
     // Dropping all but ASCII reads UTF-16 and byte-order marks well enough for this.
-    let head: String =
-        bytes.iter().take(1 << 16).filter(|byte| byte.is_ascii_graphic()).map(|&b| b as char).collect();
-    let first_key = head.strip_prefix("{\"").and_then(|rest| rest.split_once("\":")).map(|(key, _)| key);
-    let marked = ["\"physical_gpu_", "\"hardware_profile\"", "\"gpurun_version\""]
+    let head: String = bytes
         .iter()
-        .any(|mark| head.contains(mark));
+        .take(1 << 16)
+        .filter(|byte| byte.is_ascii_graphic())
+        .map(|&b| b as char)
+        .collect();
+    let first_key = head
+        .strip_prefix("{\"")
+        .and_then(|rest| rest.split_once("\":"))
+        .map(|(key, _)| key);
+    let marked = [
+        "\"physical_gpu_",
+        "\"hardware_profile\"",
+        "\"gpurun_version\"",
+    ]
+    .iter()
+    .any(|mark| head.contains(mark));
     match first_key {
         _ if marked => true,
         Some(key) => !head.ends_with('}') && json::tree(&Report::default()).get(key).is_some(),
@@ -112,11 +142,20 @@ fn from_six_fields(fields: &Map<String, Value>) -> Result<Report, Invalid> {
     };
     let number = |name: &str, whole: bool| {
         let parse = |text: String| {
-            let fits =
-                |number: &f64| (0.0..=u32::MAX.into()).contains(number) && (!whole || number.fract() == 0.0);
-            let number = text.parse::<f64>().ok().filter(fits).map(|number| number as u32);
-            number
-                .ok_or_else(|| Invalid(format!("{name} is {:?}, not a whole number", text::clip(&text, 60))))
+            let fits = |number: &f64| {
+                (0.0..=u32::MAX.into()).contains(number) && (!whole || number.fract() == 0.0)
+            };
+            let number = text
+                .parse::<f64>()
+                .ok()
+                .filter(fits)
+                .map(|number| number as u32);
+            number.ok_or_else(|| {
+                Invalid(format!(
+                    "{name} is {:?}, not a whole number",
+                    text::clip(&text, 60)
+                ))
+            })
         };
         text(name)?.map(parse).transpose()
     };
@@ -124,10 +163,14 @@ fn from_six_fields(fields: &Map<String, Value>) -> Result<Report, Invalid> {
     let physical_index = number("physical_gpu_index", true)?;
     let gpu = Gpu {
         // AMD's UUIDs are 16 digits with no dashes.
-        vendor: if uuid.as_ref().is_some_and(|uuid| uuid.len() == 20) { Vendor::Amd } else { Vendor::Nvidia },
-        mig: uuid
-            .as_ref()
-            .map(|uuid| uuid.starts_with("MIG-") || name.as_ref().is_some_and(|n| n.contains(" MIG "))),
+        vendor: if uuid.as_ref().is_some_and(|uuid| uuid.len() == 20) {
+            Vendor::Amd
+        } else {
+            Vendor::Nvidia
+        },
+        mig: uuid.as_ref().map(|uuid| {
+            uuid.starts_with("MIG-") || name.as_ref().is_some_and(|n| n.contains(" MIG "))
+        }),
         uuid,
         name,
         physical_index,
@@ -146,6 +189,13 @@ fn from_six_fields(fields: &Map<String, Value>) -> Result<Report, Invalid> {
         ..Report::default()
     };
     report.policy.profile = report.hardware_profile.clone();
-    report.set_gpus(vec![gpu], [(crate::policy::masks::CUDA.into(), text("cuda_visible_devices")?)].into());
+    report.set_gpus(
+        vec![gpu],
+        [(
+            crate::policy::masks::CUDA.into(),
+            text("cuda_visible_devices")?,
+        )]
+        .into(),
+    );
     Ok(report)
 }

@@ -46,7 +46,10 @@ impl From<&OsStr> for Text {
     fn from(bytes: &OsStr) -> Self {
         match bytes.to_str() {
             Some(text) => Self::Unicode(text.into()),
-            None => Self::Bytes { text: bytes.to_string_lossy().into(), hex: hex(bytes.as_encoded_bytes()) },
+            None => Self::Bytes {
+                text: bytes.to_string_lossy().into(),
+                hex: hex(bytes.as_encoded_bytes()),
+            },
         }
     }
 }
@@ -164,8 +167,13 @@ impl Report {
     }
 
     pub fn set_driver(&mut self, driver: Option<&Driver>) {
-        let Driver { version, cuda_version, nvml_version, rocm_version, .. } =
-            driver.cloned().unwrap_or_default();
+        let Driver {
+            version,
+            cuda_version,
+            nvml_version,
+            rocm_version,
+            ..
+        } = driver.cloned().unwrap_or_default();
         (self.driver_version, self.cuda_version) = (version, cuda_version);
         (self.nvml_version, self.rocm_version) = (nvml_version, rocm_version);
     }
@@ -182,7 +190,13 @@ impl Report {
     /// A name that sorts by time, says whose report it is, and is no other report's.
     pub fn file_name(&self) -> String {
         let tagged = |tag: &str, value: Option<&str>| {
-            let word = value?.rsplit('/').next()?.split('.').next()?.chars().take(32);
+            let word = value?
+                .rsplit('/')
+                .next()?
+                .split('.')
+                .next()?
+                .chars()
+                .take(32);
             Some(
                 tag.chars()
                     .chain(word.map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }))
@@ -190,15 +204,23 @@ impl Report {
             )
         };
         let job = self.job.as_ref();
-        let restarts = job.and_then(|job| job.restart_count).filter(|&count| count > 0);
+        let restarts = job
+            .and_then(|job| job.restart_count)
+            .filter(|&count| count > 0);
         let parts = [
             Some(self.time.replace(['-', ':'], "")),
-            tagged("", job.and_then(|job| job.node.as_deref()).or(self.host.name.as_deref())),
+            tagged(
+                "",
+                job.and_then(|job| job.node.as_deref())
+                    .or(self.host.name.as_deref()),
+            ),
             tagged("job", job.map(|job| job.id.as_str())),
             tagged("task", job.and_then(|job| job.array_task.as_deref())),
             restarts.map(|count| format!("restart{count}")),
             tagged("step", job.and_then(|job| job.step.as_deref())),
-            self.rank.as_ref().map(|rank| format!("rank{}", rank.global.unwrap_or(rank.local))),
+            self.rank
+                .as_ref()
+                .map(|rank| format!("rank{}", rank.global.unwrap_or(rank.local))),
             Some(self.run_id.chars().take(12).collect()),
         ];
         crate::text::join(parts.into_iter().flatten(), "-") + ".json"
@@ -210,7 +232,11 @@ pub fn schema() -> serde_json::Value {
     let mut schema = schemars::schema_for!(Report).to_value();
     if let Some(required) = schema["required"].as_array_mut() {
         // Optional to the reader, which takes a missing one for null; present in every report.
-        required.extend(super::read::SIX_FIELDS[1..].iter().map(|&field| field.into()));
+        required.extend(
+            super::read::SIX_FIELDS[1..]
+                .iter()
+                .map(|&field| field.into()),
+        );
     }
     schema
 }

@@ -7,18 +7,43 @@ use super::Text;
 const MASK: &str = "***";
 
 /// Words that make a name secret wherever they stand in it.
-const ALWAYS: &[&str] =
-    &["password", "passwd", "passphrase", "secret", "apikey", "credential", "credentials"];
+const ALWAYS: &[&str] = &[
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "apikey",
+    "credential",
+    "credentials",
+];
 /// Words that do so at its end: `--hf-token` is a secret, and `--token-budget` is not.
-const AT_THE_END: &[&str] =
-    &["token", "key", "auth", "authorization", "pass", "pw", "pat", "sig", "signature"];
+const AT_THE_END: &[&str] = &[
+    "token",
+    "key",
+    "auth",
+    "authorization",
+    "pass",
+    "pw",
+    "pat",
+    "sig",
+    "signature",
+];
 /// Words before "token" or "key" that show it to be about text or data.
 const HARMLESS: &[&str] = &[
-    "bos", "cls", "end", "eos", "mask", "max", "pad", "per", "sep", "start", "stop", "unk", "input", "label",
-    "metric", "output", "sort", "target", "text",
+    "bos", "cls", "end", "eos", "mask", "max", "pad", "per", "sep", "start", "stop", "unk",
+    "input", "label", "metric", "output", "sort", "target", "text",
 ];
 /// How well-known services' tokens begin.
-const PREFIXES: &[&str] = &["hf_", "sk-", "ghp_", "gho_", "github_pat_", "glpat-", "xoxb-", "AKIA"];
+const PREFIXES: &[&str] = &[
+    "hf_",
+    "sk-",
+    "ghp_",
+    "gho_",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "AKIA",
+];
 
 pub fn mask_command(command: &[OsString]) -> Vec<Text> {
     let (mut after_secret_flag, mut is_script) = (false, false);
@@ -45,12 +70,20 @@ pub fn mask_bytes(bytes: &OsStr) -> Text {
 
 /// The exact bytes would give the secret away again.
 fn exact_unless_masked(bytes: &OsStr, masked: String) -> Text {
-    if masked == bytes.to_string_lossy() { bytes.into() } else { Text::Unicode(masked) }
+    if masked == bytes.to_string_lossy() {
+        bytes.into()
+    } else {
+        Text::Unicode(masked)
+    }
 }
 
 /// The value of a variable or label.
 pub fn mask_value(name: &str, value: &str) -> String {
-    if is_secret_name(name) { MASK.into() } else { mask_words(value) }
+    if is_secret_name(name) {
+        MASK.into()
+    } else {
+        mask_words(value)
+    }
 }
 
 /// Masks within text that may be a whole shell command, as after `sh -c`.
@@ -63,7 +96,9 @@ fn mask_words(text: &str) -> String {
         rest = &rest[spaces..];
         let word = rest.split(char::is_whitespace).next().unwrap_or_default();
         let (kept, is_secret) = match secret_start(word) {
-            _ if secret_follows && !word.starts_with("--") && !is_filler(word) => (0, !word.is_empty()),
+            _ if secret_follows && !word.starts_with("--") && !is_filler(word) => {
+                (0, !word.is_empty())
+            }
             Some(start) => (start, true),
             None => (word.len(), false),
         };
@@ -79,8 +114,8 @@ fn mask_words(text: &str) -> String {
             .or(rest.trim_start().starts_with("= ").then_some(name))
             .is_some_and(is_secret_name);
         let still_to_come = secret_follows && is_filler(word);
-        secret_follows =
-            !is_secret && (is_secret_flag(word) || is_key || word.ends_with("Bearer") || still_to_come);
+        secret_follows = !is_secret
+            && (is_secret_flag(word) || is_key || word.ends_with("Bearer") || still_to_come);
     }
     masked
 }
@@ -110,7 +145,9 @@ fn secret_start(word: &str) -> Option<usize> {
 /// Model and file names begin the same way, but lack the long unbroken run of a random token.
 fn is_known_token(text: &str) -> bool {
     PREFIXES.iter().any(|prefix| text.starts_with(prefix))
-        && text.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| run.len() >= 20)
+        && text
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .any(|run| run.len() >= 20)
 }
 
 /// The length of a value that is quoted, or else runs to the next space.
@@ -127,8 +164,12 @@ fn mask_url_password(word: &str) -> String {
     pieces.fold(before, |masked, url| {
         let authority = url.split('/').next().unwrap_or_default();
         // People leave slashes in passwords unescaped. After a colon, only a port is not a password.
-        let has_port = authority.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok());
-        let end = authority.rfind('@').or(url.rfind('@').filter(|_| !has_port));
+        let has_port = authority
+            .rsplit_once(':')
+            .is_none_or(|(_, port)| port.parse::<u16>().is_ok());
+        let end = authority
+            .rfind('@')
+            .or(url.rfind('@').filter(|_| !has_port));
         match end.map(|end| (url[..end].split_once(':'), &url[..end], &url[end..])) {
             Some((Some((user, _)), _, host)) if !is_known_token(user) => {
                 format!("{masked}://{user}:{MASK}{host}")
@@ -151,11 +192,17 @@ fn is_secret_name(name: &str) -> bool {
         }
         spaced.extend(c.is_ascii_alphanumeric().then(|| c.to_ascii_lowercase()));
     }
-    let unnumbered =
-        spaced.split_whitespace().map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit()));
+    let unnumbered = spaced
+        .split_whitespace()
+        .map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit()));
     let words: Vec<&str> = unnumbered.filter(|word| !word.is_empty()).collect();
     match words[..] {
-        _ if words.iter().any(|word| ALWAYS.iter().any(|secret| word.ends_with(secret))) => true,
+        _ if words
+            .iter()
+            .any(|word| ALWAYS.iter().any(|secret| word.ends_with(secret))) =>
+        {
+            true
+        }
         [.., before, "token" | "key"] if HARMLESS.contains(&before) => false,
         [.., last] => AT_THE_END.contains(&last) || last.ends_with("token"),
         [] => false,
@@ -174,24 +221,48 @@ mod tests {
     #[test]
     fn secrets_are_masked_in_each_way_that_people_pass_them() {
         let cases: &[(&[&str], &[&str])] = &[
-            (&["--hf-token", "abc", "--lr", "3"], &["--hf-token", "***", "--lr", "3"]),
+            (
+                &["--hf-token", "abc", "--lr", "3"],
+                &["--hf-token", "***", "--lr", "3"],
+            ),
             (&["--password=two words"], &["--password=***"]),
             (
                 &["API_KEY=abc", "PGPASSWORD=abc", "wandb.apiKey=abc"],
                 &["API_KEY=***", "PGPASSWORD=***", "wandb.apiKey=***"],
             ),
-            (&["--db", "postgres://ana:p@ss@db:5432/x"], &["--db", "postgres://ana:***@db:5432/x"]),
+            (
+                &["--db", "postgres://ana:p@ss@db:5432/x"],
+                &["--db", "postgres://ana:***@db:5432/x"],
+            ),
             (&["--db=s3://ana:a/b@host/x"], &["--db=s3://ana:***@host/x"]),
-            (&["https://host/f?x=1&token=abc"], &["https://host/f?x=1&token=***"]),
-            (&["https://ghp_0123456789abcdefghijklmn@host/r"], &["https://***@host/r"]),
+            (
+                &["https://host/f?x=1&token=abc"],
+                &["https://host/f?x=1&token=***"],
+            ),
+            (
+                &["https://ghp_0123456789abcdefghijklmn@host/r"],
+                &["https://***@host/r"],
+            ),
             (
                 &["-c", "A_TOKEN='a b' run --api-key abc --n 2"],
                 &["-c", "A_TOKEN=*** run --api-key *** --n 2"],
             ),
-            (&["-H", "Authorization: Bearer abc"], &["-H", "Authorization: Bearer ***"]),
-            (&[r#"{"api_key": "abc", "n":1,"token":"d"}"#], &[r#"{"api_key": ***, "n":1,"token":***}"#]),
-            (&["-c", "run --hf-token \\\n  abc"], &["-c", "run --hf-token \\\n  ***"]),
-            (&["HF_TOKEN_2=abc", "API_KEY = 'abc'"], &["HF_TOKEN_2=***", "API_KEY = ***"]),
+            (
+                &["-H", "Authorization: Bearer abc"],
+                &["-H", "Authorization: Bearer ***"],
+            ),
+            (
+                &[r#"{"api_key": "abc", "n":1,"token":"d"}"#],
+                &[r#"{"api_key": ***, "n":1,"token":***}"#],
+            ),
+            (
+                &["-c", "run --hf-token \\\n  abc"],
+                &["-c", "run --hf-token \\\n  ***"],
+            ),
+            (
+                &["HF_TOKEN_2=abc", "API_KEY = 'abc'"],
+                &["HF_TOKEN_2=***", "API_KEY = ***"],
+            ),
             (&["--header=X-Api-Key: abc"], &["--header=X-Api-Key: ***"]),
             (&["login", "hf_0123456789abcdefghijklmn"], &["login", "***"]),
         ];

@@ -50,17 +50,30 @@ pub struct Summary {
 
 impl Summary {
     pub fn new(same: &[String]) -> Self {
-        Self { same: same.iter().map(|field| (field.clone(), BTreeMap::new())).collect(), ..Self::default() }
+        Self {
+            same: same
+                .iter()
+                .map(|field| (field.clone(), BTreeMap::new()))
+                .collect(),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, path: &str, verdict: &Verdict) {
         let (problems, report) = match verdict {
             Verdict::Judged(problems, report) => (problems, report),
-            Verdict::NotLaunched(outcome) => return *self.skipped.entry(outcome.name()).or_default() += 1,
+            Verdict::NotLaunched(outcome) => {
+                return *self.skipped.entry(outcome.name()).or_default() += 1;
+            }
             Verdict::NotAReport => return *self.skipped.entry("not_a_report").or_default() += 1,
         };
-        let count =
-            |tally: &mut Tally| if problems.is_empty() { tally.passed += 1 } else { tally.failed += 1 };
+        let count = |tally: &mut Tally| {
+            if problems.is_empty() {
+                tally.passed += 1
+            } else {
+                tally.failed += 1
+            }
+        };
         count(&mut self.total);
         let Some(report) = report else { return };
         count(self.hardware.entry(Hardware::of(report)).or_default());
@@ -69,7 +82,14 @@ impl Summary {
         }
         for (field, groups) in &mut self.same {
             for (key, value) in values_of(report, field) {
-                groups.entry(key).or_insert_with(|| Group { value, runs: 0, example: path.into() }).runs += 1;
+                groups
+                    .entry(key)
+                    .or_insert_with(|| Group {
+                        value,
+                        runs: 0,
+                        example: path.into(),
+                    })
+                    .runs += 1;
             }
         }
     }
@@ -88,9 +108,17 @@ impl Summary {
 
 impl Hardware {
     fn of(report: &Report) -> Self {
-        let models: BTreeSet<String> = report.gpus.iter().map(|gpu| or_unknown(gpu.name.as_ref())).collect();
+        let models: BTreeSet<String> = report
+            .gpus
+            .iter()
+            .map(|gpu| or_unknown(gpu.name.as_ref()))
+            .collect();
         Self {
-            model: if models.is_empty() { "no GPU".into() } else { join(models, " + ") },
+            model: if models.is_empty() {
+                "no GPU".into()
+            } else {
+                join(models, " + ")
+            },
             gpus: report.gpus.len(),
             driver_version: report.driver_version.clone(),
             cuda_version: report.cuda_version.clone(),
@@ -105,7 +133,14 @@ fn values_of(report: &Report, field: &str) -> BTreeMap<String, Value> {
         "driver_version" => vec![json::tree(&report.driver_version)],
         "cuda_version" => vec![json::tree(&report.cuda_version)],
         _ if report.gpus.is_empty() => vec![Value::Null],
-        _ => report.gpus.iter().map(|gpu| json::tree(gpu)[field].take()).collect(),
+        _ => report
+            .gpus
+            .iter()
+            .map(|gpu| json::tree(gpu)[field].take())
+            .collect(),
     };
-    values.into_iter().map(|value| (value.to_string(), value)).collect()
+    values
+        .into_iter()
+        .map(|value| (value.to_string(), value))
+        .collect()
 }

@@ -32,7 +32,11 @@ impl Standard {
                 return Verdict::Judged(problems.0, None);
             }
         };
-        let mut problems = Problems(if kind == Kind::Full { contradictions(&report) } else { Vec::new() });
+        let mut problems = Problems(if kind == Kind::Full {
+            contradictions(&report)
+        } else {
+            Vec::new()
+        });
         match report.outcome {
             Outcome::Launched => {
                 self.check_launch(&report, kind, &mut problems);
@@ -40,7 +44,12 @@ impl Standard {
             }
             outcome if !named && problems.0.is_empty() => Verdict::NotLaunched(outcome),
             outcome => {
-                problems.add("outcome", "launched", outcome.name(), "the command did not run");
+                problems.add(
+                    "outcome",
+                    "launched",
+                    outcome.name(),
+                    "the command did not run",
+                );
                 Verdict::Judged(problems.0, None)
             }
         }
@@ -67,16 +76,30 @@ impl Standard {
 
 impl Problems {
     fn check_rules(&mut self, report: &Report, policy: &Policy, against: &str) {
-        for (rule, value) in policy.unknown_rules.iter().filter(|(_, value)| !value.is_null()) {
+        for (rule, value) in policy
+            .unknown_rules
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+        {
             let wanted = "a rule that this release can evaluate";
-            self.add(&format!("policy.{rule}"), wanted, json::words(value), "verify it with a newer gpurun");
+            self.add(
+                &format!("policy.{rule}"),
+                wanted,
+                json::words(value),
+                "verify it with a newer gpurun",
+            );
         }
         let count = report.gpus.len();
         if count == 0 && !policy.rules.is_empty() {
             self.add("gpus", "a GPU that meets the rules", "none", against);
         }
         if count > 1 && policy.rules.single_gpu_per_process {
-            self.add("gpus.length", "1", count.to_string(), &format!("single_gpu_per_process in {against}"));
+            self.add(
+                "gpus.length",
+                "1",
+                count.to_string(),
+                &format!("single_gpu_per_process in {against}"),
+            );
         }
         let driver = report.driver();
         for (at, gpu) in report.gpus.iter().enumerate() {
@@ -85,25 +108,53 @@ impl Problems {
                     of_the_host @ ("driver_version" | "cuda_version") => of_the_host.into(),
                     of_the_gpu => format!("gpus[{at}].{of_the_gpu}"),
                 };
-                self.add(&field, violation.wanted, or_unknown(violation.found), against);
+                self.add(
+                    &field,
+                    violation.wanted,
+                    or_unknown(violation.found),
+                    against,
+                );
             }
         }
     }
 
     fn check_bare(&mut self, report: &Report, profile: Option<&Policy>) {
         let Some(profile) = profile else {
-            return self.add("policy", "-p PROFILE", "none", "a six-field report has no rules of its own");
+            return self.add(
+                "policy",
+                "-p PROFILE",
+                "none",
+                "a six-field report has no rules of its own",
+            );
         };
-        self.agree("hardware_profile", &report.hardware_profile, &profile.profile, "-p");
+        self.agree(
+            "hardware_profile",
+            &report.hardware_profile,
+            &profile.profile,
+            "-p",
+        );
         let uuid = report.physical_gpu_uuid.as_deref();
         if !uuid.is_some_and(is_whole_uuid) {
-            self.add("physical_gpu_uuid", "a GPU's whole UUID", or_unknown(uuid), "its shape");
+            self.add(
+                "physical_gpu_uuid",
+                "a GPU's whole UUID",
+                or_unknown(uuid),
+                "its shape",
+            );
         }
         match report.physical_gpu_index.map(|index| index.to_string()) {
-            None => self.add("physical_gpu_index", "a number", "unknown", "a six-field report needs one"),
-            index => {
-                self.agree("cuda_visible_devices", &report.cuda_visible_devices, &index, "physical_gpu_index")
-            }
+            None => self.add(
+                "physical_gpu_index",
+                "a number",
+                "unknown",
+                "a six-field report needs one",
+            ),
+            index => self.agree(
+                "cuda_visible_devices",
+                &report.cuda_visible_devices,
+                &index,
+                "physical_gpu_index",
+            ),
         }
     }
 }
@@ -111,6 +162,11 @@ impl Problems {
 /// The names that `--same` takes.
 pub fn comparable_fields() -> Vec<String> {
     let gpu = json::tree(&Gpu::default());
-    let of_gpus = gpu.as_object().into_iter().flat_map(|fields| fields.keys().cloned());
-    of_gpus.chain(["driver_version".into(), "cuda_version".into()]).collect()
+    let of_gpus = gpu
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.keys().cloned());
+    of_gpus
+        .chain(["driver_version".into(), "cuda_version".into()])
+        .collect()
 }

@@ -56,14 +56,34 @@ impl Plan<'_> {
     pub(super) fn general_advice(&self) -> String {
         let Demand { policy, job, .. } = self.demand;
         let in_scope = || self.scope.gpus.iter().map(|&position| self.gpu(position));
-        let meets_rules =
-            |gpu: &Gpu| policy.rules.violations(gpu, self.inventory.driver(gpu.vendor)).is_empty();
-        let unnameable =
-            |gpu| check_nameable(gpu, policy.request.visible_as(), self.demand.env, self.inventory);
-        let mut patterns = policy.rules.allowed_device_names.iter().flatten().chain(&policy.rules.models);
+        let meets_rules = |gpu: &Gpu| {
+            policy
+                .rules
+                .violations(gpu, self.inventory.driver(gpu.vendor))
+                .is_empty()
+        };
+        let unnameable = |gpu| {
+            check_nameable(
+                gpu,
+                policy.request.visible_as(),
+                self.demand.env,
+                self.inventory,
+            )
+        };
+        let mut patterns = policy
+            .rules
+            .allowed_device_names
+            .iter()
+            .flatten()
+            .chain(&policy.rules.models);
         let partial = patterns.find(|pattern| {
-            in_scope().all(|gpu| !pattern.matches(gpu.name.as_deref().unwrap_or_default(), gpu.vendor))
-                && in_scope().any(|gpu| gpu.name.as_ref().is_some_and(|name| pattern.is_last_word_of(name)))
+            in_scope()
+                .all(|gpu| !pattern.matches(gpu.name.as_deref().unwrap_or_default(), gpu.vendor))
+                && in_scope().any(|gpu| {
+                    gpu.name
+                        .as_ref()
+                        .is_some_and(|name| pattern.is_last_word_of(name))
+                })
         });
         if let Some(pattern) = partial {
             return printable(&format!(
@@ -111,10 +131,14 @@ impl Plan<'_> {
             Obstacle::Memory { used, .. } => Some((*used, "what is there".into())),
             _ => None,
         });
-        options
-            .extend(neighbours.min().map(|(_, smallest)| format!("--memory SIZE to fit beside {smallest}")));
+        options.extend(
+            neighbours
+                .min()
+                .map(|(_, smallest)| format!("--memory SIZE to fit beside {smallest}")),
+        );
         if self.demand.job.is_some() && request.gpus.is_none() && self.bounds().0 > 1 {
-            options.push("--gpus 1 on each launch, since in a job the default is all its GPUs".into());
+            options
+                .push("--gpus 1 on each launch, since in a job the default is all its GPUs".into());
         }
         if self.demand.local_rank.is_some() && !self.shared_by_ranks {
             options.push("--per-rank or --gpus all, if ranks are meant to share".into());

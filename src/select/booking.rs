@@ -55,15 +55,26 @@ impl Booking {
 
     /// The group of ranks that hold this claim's GPUs between them, each using only some.
     pub fn joint_group(&self) -> Option<&str> {
-        self.sibling.as_ref().filter(|sibling| !sibling.uses_all).map(|sibling| sibling.group.as_str())
+        self.sibling
+            .as_ref()
+            .filter(|sibling| !sibling.uses_all)
+            .map(|sibling| sibling.group.as_str())
     }
 
     /// "ana (pid 4121, python, for 2h13m)". Without `now` it has no age, and so stays the same over time.
     pub fn describe(&self, now: Option<u64>) -> String {
-        let age =
-            now.map(|now| format!(", for {}", elapsed(Duration::from_secs(now.saturating_sub(self.since)))));
+        let age = now.map(|now| {
+            format!(
+                ", for {}",
+                elapsed(Duration::from_secs(now.saturating_sub(self.since)))
+            )
+        });
         let (user, command) = (clip(&self.user, 32), clip(&self.command, 40));
-        printable(&format!("{user} (pid {}, {command}{})", self.pid, age.unwrap_or_default()))
+        printable(&format!(
+            "{user} (pid {}, {command}{})",
+            self.pid,
+            age.unwrap_or_default()
+        ))
     }
 }
 
@@ -84,9 +95,20 @@ impl Bookings {
             Some(claim.run_id.as_str()) == inherited_run_id
                 || (claim.pid_is_current && lineage.contains(&claim.pid))
         };
-        let chain =
-            |claim: &Booking| claim.within.iter().cloned().chain([claim.run_id.clone()]).collect::<Vec<_>>();
-        let mut run_ids: Vec<String> = self.claims.iter().filter(encloses).flat_map(chain).collect();
+        let chain = |claim: &Booking| {
+            claim
+                .within
+                .iter()
+                .cloned()
+                .chain([claim.run_id.clone()])
+                .collect::<Vec<_>>()
+        };
+        let mut run_ids: Vec<String> = self
+            .claims
+            .iter()
+            .filter(encloses)
+            .flat_map(chain)
+            .collect();
         run_ids.retain(|run_id| self.claims.iter().any(|claim| claim.run_id == *run_id));
         run_ids.sort();
         run_ids.dedup();
@@ -96,15 +118,21 @@ impl Bookings {
     /// Whether `inner` runs inside `claim`. Sibling ranks hold their GPUs jointly, so inside one is inside all.
     pub fn encloses(&self, claim: &Booking, inner: &Booking) -> bool {
         let is_direct = |outer: &Booking| inner.within.contains(&outer.run_id);
-        let through_sibling =
-            || self.claims.iter().any(|outer| is_direct(outer) && outer.is_sibling_of(claim));
+        let through_sibling = || {
+            self.claims
+                .iter()
+                .any(|outer| is_direct(outer) && outer.is_sibling_of(claim))
+        };
         !inner.within.is_empty() && (is_direct(claim) || through_sibling())
     }
 
     /// The innermost claim that a process runs under.
     pub fn owner(&self, pid: u32, lineages: &Lineages) -> Option<&Booking> {
         lineages.get(&pid)?.iter().find_map(|&ancestor| {
-            let claims = self.claims.iter().filter(|claim| claim.pid_is_current && claim.pid == ancestor);
+            let claims = self
+                .claims
+                .iter()
+                .filter(|claim| claim.pid_is_current && claim.pid == ancestor);
             claims.max_by_key(|claim| claim.within.len())
         })
     }

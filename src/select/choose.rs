@@ -23,7 +23,11 @@ impl Plan<'_> {
     pub fn choose(&self, occupancy: &Occupancy, now: u64) -> Result<Choice, Refusal> {
         let mut reasons = self.unfit.clone();
         let (mut free, mut obstacles) = (Vec::new(), Vec::new());
-        for (&position, verdict) in self.pool.iter().zip(occupancy.assess(self.inventory, &self.pool)) {
+        for (&position, verdict) in self
+            .pool
+            .iter()
+            .zip(occupancy.assess(self.inventory, &self.pool))
+        {
             match verdict {
                 Ok(room) => free.push(self.candidate(position, room, occupancy)),
                 Err(obstacle) => {
@@ -37,32 +41,60 @@ impl Plan<'_> {
             Need::Between(min, max) => ranking::between(&free, min, max),
             Need::Sum(size) => ranking::adding_up_to(&free, size.0),
         };
-        let Some(picked) = picked else { return Err(self.busy(&free, &obstacles, reasons)) };
+        let Some(picked) = picked else {
+            return Err(self.busy(&free, &obstacles, reasons));
+        };
 
-        for candidate in free.iter().filter(|candidate| !picked.contains(&candidate.position)) {
+        for candidate in free
+            .iter()
+            .filter(|candidate| !picked.contains(&candidate.position))
+        {
             let reason = match candidate.gpu.ailments() {
                 none if none.is_empty() => "not needed, or ranked lower".into(),
                 ailments => format!("ranked last for {}", ailments.join(" and ")),
             };
             reasons.insert(candidate.position, reason);
         }
-        let gpus: Vec<usize> =
-            self.pool.iter().copied().filter(|position| picked.contains(position)).collect();
+        let gpus: Vec<usize> = self
+            .pool
+            .iter()
+            .copied()
+            .filter(|position| picked.contains(position))
+            .collect();
         let chosen: Vec<&Gpu> = gpus.iter().map(|&position| self.gpu(position)).collect();
-        let warnings = self.scope.warnings.iter().cloned().chain(self.warnings(&chosen, occupancy)).collect();
-        Ok(Choice { gpus, passed_over: self.passed_over(reasons), warnings })
+        let warnings = self
+            .scope
+            .warnings
+            .iter()
+            .cloned()
+            .chain(self.warnings(&chosen, occupancy))
+            .collect();
+        Ok(Choice {
+            gpus,
+            passed_over: self.passed_over(reasons),
+            warnings,
+        })
     }
 
-    fn candidate(&self, position: usize, room: Option<u64>, occupancy: &Occupancy) -> Candidate<'_> {
+    fn candidate(
+        &self,
+        position: usize,
+        room: Option<u64>,
+        occupancy: &Occupancy,
+    ) -> Candidate<'_> {
         let gpu = self.gpu(position);
-        let first_in_mask =
-            matches!(self.scope.limit, Limit::Mask(_)) && self.scope.gpus.first() == Some(&position);
+        let first_in_mask = matches!(self.scope.limit, Limit::Mask(_))
+            && self.scope.gpus.first() == Some(&position);
         Candidate {
             position,
             gpu,
             room,
             ailing: !gpu.ailments().is_empty(),
-            misses: self.demand.like.map(|like| like.misses(gpu, first_in_mask)).unwrap_or_default(),
+            misses: self
+                .demand
+                .like
+                .map(|like| like.misses(gpu, first_in_mask))
+                .unwrap_or_default(),
             claims: occupancy.claim_count(&self.inventory.identity(gpu)),
         }
     }
@@ -72,9 +104,15 @@ impl Plan<'_> {
         for gpu in chosen {
             let ailments = gpu.ailments();
             if !ailments.is_empty() {
-                warnings.push(format!("GPU {} has {}", gpu.label(), ailments.join(" and ")));
+                warnings.push(format!(
+                    "GPU {} has {}",
+                    gpu.label(),
+                    ailments.join(" and ")
+                ));
             }
-            if gpu.processes.is_none() && occupancy.sharing == Sharing::Nobody && occupancy.minds_strangers()
+            if gpu.processes.is_none()
+                && occupancy.sharing == Sharing::Nobody
+                && occupancy.minds_strangers()
             {
                 warnings.push(format!(
                     "whether GPU {} is in use is unknown: its processes cannot be listed",
@@ -82,12 +120,17 @@ impl Plan<'_> {
                 ));
             }
         }
-        let differ =
-            |pair: &[&Gpu]| !NamePattern::same_model(pair[0].name.as_deref(), pair[1].name.as_deref());
+        let differ = |pair: &[&Gpu]| {
+            !NamePattern::same_model(pair[0].name.as_deref(), pair[1].name.as_deref())
+        };
         if chosen.windows(2).any(differ) {
-            let each =
-                chosen.iter().map(|gpu| format!("{} is {}", gpu.label(), or_unknown(gpu.name.as_ref())));
-            warnings.push(format!("the GPUs are of different models: {}", join(each, ", ")));
+            let each = chosen
+                .iter()
+                .map(|gpu| format!("{} is {}", gpu.label(), or_unknown(gpu.name.as_ref())));
+            warnings.push(format!(
+                "the GPUs are of different models: {}",
+                join(each, ", ")
+            ));
         }
         let vendor = self.scope.vendor;
         if self.demand.policy.request.visible_as() == VisibleAs::Keep
@@ -110,12 +153,21 @@ impl Plan<'_> {
         let wanted = self.wanted();
         for candidate in free {
             let room = candidate.room.filter(|_| matches!(self.need, Need::Sum(_)));
-            reasons.insert(candidate.position, room.map_or("free".into(), |mib| format!("{mib} MiB free")));
+            reasons.insert(
+                candidate.position,
+                room.map_or("free".into(), |mib| format!("{mib} MiB free")),
+            );
         }
         let headline = match (self.need, self.bounds().0) {
             (Need::Sum(size), _) if !free.is_empty() => {
-                let sum = free.iter().filter_map(|candidate| candidate.room).fold(0, u64::saturating_add);
-                format!("the unclaimed GPUs that meet {wanted} have {sum} MiB free; {} MiB needed", size.0)
+                let sum = free
+                    .iter()
+                    .filter_map(|candidate| candidate.room)
+                    .fold(0, u64::saturating_add);
+                format!(
+                    "the unclaimed GPUs that meet {wanted} have {sum} MiB free; {} MiB needed",
+                    size.0
+                )
             }
             _ if self.demand.policy.request.per_rank() => {
                 format!("this rank's GPU meets {wanted}, but is busy")
@@ -124,9 +176,17 @@ impl Plan<'_> {
                 "the GPU that --device names is busy".into()
             }
             (_, 1) => format!("no free GPU meets {wanted}"),
-            (_, needed) => format!("{needed} GPUs that meet {wanted} are needed, with {} free", free.len()),
+            (_, needed) => format!(
+                "{needed} GPUs that meet {wanted} are needed, with {} free",
+                free.len()
+            ),
         };
         let advice = self.busy_advice(obstacles);
-        Refusal { retry: Retry::Later, headline, gpus: self.passed_over(reasons), advice }
+        Refusal {
+            retry: Retry::Later,
+            headline,
+            gpus: self.passed_over(reasons),
+            advice,
+        }
     }
 }

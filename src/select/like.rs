@@ -14,7 +14,9 @@ pub struct Like {
 
 impl Like {
     fn has_name(&self, gpu: &Gpu) -> bool {
-        self.gpus.iter().any(|earlier| NamePattern::same_model(earlier.name.as_deref(), gpu.name.as_deref()))
+        self.gpus
+            .iter()
+            .any(|earlier| NamePattern::same_model(earlier.name.as_deref(), gpu.name.as_deref()))
     }
 
     fn has<T: PartialEq>(&self, gpu: &Gpu, field: fn(&Gpu) -> Option<T>) -> bool {
@@ -24,19 +26,30 @@ impl Like {
     /// Why `gpu` is not like enough.
     pub(super) fn objection(&self, gpu: &Gpu) -> Option<String> {
         let earlier = |field: fn(&Gpu) -> Option<&String>| {
-            let mut values: Vec<String> = self.gpus.iter().map(|gpu| or_unknown(field(gpu))).collect();
+            let mut values: Vec<String> =
+                self.gpus.iter().map(|gpu| or_unknown(field(gpu))).collect();
             values.dedup();
             join(values, " and ")
         };
-        if self.gpus.iter().all(|earlier| earlier.architecture.is_none()) {
+        if self
+            .gpus
+            .iter()
+            .all(|earlier| earlier.architecture.is_none())
+        {
             // A six-field report has no architecture, and only the same model is sure to share it.
             let name = or_unknown(gpu.name.as_ref());
-            return (!self.has_name(gpu))
-                .then(|| format!("is {name}; the earlier run had {}", earlier(|gpu| gpu.name.as_ref())));
+            return (!self.has_name(gpu)).then(|| {
+                format!(
+                    "is {name}; the earlier run had {}",
+                    earlier(|gpu| gpu.name.as_ref())
+                )
+            });
         }
         (!self.has(gpu, |gpu| gpu.architecture.clone())).then(|| {
-            let (own, wanted) =
-                (or_unknown(gpu.architecture.as_ref()), earlier(|gpu| gpu.architecture.as_ref()));
+            let (own, wanted) = (
+                or_unknown(gpu.architecture.as_ref()),
+                earlier(|gpu| gpu.architecture.as_ref()),
+            );
             format!("architecture is {own}; the earlier run had {wanted}")
         })
     }

@@ -30,7 +30,11 @@ impl Obstacle {
             Self::Processes(processes) => {
                 format!(
                     "in use by {}",
-                    first_few(processes.iter().map(|process| format!("pid {}", process.pid)))
+                    first_few(
+                        processes
+                            .iter()
+                            .map(|process| format!("pid {}", process.pid))
+                    )
                 )
             }
             Self::Memory { .. } => "in use".into(),
@@ -59,12 +63,22 @@ impl Obstacle {
             Self::Memory { used, total } => {
                 format!("{used} of {total} MiB in use, by no process visible from here")
             }
-            Self::NoRoom { free, promised: 0, needed } => format!("{free} MiB free; {needed} MiB needed"),
-            Self::NoRoom { free, promised, needed } => {
+            Self::NoRoom {
+                free,
+                promised: 0,
+                needed,
+            } => format!("{free} MiB free; {needed} MiB needed"),
+            Self::NoRoom {
+                free,
+                promised,
+                needed,
+            } => {
                 format!("{free} MiB free, of which {promised} MiB is claimed; {needed} MiB needed")
             }
             Self::Exclusive(inner) => format!("in exclusive mode, and {}", inner.describe(now)),
-            Self::Queued(waiter) => format!("held for {}, who is waiting ahead", waiter.describe(now)),
+            Self::Queued(waiter) => {
+                format!("held for {}, who is waiting ahead", waiter.describe(now))
+            }
         }
     }
 }
@@ -72,5 +86,9 @@ impl Obstacle {
 fn first_few(items: impl ExactSizeIterator<Item = String>) -> String {
     let more = items.len().saturating_sub(3);
     let shown = clip(&join(items.take(3), ", "), 400);
-    if more > 0 { format!("{shown} and {more} more") } else { shown }
+    if more > 0 {
+        format!("{shown} and {more} more")
+    } else {
+        shown
+    }
 }

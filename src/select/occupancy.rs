@@ -42,7 +42,10 @@ impl<'a> Occupancy<'a> {
     }
 
     fn claims_on(&self, identity: &str) -> impl Iterator<Item = &'a Booking> {
-        self.bookings.claims.iter().filter(move |claim| claim.covers(identity))
+        self.bookings
+            .claims
+            .iter()
+            .filter(move |claim| claim.covers(identity))
     }
 
     /// The competing claims that rule the GPU out whatever the driver says.
@@ -57,28 +60,36 @@ impl<'a> Occupancy<'a> {
 
     /// A sibling's own claim, or one inside it: a late rank must not be kept out by what an early one has started.
     fn is_siblings(&self, claim: &Booking) -> bool {
-        let is_outer = |outer: &Booking| claim.within.contains(&outer.run_id) && outer.is_sibling_of(self.me);
+        let is_outer =
+            |outer: &Booking| claim.within.contains(&outer.run_id) && outer.is_sibling_of(self.me);
         claim.is_sibling_of(self.me)
             || (!claim.within.is_empty() && self.bookings.claims.iter().any(is_outer))
     }
 
     /// A sibling has already found the GPU free and waited its turn, for all its ranks.
     fn held_by_sibling(&self, identity: &str) -> bool {
-        self.claims_on(identity).any(|claim| claim.is_sibling_of(self.me))
+        self.claims_on(identity)
+            .any(|claim| claim.is_sibling_of(self.me))
     }
 
     /// The earlier waiters that have the right of way on a GPU, first to last.
     fn ahead_on(&self, identity: &str) -> impl Iterator<Item = &'a Booking> {
         let exempt = self.sharing == Sharing::Anybody || self.held_by_sibling(identity);
         // A waiter outside an enclosing claim may be waiting for that claim to end, and so for this launch.
-        let walls: Vec<&Booking> =
-            self.bookings.claims.iter().filter(|claim| self.me.within.contains(&claim.run_id)).collect();
+        let walls: Vec<&Booking> = self
+            .bookings
+            .claims
+            .iter()
+            .filter(|claim| self.me.within.contains(&claim.run_id))
+            .collect();
         self.bookings.queue.iter().filter(move |waiter| {
             !exempt
                 && waiter.covers(identity)
                 && self.competes(waiter)
                 && !waiter.is_sibling_of(self.me)
-                && walls.iter().all(|wall| self.bookings.encloses(wall, waiter))
+                && walls
+                    .iter()
+                    .all(|wall| self.bookings.encloses(wall, waiter))
         })
     }
 
@@ -92,32 +103,55 @@ impl<'a> Occupancy<'a> {
                 outlook.predecessors.push(last.run_id.clone());
                 continue;
             }
-            let claims = self.claims_on(identity).filter(|claim| self.competes(claim));
-            outlook.claims.extend(claims.map(|claim| claim.run_id.clone()));
+            let claims = self
+                .claims_on(identity)
+                .filter(|claim| self.competes(claim));
+            outlook
+                .claims
+                .extend(claims.map(|claim| claim.run_id.clone()));
             if self.blocking_claims(identity).is_empty() {
                 outlook.open.push(identity.clone());
             }
         }
         // The first sibling to get its turn lets the others past the queue.
-        let siblings = self.bookings.queue.iter().filter(|waiter| waiter.is_sibling_of(self.me));
-        outlook.predecessors.extend(siblings.take(1).map(|waiter| waiter.run_id.clone()));
+        let siblings = self
+            .bookings
+            .queue
+            .iter()
+            .filter(|waiter| waiter.is_sibling_of(self.me));
+        outlook
+            .predecessors
+            .extend(siblings.take(1).map(|waiter| waiter.run_id.clone()));
         for run_ids in [&mut outlook.claims, &mut outlook.predecessors] {
             run_ids.sort();
             run_ids.dedup();
         }
-        Outlook { place: ahead.len() + 1, ..outlook }
+        Outlook {
+            place: ahead.len() + 1,
+            ..outlook
+        }
     }
 
     /// For each of `positions`, the memory that the launch would find there, or what is in its way.
-    pub fn assess(&self, inventory: &Inventory, positions: &[usize]) -> Vec<Result<Option<u64>, Obstacle>> {
+    pub fn assess(
+        &self,
+        inventory: &Inventory,
+        positions: &[usize],
+    ) -> Vec<Result<Option<u64>, Obstacle>> {
         let served = self.allot_idle_gpus(inventory);
         let assess = |&position: &usize| {
-            let (gpu, identity) = (&inventory.gpus[position], inventory.identity(&inventory.gpus[position]));
-            let mps = inventory.driver(gpu.vendor).is_some_and(|driver| driver.mps);
+            let (gpu, identity) = (
+                &inventory.gpus[position],
+                inventory.identity(&inventory.gpus[position]),
+            );
+            let mps = inventory
+                .driver(gpu.vendor)
+                .is_some_and(|driver| driver.mps);
             let room = self.room(gpu, &identity, inventory)?;
             // Under MPS the server holds the one context, and its clients share it.
             if gpu.compute_mode == Some(ComputeMode::Exclusive) && !mps {
-                self.alone(gpu, &identity).map_err(|inner| Obstacle::Exclusive(inner.into()))?;
+                self.alone(gpu, &identity)
+                    .map_err(|inner| Obstacle::Exclusive(inner.into()))?;
             }
             let wants_it = |waiter: &&Booking| {
                 let allotment = served.iter().find(|(run_id, _)| *run_id == waiter.run_id);
@@ -131,7 +165,9 @@ impl<'a> Occupancy<'a> {
     }
 
     pub fn claim_count(&self, identity: &str) -> usize {
-        self.claims_on(identity).filter(|claim| self.competes(claim)).count()
+        self.claims_on(identity)
+            .filter(|claim| self.competes(claim))
+            .count()
     }
 
     /// The waiters for whom enough GPUs stand idle, each with those GPUs. They are about to start, and need
@@ -141,16 +177,26 @@ impl<'a> Occupancy<'a> {
         if self.bookings.queue.is_empty() {
             return served;
         }
-        let mut idle: Vec<(&Gpu, String)> =
-            inventory.gpus.iter().map(|gpu| (gpu, inventory.identity(gpu))).collect();
+        let mut idle: Vec<(&Gpu, String)> = inventory
+            .gpus
+            .iter()
+            .map(|gpu| (gpu, inventory.identity(gpu)))
+            .collect();
         idle.retain(|(gpu, identity)| {
-            gpu.fault.is_none() && self.claims_on(identity).next().is_none() && self.unused(gpu).is_ok()
+            gpu.fault.is_none()
+                && self.claims_on(identity).next().is_none()
+                && self.unused(gpu).is_ok()
         });
         for waiter in &self.bookings.queue {
-            let fits = |gpu: &Gpu| waiter.memory_mib.is_none() || gpu.free_memory_mib >= waiter.memory_mib;
-            let suitable = idle.iter().filter(|(gpu, identity)| waiter.covers(identity) && fits(gpu));
-            let taken: Vec<String> =
-                suitable.take(waiter.takes.unwrap_or(0)).map(|(_, id)| id.clone()).collect();
+            let fits =
+                |gpu: &Gpu| waiter.memory_mib.is_none() || gpu.free_memory_mib >= waiter.memory_mib;
+            let suitable = idle
+                .iter()
+                .filter(|(gpu, identity)| waiter.covers(identity) && fits(gpu));
+            let taken: Vec<String> = suitable
+                .take(waiter.takes.unwrap_or(0))
+                .map(|(_, id)| id.clone())
+                .collect();
             if waiter.takes == Some(taken.len()) {
                 idle.retain(|(_, identity)| !taken.contains(identity));
                 served.push((waiter.run_id.as_str(), taken));
@@ -161,23 +207,37 @@ impl<'a> Occupancy<'a> {
         served
     }
 
-    fn room(&self, gpu: &Gpu, identity: &str, inventory: &Inventory) -> Result<Option<u64>, Obstacle> {
+    fn room(
+        &self,
+        gpu: &Gpu,
+        identity: &str,
+        inventory: &Inventory,
+    ) -> Result<Option<u64>, Obstacle> {
         let claims = self.blocking_claims(identity);
         if !claims.is_empty() {
             return Err(Obstacle::Claimed(claims));
         }
         match self.sharing {
-            Sharing::Beside(_) if self.me.joint_group().is_some() && self.held_by_sibling(identity) => {
+            Sharing::Beside(_)
+                if self.me.joint_group().is_some() && self.held_by_sibling(identity) =>
+            {
                 Ok(gpu.free_memory_mib)
             }
             Sharing::Beside(size) => {
                 let free = gpu.free_memory_mib.unwrap_or(0);
-                let same_memory = inventory.gpus.iter().filter(|other| other.shares_memory_with(gpu));
+                let same_memory = inventory
+                    .gpus
+                    .iter()
+                    .filter(|other| other.shares_memory_with(gpu));
                 let promised = same_memory
                     .map(|other| self.promised(other, &inventory.identity(other)))
                     .fold(0, u64::saturating_add);
                 let room = free.checked_sub(promised).filter(|&room| room >= size.0);
-                room.map(Some).ok_or(Obstacle::NoRoom { free, promised, needed: size.0 })
+                room.map(Some).ok_or(Obstacle::NoRoom {
+                    free,
+                    promised,
+                    needed: size.0,
+                })
             }
             Sharing::Nobody if self.minds_strangers() && !self.held_by_sibling(identity) => {
                 self.unused(gpu).map(|()| gpu.free_memory_mib)
@@ -189,8 +249,13 @@ impl<'a> Occupancy<'a> {
     /// What the competing shares have yet to allocate. Ranks that hold a GPU jointly have one share between them.
     fn promised(&self, gpu: &Gpu, identity: &str) -> u64 {
         let mut shares: HashMap<&str, u64> = HashMap::new();
-        for claim in self.claims_on(identity).filter(|claim| self.competes(claim)) {
-            let share = shares.entry(claim.joint_group().unwrap_or(&claim.run_id)).or_insert(u64::MAX);
+        for claim in self
+            .claims_on(identity)
+            .filter(|claim| self.competes(claim))
+        {
+            let share = shares
+                .entry(claim.joint_group().unwrap_or(&claim.run_id))
+                .or_insert(u64::MAX);
             *share = self.unallocated(claim, gpu, identity).min(*share);
         }
         shares.into_values().fold(0, u64::saturating_add)
@@ -198,15 +263,26 @@ impl<'a> Occupancy<'a> {
 
     /// The part of a share that free memory does not show yet. Shares inside it answer for themselves.
     fn unallocated(&self, claim: &Booking, gpu: &Gpu, identity: &str) -> u64 {
-        let is_own =
-            |process: &&Process| self.owner(process).is_some_and(|owner| owner.run_id == claim.run_id);
-        let allocated =
-            gpu.processes.iter().flatten().filter(is_own).filter_map(|process| process.used_memory_mib);
+        let is_own = |process: &&Process| {
+            self.owner(process)
+                .is_some_and(|owner| owner.run_id == claim.run_id)
+        };
+        let allocated = gpu
+            .processes
+            .iter()
+            .flatten()
+            .filter(is_own)
+            .filter_map(|process| process.used_memory_mib);
         let is_inner = |other: &&Booking| {
             other.within.contains(&claim.run_id) && other.within.len() <= claim.within.len() + 1
         };
-        let handed_on = self.claims_on(identity).filter(is_inner).filter_map(|inner| inner.memory_mib);
-        allocated.chain(handed_on).fold(claim.memory_mib.unwrap_or(0), u64::saturating_sub)
+        let handed_on = self
+            .claims_on(identity)
+            .filter(is_inner)
+            .filter_map(|inner| inner.memory_mib);
+        allocated
+            .chain(handed_on)
+            .fold(claim.memory_mib.unwrap_or(0), u64::saturating_sub)
     }
 
     fn owner(&self, process: &Process) -> Option<&Booking> {
@@ -215,9 +291,15 @@ impl<'a> Occupancy<'a> {
 
     /// The GPU's processes: those of the enclosing launches, and the others.
     fn split_processes(&self, gpu: &Gpu) -> (Vec<Process>, Vec<Process>) {
-        let is_enclosing =
-            |process: &Process| self.owner(process).is_some_and(|owner| self.encloses_me(owner));
-        gpu.processes.iter().flatten().cloned().partition(is_enclosing)
+        let is_enclosing = |process: &Process| {
+            self.owner(process)
+                .is_some_and(|owner| self.encloses_me(owner))
+        };
+        gpu.processes
+            .iter()
+            .flatten()
+            .cloned()
+            .partition(is_enclosing)
     }
 
     fn unused(&self, gpu: &Gpu) -> Result<(), Obstacle> {
@@ -226,19 +308,30 @@ impl<'a> Occupancy<'a> {
             return Err(Obstacle::Processes(others));
         }
         // A process of unknown size may account for all of it.
-        let excused = enclosing.iter().map(|process| process.used_memory_mib.unwrap_or(u64::MAX));
-        let unexplained = |used| excused.chain(gpu.graphics_memory_mib).fold(used, u64::saturating_sub);
+        let excused = enclosing
+            .iter()
+            .map(|process| process.used_memory_mib.unwrap_or(u64::MAX));
+        let unexplained = |used| {
+            excused
+                .chain(gpu.graphics_memory_mib)
+                .fold(used, u64::saturating_sub)
+        };
         match gpu.used_memory_mib.zip(gpu.total_memory_mib) {
-            Some((used, total)) if unexplained(used) > total / 4 => Err(Obstacle::Memory { used, total }),
+            Some((used, total)) if unexplained(used) > total / 4 => {
+                Err(Obstacle::Memory { used, total })
+            }
             _ => Ok(()),
         }
     }
 
     /// Exclusive mode allows one context, so no request can share.
     fn alone(&self, gpu: &Gpu, identity: &str) -> Result<(), Obstacle> {
-        let leaves_it = |claim: &Booking| claim.is_sibling_of(self.me) && claim.joint_group().is_some();
-        let (siblings, rivals): (Vec<&Booking>, _) =
-            self.claims_on(identity).filter(|claim| self.competes(claim)).partition(|claim| leaves_it(claim));
+        let leaves_it =
+            |claim: &Booking| claim.is_sibling_of(self.me) && claim.joint_group().is_some();
+        let (siblings, rivals): (Vec<&Booking>, _) = self
+            .claims_on(identity)
+            .filter(|claim| self.competes(claim))
+            .partition(|claim| leaves_it(claim));
         let (_, others) = self.split_processes(gpu);
         if !rivals.is_empty() {
             Err(Obstacle::Claimed(rivals.into_iter().cloned().collect()))

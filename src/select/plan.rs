@@ -45,7 +45,11 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(demand: Demand<'a>, inventory: &'a Inventory, scope: &'a Scope) -> Result<Self, RequestError> {
+    pub fn new(
+        demand: Demand<'a>,
+        inventory: &'a Inventory,
+        scope: &'a Scope,
+    ) -> Result<Self, RequestError> {
         let (pool, unfit) = (Vec::new(), BTreeMap::new());
         let mut plan = Self {
             demand,
@@ -58,12 +62,19 @@ impl<'a> Plan<'a> {
             shortfall: None,
         };
         for (position, gpu) in inventory.gpus.iter().enumerate() {
-            let reason =
-                if scope.gpus.contains(&position) { plan.objection(gpu) } else { Some(plan.exclusion(gpu)) };
+            let reason = if scope.gpus.contains(&position) {
+                plan.objection(gpu)
+            } else {
+                Some(plan.exclusion(gpu))
+            };
             plan.unfit.extend(reason.map(|reason| (position, reason)));
         }
-        plan.pool =
-            scope.gpus.iter().copied().filter(|position| !plan.unfit.contains_key(position)).collect();
+        plan.pool = scope
+            .gpus
+            .iter()
+            .copied()
+            .filter(|position| !plan.unfit.contains_key(position))
+            .collect();
         plan.shortfall = match &demand.policy.request.device {
             _ if scope.gpus.is_empty() => Some(plan.explain_empty_scope()),
             Some(ids) => plan.take_named(ids)?,
@@ -74,17 +85,29 @@ impl<'a> Plan<'a> {
     }
 
     pub fn check(&self) -> Result<(), Refusal> {
-        let Some((headline, advice)) = self.shortfall.clone() else { return Ok(()) };
+        let Some((headline, advice)) = self.shortfall.clone() else {
+            return Ok(());
+        };
         let mut reasons = self.unfit.clone();
         for &position in &self.pool {
-            let capacity = self.gpu(position).capacity_mib().filter(|_| matches!(self.need, Need::Sum(_)));
+            let capacity = self
+                .gpu(position)
+                .capacity_mib()
+                .filter(|_| matches!(self.need, Need::Sum(_)));
             reasons.insert(
                 position,
-                capacity.map_or("qualifies".into(), |mib| format!("qualifies, with {mib} MiB")),
+                capacity.map_or("qualifies".into(), |mib| {
+                    format!("qualifies, with {mib} MiB")
+                }),
             );
         }
         let advice = advice.unwrap_or_else(|| self.general_advice());
-        Err(Refusal { retry: Retry::Elsewhere, headline, gpus: self.passed_over(reasons), advice })
+        Err(Refusal {
+            retry: Retry::Elsewhere,
+            headline,
+            gpus: self.passed_over(reasons),
+            advice,
+        })
     }
 
     /// The fewest GPUs that could meet the request, and the most that it will take if that is known.
@@ -101,28 +124,56 @@ impl<'a> Plan<'a> {
     }
 
     pub(super) fn passed_over(&self, reasons: BTreeMap<usize, String>) -> Vec<PassedOver> {
-        reasons.into_iter().map(|(position, reason)| PassedOver::new(self.gpu(position), reason)).collect()
+        reasons
+            .into_iter()
+            .map(|(position, reason)| PassedOver::new(self.gpu(position), reason))
+            .collect()
     }
 
     /// "profile a100", with whatever else narrows the choice.
     pub(super) fn wanted(&self) -> String {
-        let memory = self.demand.policy.request.memory.map(|size| format!(" with {size} to spare"));
-        let like = if self.demand.like.is_some() { " and --like" } else { "" };
-        format!("{}{like}{}", self.demand.policy.wanted(), memory.unwrap_or_default())
+        let memory = self
+            .demand
+            .policy
+            .request
+            .memory
+            .map(|size| format!(" with {size} to spare"));
+        let like = if self.demand.like.is_some() {
+            " and --like"
+        } else {
+            ""
+        };
+        format!(
+            "{}{like}{}",
+            self.demand.policy.wanted(),
+            memory.unwrap_or_default()
+        )
     }
 
     fn objection(&self, gpu: &Gpu) -> Option<String> {
-        let Demand { policy, env, like, .. } = self.demand;
-        let needs_memory =
-            policy.request.memory.or(policy.request.combined_memory).is_some_and(|size| size.0 > 0);
-        if let Some(violation) = policy.rules.violations(gpu, self.inventory.driver(gpu.vendor)).first() {
+        let Demand {
+            policy, env, like, ..
+        } = self.demand;
+        let needs_memory = policy
+            .request
+            .memory
+            .or(policy.request.combined_memory)
+            .is_some_and(|size| size.0 > 0);
+        if let Some(violation) = policy
+            .rules
+            .violations(gpu, self.inventory.driver(gpu.vendor))
+            .first()
+        {
             return Some(violation.reason(gpu));
         }
         let too_small = match (policy.request.sharing(), gpu.capacity_mib()) {
-            (Sharing::Beside(size), Some(capacity)) if capacity < size.0 => {
-                Some(format!("has {capacity} MiB when idle; {} MiB needed", size.0))
+            (Sharing::Beside(size), Some(capacity)) if capacity < size.0 => Some(format!(
+                "has {capacity} MiB when idle; {} MiB needed",
+                size.0
+            )),
+            _ if needs_memory && gpu.free_memory_mib.is_none() => {
+                Some("its free memory is unknown".into())
             }
-            _ if needs_memory && gpu.free_memory_mib.is_none() => Some("its free memory is unknown".into()),
             _ => None,
         };
         like.and_then(|like| like.objection(gpu))
@@ -144,21 +195,32 @@ impl<'a> Plan<'a> {
 
     fn narrow(&mut self, kept: Vec<usize>, reason: &str) {
         let dropped = self.pool.iter().filter(|position| !kept.contains(position));
-        self.unfit.extend(dropped.map(|&position| (position, reason.to_owned())));
+        self.unfit
+            .extend(dropped.map(|&position| (position, reason.to_owned())));
         self.pool = kept;
     }
 
     fn take_named(&mut self, ids: &[DeviceId]) -> Result<Option<Shortfall>, RequestError> {
         let usable = self.pool.iter().map(|&position| self.gpu(position));
-        let usable =
-            join(usable.map(|gpu| format!("\n  {}  {}", gpu.label(), or_unknown(gpu.uuid.as_ref()))), "");
+        let usable = join(
+            usable.map(|gpu| format!("\n  {}  {}", gpu.label(), or_unknown(gpu.uuid.as_ref()))),
+            "",
+        );
         let refuse = |headline| {
-            Ok(Some((headline, (!usable.is_empty()).then(|| format!("ids that would work:{usable}")))))
+            Ok(Some((
+                headline,
+                (!usable.is_empty()).then(|| format!("ids that would work:{usable}")),
+            )))
         };
         let mut named = Vec::new();
         for id in ids {
-            let mut matches: Vec<usize> =
-                self.scope.gpus.iter().copied().filter(|&p| id.names(self.gpu(p))).collect();
+            let mut matches: Vec<usize> = self
+                .scope
+                .gpus
+                .iter()
+                .copied()
+                .filter(|&p| id.names(self.gpu(p)))
+                .collect();
             // As in a mask, a card in MIG mode means its first instance.
             matches.dedup_by(|later, first| {
                 id.names_card_of(self.gpu(*later))
@@ -171,10 +233,17 @@ impl<'a> Plan<'a> {
                 [position] if self.pool.contains(&position) => named.push(position),
                 [_] => return refuse(format!("--device {id} does not meet {}", self.wanted())),
                 [] if self.inventory.gpus.iter().any(|gpu| id.names(gpu)) => {
-                    return refuse(format!("--device {id} is outside the GPUs that gpurun was given"));
+                    return refuse(format!(
+                        "--device {id} is outside the GPUs that gpurun was given"
+                    ));
                 }
                 [] => return refuse(format!("--device {id} names no GPU here")),
-                _ => return refuse(format!("--device {id} is ambiguous: it matches {} GPUs", matches.len())),
+                _ => {
+                    return refuse(format!(
+                        "--device {id} is ambiguous: it matches {} GPUs",
+                        matches.len()
+                    ));
+                }
             }
         }
         self.narrow(named, "not named by --device");
@@ -189,7 +258,10 @@ impl<'a> Plan<'a> {
         }
         if let Some(rank) = self.demand.local_rank.filter(|_| request.per_rank()) {
             self.shared_by_ranks = true;
-            self.narrow(vec![self.pool[rank as usize % self.pool.len()]], "another rank's");
+            self.narrow(
+                vec![self.pool[rank as usize % self.pool.len()]],
+                "another rank's",
+            );
             return None;
         }
         if let Some(size) = request.combined_memory {
@@ -200,15 +272,28 @@ impl<'a> Plan<'a> {
             let of_cards = cards.iter().map(capacity).fold(0, u64::saturating_add);
             let most = instances.iter().map(capacity).fold(of_cards, u64::max);
             return (most < size.0).then(|| {
-                let headline =
-                    format!("the GPUs that meet {wanted} offer {most} MiB when idle; {} MiB needed", size.0);
-                (headline, Some("ask for less --combined-memory, or use a larger machine".into()))
+                let headline = format!(
+                    "the GPUs that meet {wanted} offer {most} MiB when idle; {} MiB needed",
+                    size.0
+                );
+                (
+                    headline,
+                    Some("ask for less --combined-memory, or use a larger machine".into()),
+                )
             });
         }
-        let has_instances = self.scope.gpus.iter().any(|&position| self.is_instance(position));
-        let takes_all =
-            request.visible_as() == VisibleAs::Keep || (self.demand.job.is_some() && !has_instances);
-        let default = if takes_all && !policy.rules.single_gpu_per_process { Count::All } else { Count::ONE };
+        let has_instances = self
+            .scope
+            .gpus
+            .iter()
+            .any(|&position| self.is_instance(position));
+        let takes_all = request.visible_as() == VisibleAs::Keep
+            || (self.demand.job.is_some() && !has_instances);
+        let default = if takes_all && !policy.rules.single_gpu_per_process {
+            Count::All
+        } else {
+            Count::ONE
+        };
         match request.gpus.unwrap_or(default) {
             Count::All if self.pool.len() < self.scope.gpus.len() => {
                 let headline = format!(
@@ -216,7 +301,13 @@ impl<'a> Plan<'a> {
                     self.scope.gpus.len(),
                     self.pool.len()
                 );
-                Some((headline, Some(format!("to take only those that do, add --gpus {}", self.pool.len()))))
+                Some((
+                    headline,
+                    Some(format!(
+                        "to take only those that do, add --gpus {}",
+                        self.pool.len()
+                    )),
+                ))
             }
             Count::All => {
                 self.shared_by_ranks = true;
@@ -229,14 +320,31 @@ impl<'a> Plan<'a> {
     fn take_between(&mut self, min: usize, max: usize) -> Option<Shortfall> {
         self.need = Need::Between(min, max);
         if min > 1 {
-            let cards = self.pool.iter().copied().filter(|&position| !self.is_instance(position)).collect();
+            let cards = self
+                .pool
+                .iter()
+                .copied()
+                .filter(|&position| !self.is_instance(position))
+                .collect();
             self.narrow(cards, "a MIG instance, which can only be used alone");
         }
         let found = self.pool.len();
         (found < min).then(|| {
-            let headline = format!("{min} GPUs are needed, but only {found} here can meet {}", self.wanted());
-            let more = if self.demand.job.is_some() { "ask the scheduler for more, or " } else { "" };
-            (headline, Some(format!("{more}write --gpus 1-{max} to take as many as are free")))
+            let headline = format!(
+                "{min} GPUs are needed, but only {found} here can meet {}",
+                self.wanted()
+            );
+            let more = if self.demand.job.is_some() {
+                "ask the scheduler for more, or "
+            } else {
+                ""
+            };
+            (
+                headline,
+                Some(format!(
+                    "{more}write --gpus 1-{max} to take as many as are free"
+                )),
+            )
         })
     }
 
@@ -245,10 +353,16 @@ impl<'a> Plan<'a> {
     }
 
     fn check_lone_instance(&self) -> Option<Shortfall> {
-        (self.pool.len() > 1 && self.pool.iter().any(|&position| self.is_instance(position))).then(|| {
-            let advice = "ask for one with --gpus 1, or give each process its own with --per-rank";
-            ("a process can use one MIG instance, and no other GPU beside it".into(), Some(advice.into()))
-        })
+        (self.pool.len() > 1 && self.pool.iter().any(|&position| self.is_instance(position))).then(
+            || {
+                let advice =
+                    "ask for one with --gpus 1, or give each process its own with --per-rank";
+                (
+                    "a process can use one MIG instance, and no other GPU beside it".into(),
+                    Some(advice.into()),
+                )
+            },
+        )
     }
 
     /// With the masks left alone, the command sees the whole scope, so the request must come to exactly that.
@@ -262,8 +376,12 @@ impl<'a> Plan<'a> {
             return self.check_lone_instance();
         }
         let seen = counted(self.scope.gpus.len(), "GPU");
-        let headline =
-            format!("visible_as = keep would show the command {seen}, which is not what it may have");
-        Some((headline, Some("narrow the mask yourself, or let gpurun do it with --visible-as auto".into())))
+        let headline = format!(
+            "visible_as = keep would show the command {seen}, which is not what it may have"
+        );
+        Some((
+            headline,
+            Some("narrow the mask yourself, or let gpurun do it with --visible-as auto".into()),
+        ))
     }
 }

@@ -29,7 +29,13 @@ pub struct PassedOver {
 
 impl PassedOver {
     pub fn new(gpu: &Gpu, reason: String) -> Self {
-        Self { vendor: gpu.vendor, id: gpu.label(), uuid: gpu.uuid.clone(), name: gpu.name.clone(), reason }
+        Self {
+            vendor: gpu.vendor,
+            id: gpu.label(),
+            uuid: gpu.uuid.clone(),
+            name: gpu.name.clone(),
+            reason,
+        }
     }
 }
 
@@ -44,7 +50,12 @@ pub struct Refusal {
 impl Refusal {
     pub fn of_driver(fault: &Fault) -> Self {
         let (headline, advice) = (printable(&fault.cause), printable(&fault.advice));
-        Self { retry: Retry::AfterRepair, headline, gpus: Vec::new(), advice }
+        Self {
+            retry: Retry::AfterRepair,
+            headline,
+            gpus: Vec::new(),
+            advice,
+        }
     }
 }
 
@@ -53,14 +64,20 @@ pub fn grouped(gpus: &[PassedOver]) -> Vec<Vec<String>> {
     let two_vendors = gpus.iter().any(|gpu| gpu.vendor != gpus[0].vendor);
     let mut groups: Vec<(&PassedOver, Vec<&str>)> = Vec::new();
     for gpu in gpus {
-        match groups.iter_mut().find(|(first, _)| (first.vendor, &first.reason) == (gpu.vendor, &gpu.reason))
+        match groups
+            .iter_mut()
+            .find(|(first, _)| (first.vendor, &first.reason) == (gpu.vendor, &gpu.reason))
         {
             Some((_, ids)) => ids.push(&gpu.id),
             None => groups.push((gpu, vec![&gpu.id])),
         }
     }
     let row = |(first, ids): (&PassedOver, Vec<&str>)| {
-        let vendor = if two_vendors { format!("{} ", first.vendor) } else { String::new() };
+        let vendor = if two_vendors {
+            format!("{} ", first.vendor)
+        } else {
+            String::new()
+        };
         vec![vendor + &ranges(&ids), first.reason.clone()]
     };
     groups.into_iter().map(row).collect()
@@ -69,7 +86,9 @@ pub fn grouped(gpus: &[PassedOver]) -> Vec<Vec<String>> {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.headline)?;
-        columns(&grouped(&self.gpus), &[]).iter().try_for_each(|line| writeln!(f, "  {line}"))?;
+        columns(&grouped(&self.gpus), &[])
+            .iter()
+            .try_for_each(|line| writeln!(f, "  {line}"))?;
         f.write_str(&self.advice)
     }
 }

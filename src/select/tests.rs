@@ -23,26 +23,42 @@ struct Card {
 }
 
 fn card() -> impl Strategy<Value = Card> {
-    let (model, rarely) = (prop::sample::select(&["A", "B", "Banned"][..]), || prop::bool::weighted(0.15));
+    let (model, rarely) = (prop::sample::select(&["A", "B", "Banned"][..]), || {
+        prop::bool::weighted(0.15)
+    });
     let claim = prop::option::weighted(0.25, prop::option::of(1..TOTAL));
-    (model, prop_oneof![0..10u64, 0..=TOTAL], rarely(), rarely(), claim, 0..3u32).prop_map(
-        |(model, used, has_process, lost, claim, group)| Card {
+    (
+        model,
+        prop_oneof![0..10u64, 0..=TOTAL],
+        rarely(),
+        rarely(),
+        claim,
+        0..3u32,
+    )
+        .prop_map(|(model, used, has_process, lost, claim, group)| Card {
             model,
             used,
             has_process,
             lost,
             claim,
             group,
-        },
-    )
+        })
 }
 
 fn request() -> impl Strategy<Value = Request> {
-    let count = (1..4usize, 0..3usize).prop_map(|(min, more)| Some(Count::Between(min, min + more)));
+    let count =
+        (1..4usize, 0..3usize).prop_map(|(min, more)| Some(Count::Between(min, min + more)));
     let memory = prop::option::of((1..60u64).prop_map(Size));
     prop_oneof![
-        (count, memory).prop_map(|(gpus, memory)| Request { gpus, memory, ..Request::default() }),
-        (1..150u64).prop_map(|mib| Request { combined_memory: Some(Size(mib)), ..Request::default() }),
+        (count, memory).prop_map(|(gpus, memory)| Request {
+            gpus,
+            memory,
+            ..Request::default()
+        }),
+        (1..150u64).prop_map(|mib| Request {
+            combined_memory: Some(Size(mib)),
+            ..Request::default()
+        }),
     ]
 }
 
@@ -55,7 +71,13 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
         used_memory_mib: Some(card.used),
         free_memory_mib: Some(TOTAL - card.used),
         processes: Some(
-            card.has_process.then_some(Process { pid: 1, used_memory_mib: None }).into_iter().collect(),
+            card.has_process
+                .then_some(Process {
+                    pid: 1,
+                    used_memory_mib: None,
+                })
+                .into_iter()
+                .collect(),
         ),
         fault: card.lost.then(|| "lost".into()),
         mig: Some(false),
@@ -63,7 +85,10 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
         numa_node: Some(index / 4),
         ..Gpu::default()
     };
-    let inventory = Inventory { gpus: (0..).zip(cards).map(gpu).collect(), ..Inventory::default() };
+    let inventory = Inventory {
+        gpus: (0..).zip(cards).map(gpu).collect(),
+        ..Inventory::default()
+    };
     let claim = |(index, card): (usize, &Card)| {
         Some(Booking {
             run_id: index.to_string(),
@@ -72,8 +97,10 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
             ..Booking::default()
         })
     };
-    let bookings =
-        Bookings { claims: cards.iter().enumerate().filter_map(claim).collect(), queue: Vec::new() };
+    let bookings = Bookings {
+        claims: cards.iter().enumerate().filter_map(claim).collect(),
+        queue: Vec::new(),
+    };
     let policy = Policy {
         request: request.clone(),
         ..Policy::parse("p", "p", b"allowed_device_names = ['A', 'B']").unwrap()
@@ -82,7 +109,13 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
 
     let scope = Scope::of(&env, None, &inventory, inventory.vendor_for(None)).unwrap();
     let plan = Plan::new(
-        Demand { policy: &policy, env: &env, job: None, local_rank: None, like: None },
+        Demand {
+            policy: &policy,
+            env: &env,
+            job: None,
+            local_rank: None,
+            like: None,
+        },
         &inventory,
         &scope,
     )
@@ -103,7 +136,8 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
 fn acceptable(cards: &[Card], mask: &[usize], request: &Request) -> Vec<Vec<usize>> {
     let is_free = |card: &Card| match (request.memory, request.combined_memory) {
         (Some(size), _) => {
-            card.claim != Some(None) && card.used + card.claim.flatten().unwrap_or(0) + size.0 <= TOTAL
+            card.claim != Some(None)
+                && card.used + card.claim.flatten().unwrap_or(0) + size.0 <= TOTAL
         }
         (_, Some(_)) => card.claim.is_none(),
         _ => card.claim.is_none() && !card.has_process && card.used <= TOTAL / 4,
@@ -113,8 +147,12 @@ fn acceptable(cards: &[Card], mask: &[usize], request: &Request) -> Vec<Vec<usiz
         .copied()
         .filter(|&at| cards[at].model != "Banned" && !cards[at].lost && is_free(&cards[at]))
         .collect();
-    let subsets = (1..1u32 << usable.len())
-        .map(|bits| (0..usable.len()).filter(|at| bits >> at & 1 == 1).map(|at| usable[at]).collect());
+    let subsets = (1..1u32 << usable.len()).map(|bits| {
+        (0..usable.len())
+            .filter(|at| bits >> at & 1 == 1)
+            .map(|at| usable[at])
+            .collect()
+    });
     let is_enough = |set: &Vec<usize>| match request.combined_memory {
         Some(size) => set.iter().map(|&at| TOTAL - cards[at].used).sum::<u64>() >= size.0,
         None => request.gpus.unwrap().allows(set.len()),
@@ -125,8 +163,9 @@ fn acceptable(cards: &[Card], mask: &[usize], request: &Request) -> Vec<Vec<usiz
 #[test]
 fn a_choice_is_in_scope_within_the_rules_free_and_of_the_right_size() {
     let mask = prop::sample::subsequence((0..8).collect::<Vec<usize>>(), 0..=8).prop_shuffle();
-    let outcome =
-        seeded(2000).run(&(prop::collection::vec(card(), 8), mask, request()), |(cards, mask, request)| {
+    let outcome = seeded(2000).run(
+        &(prop::collection::vec(card(), 8), mask, request()),
+        |(cards, mask, request)| {
             let sets = acceptable(&cards, &mask, &request);
             match choose(&cards, &mask, &request) {
                 Ok(chosen) => {
@@ -135,25 +174,41 @@ fn a_choice_is_in_scope_within_the_rules_free_and_of_the_right_size() {
                     let sizes = sets.iter().map(Vec::len);
                     prop_assert_eq!(
                         Some(chosen.len()),
-                        if request.combined_memory.is_some() { sizes.min() } else { sizes.max() }
+                        if request.combined_memory.is_some() {
+                            sizes.min()
+                        } else {
+                            sizes.max()
+                        }
                     );
-                    let one_model =
-                        |set: &Vec<usize>| set.iter().all(|&at| cards[at].model == cards[set[0]].model);
+                    let one_model = |set: &Vec<usize>| {
+                        set.iter().all(|&at| cards[at].model == cards[set[0]].model)
+                    };
                     prop_assert_eq!(
                         one_model(&chosen),
-                        sets.iter().filter(|set| set.len() == chosen.len()).any(one_model)
+                        sets.iter()
+                            .filter(|set| set.len() == chosen.len())
+                            .any(one_model)
                     );
                 }
                 Err(retry) => {
                     let idle: Vec<Card> = cards
                         .iter()
-                        .map(|card| Card { used: 0, has_process: false, claim: None, ..*card })
+                        .map(|card| Card {
+                            used: 0,
+                            has_process: false,
+                            claim: None,
+                            ..*card
+                        })
                         .collect();
                     prop_assert!(sets.is_empty());
-                    prop_assert_eq!(retry == Retry::Later, !acceptable(&idle, &mask, &request).is_empty());
+                    prop_assert_eq!(
+                        retry == Retry::Later,
+                        !acceptable(&idle, &mask, &request).is_empty()
+                    );
                 }
             }
             Ok(())
-        });
+        },
+    );
     outcome.unwrap();
 }

@@ -22,8 +22,13 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
 
 fn utf8(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
     str::from_utf8(bytes).map(Cow::Borrowed).map_err(|error| {
-        let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-        Invalid(format!("line {line} is not UTF-8 text; save the file as UTF-8"))
+        let line = 1 + bytes[..error.valid_up_to()]
+            .iter()
+            .filter(|&&byte| byte == b'\n')
+            .count();
+        Invalid(format!(
+            "line {line} is not UTF-8 text; save the file as UTF-8"
+        ))
     })
 }
 

@@ -13,13 +13,18 @@ pub const MAX_DEPTH: usize = 64;
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Invalid> {
     if too_deep(text) {
-        return Err(Invalid(format!("it is nested deeper than the limit of {MAX_DEPTH} levels")));
+        return Err(Invalid(format!(
+            "it is nested deeper than the limit of {MAX_DEPTH} levels"
+        )));
     }
     serde_json::from_str(text).or_else(|error| {
         let with_integers =
             || serde_json::from_value(restore_integers(serde_json::from_str(text).ok()?)).ok();
         let is_float = error.to_string().contains("floating point");
-        is_float.then(with_integers).flatten().ok_or_else(|| Invalid(printable(&explain::<T>(text, &error))))
+        is_float
+            .then(with_integers)
+            .flatten()
+            .ok_or_else(|| Invalid(printable(&explain::<T>(text, &error))))
     })
 }
 
@@ -27,9 +32,10 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Invalid> {
 fn restore_integers(value: Value) -> Value {
     match value {
         Value::Array(items) => items.into_iter().map(restore_integers).collect(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(key, value)| (key, restore_integers(value))).collect()
-        }
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(key, value)| (key, restore_integers(value)))
+            .collect(),
         _ => value
             .as_f64()
             .filter(|&number| number == number as u32 as f64)
@@ -66,13 +72,20 @@ fn explain<T: DeserializeOwned>(text: &str, error: &serde_json::Error) -> String
         return format!("it is cut short at line {}", error.line());
     }
     if error.is_syntax() {
-        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
-        let hint =
-            if line.contains(['“', '”']) { "; replace the curly quotes with straight ones" } else { "" };
+        let line = text
+            .lines()
+            .nth(error.line().saturating_sub(1))
+            .unwrap_or_default();
+        let hint = if line.contains(['“', '”']) {
+            "; replace the curly quotes with straight ones"
+        } else {
+            ""
+        };
         return format!("it is not JSON: {error}{hint}");
     }
     // Tracking the path is slow, so only a file already known to be wrong pays for it.
-    let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
+    let tracked =
+        serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
     let cause = clip(&error.to_string(), 300);
     match tracked.err().map(|error| error.path().to_string()) {
         Some(path) if path != "." => format!("{}: {cause}", clip(&path, 100)),

@@ -7,11 +7,14 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Text from outside, with everything that a terminal would act on written as an escape.
 pub fn printable(text: &str) -> String {
-    let reorders =
-        |c| matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let reorders = |c| matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || reorders(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if c.is_control() || reorders(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
     }
     shown
 }
@@ -31,7 +34,11 @@ pub fn clip(text: &str, width: usize) -> String {
 }
 
 pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 pub fn or_unknown(value: Option<impl Display>) -> String {
@@ -47,10 +54,12 @@ pub fn counted(count: usize, noun: &str) -> String {
 pub fn ranges(labels: &[impl AsRef<str>]) -> String {
     let number = |label: &str| label.parse::<u64>().ok();
     let follows = |a: &str, b: &str| number(a).is_some_and(|a| number(b) == a.checked_add(1));
-    let runs = labels.chunk_by(|a, b| follows(a.as_ref(), b.as_ref())).map(|run| match run {
-        [first, _, .., last] => format!("{}-{}", first.as_ref(), last.as_ref()),
-        _ => join(run.iter().map(AsRef::as_ref), ", "),
-    });
+    let runs = labels
+        .chunk_by(|a, b| follows(a.as_ref(), b.as_ref()))
+        .map(|run| match run {
+            [first, _, .., last] => format!("{}-{}", first.as_ref(), last.as_ref()),
+            _ => join(run.iter().map(AsRef::as_ref), ", "),
+        });
     join(runs, ", ")
 }
 
@@ -72,16 +81,32 @@ pub enum Align {
 
 /// One line a row, cells made printable and lined up. Columns past `aligns` are left-aligned.
 pub fn columns(rows: &[Vec<String>], aligns: &[Align]) -> Vec<String> {
-    let rows: Vec<Vec<String>> =
-        rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
-    let width =
-        |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.width()).max();
+    let rows: Vec<Vec<String>> = rows
+        .iter()
+        .map(|row| row.iter().map(|cell| printable(cell)).collect())
+        .collect();
+    let width = |column| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell: &String| cell.width())
+            .max()
+    };
     let widths: Vec<usize> = (0..).map_while(width).collect();
     let pad = |(column, cell): (usize, &String)| {
         let padding = " ".repeat(widths[column] - cell.width());
-        if aligns.get(column) == Some(&Align::Right) { padding + cell } else { format!("{cell}{padding}") }
+        if aligns.get(column) == Some(&Align::Right) {
+            padding + cell
+        } else {
+            format!("{cell}{padding}")
+        }
     };
-    rows.iter().map(|row| join(row.iter().enumerate().map(pad), "  ").trim_end().to_owned()).collect()
+    rows.iter()
+        .map(|row| {
+            join(row.iter().enumerate().map(pad), "  ")
+                .trim_end()
+                .to_owned()
+        })
+        .collect()
 }
 
 #[cfg(test)]
@@ -103,7 +128,10 @@ mod tests {
     #[test]
     fn wide_characters_take_two_columns() {
         assert_eq!(clip("模型模型模型", 8), "模型...");
-        let rows = [vec!["模型".into(), "a".into()], vec!["x".into(), "b".into()]];
+        let rows = [
+            vec!["模型".into(), "a".into()],
+            vec!["x".into(), "b".into()],
+        ];
         assert_eq!(columns(&rows, &[]), ["模型  a", "x     b"]);
     }
 }

@@ -13,12 +13,24 @@ pub use layout::{Align, clip, columns, counted, elapsed, join, or_unknown, print
 pub struct Invalid(pub String);
 
 /// The candidate that `typed` is most likely a slip for, with how alike they are from 0 to 1.
-pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<(&'a str, f64)> {
-    let typed: String = typed.trim().to_lowercase().replace('-', "_").chars().take(64).collect();
+pub fn nearest<'a>(
+    typed: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<(&'a str, f64)> {
+    let typed: String = typed
+        .trim()
+        .to_lowercase()
+        .replace('-', "_")
+        .chars()
+        .take(64)
+        .collect();
     candidates
         .into_iter()
         .map(|candidate| {
-            (candidate, strsim::sorensen_dice(&typed, candidate) + strsim::jaro(&typed, candidate))
+            (
+                candidate,
+                strsim::sorensen_dice(&typed, candidate) + strsim::jaro(&typed, candidate),
+            )
         })
         .map(|(candidate, score)| (candidate, score / 2.0))
         .max_by(|a, b| a.1.total_cmp(&b.1))
@@ -30,7 +42,8 @@ pub fn hex(bytes: &[u8]) -> String {
 
 /// A whole number in its one plain spelling: no sign, spaces or leading zeros.
 pub fn plain_number(text: &str) -> Option<u32> {
-    let plain = text.bytes().all(|byte| byte.is_ascii_digit()) && (text == "0" || !text.starts_with('0'));
+    let plain =
+        text.bytes().all(|byte| byte.is_ascii_digit()) && (text == "0" || !text.starts_with('0'));
     text.parse().ok().filter(|_| plain)
 }
 
@@ -45,7 +58,9 @@ macro_rules! json_string {
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                String::deserialize(deserializer)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
             }
         }
 

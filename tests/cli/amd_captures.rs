@@ -9,7 +9,9 @@ use crate::rig::amd::NODES;
 use crate::rig::*;
 
 fn captures() -> PathBuf {
-    std::env::var_os("GPURUN_AMD_CAPTURES").expect("GPURUN_AMD_CAPTURES names the captures' folder").into()
+    std::env::var_os("GPURUN_AMD_CAPTURES")
+        .expect("GPURUN_AMD_CAPTURES names the captures' folder")
+        .into()
 }
 
 fn host(tree: &str) -> Rig {
@@ -21,13 +23,23 @@ fn host(tree: &str) -> Rig {
     };
     let rig = Rig::bare();
     let archive = captures().join(format!("{capture}.tar.gz"));
-    rig.sh(&format!("mkdir -p root/dev/dri && tar xzf {} -C root --strip-components 1", archive.display()))
+    rig.sh(&format!(
+        "mkdir -p root/dev/dri && tar xzf {} -C root --strip-components 1",
+        archive.display()
+    ))
+    .ok();
+    rig.sh("cd root/dev; touch kfd $(seq -f dri/renderD%g 128 255)")
         .ok();
-    rig.sh("cd root/dev; touch kfd $(seq -f dri/renderD%g 128 255)").ok();
     match tree {
-        "nouid" => rig.sh(&format!("sed -i 's/^unique_id.*/unique_id 0/' {NODES}/3/properties")).ok(),
+        "nouid" => rig
+            .sh(&format!(
+                "sed -i 's/^unique_id.*/unique_id 0/' {NODES}/3/properties"
+            ))
+            .ok(),
         "unk" => rig
-            .sh(&format!("sed -i 's/^gfx_target_version.*/gfx_target_version 999999/' {NODES}/2/properties"))
+            .sh(&format!(
+                "sed -i 's/^gfx_target_version.*/gfx_target_version 999999/' {NODES}/2/properties"
+            ))
             .ok(),
         _ => return rig,
     };
@@ -35,25 +47,38 @@ fn host(tree: &str) -> Rig {
 }
 
 fn gpus(rig: &Rig) -> Vec<Value> {
-    rig.sh("gpurun list --json").ok().json()["gpus"].as_array().unwrap().clone()
+    rig.sh("gpurun list --json").ok().json()["gpus"]
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 #[test]
 #[ignore = "needs the AMD captures"]
 fn the_captured_hosts_have_their_recorded_gpus() {
     let mi210 = host("mi210");
-    let buses: Vec<String> =
-        gpus(&mi210).iter().map(|gpu| gpu["pci_address"].as_str().unwrap()[5..7].into()).collect();
+    let buses: Vec<String> = gpus(&mi210)
+        .iter()
+        .map(|gpu| gpu["pci_address"].as_str().unwrap()[5..7].into())
+        .collect();
     assert_eq!(buses, ["63", "43", "03", "26", "e3", "c3", "83", "a3"]);
-    mi210.launch("-p mi210").has("ROCR_VISIBLE_DEVICES", Some("GPU-1901ead3a2ecd4a6"));
-    for (tree, name, count) in [("mi308", "AMD Instinct MI308X", 32), ("mi300", "AMD Instinct MI300X", 63)] {
+    mi210
+        .launch("-p mi210")
+        .has("ROCR_VISIBLE_DEVICES", Some("GPU-1901ead3a2ecd4a6"));
+    for (tree, name, count) in [
+        ("mi308", "AMD Instinct MI308X", 32),
+        ("mi300", "AMD Instinct MI300X", 63),
+    ] {
         let found = gpus(&host(tree));
         assert_eq!(found.len(), count);
         assert!(found.iter().all(|gpu| gpu["name"] == name
             && gpu["architecture"] == "gfx942"
             && gpu["partition"].is_number()));
     }
-    assert_eq!(gpus(&host("vega10"))[0]["total_memory_mib"], 17_163_091_968u64 >> 20);
+    assert_eq!(
+        gpus(&host("vega10"))[0]["total_memory_mib"],
+        17_163_091_968u64 >> 20
+    );
 }
 
 /// Why gpurun's scope is not the runtime's, in the cases where that is meant.
@@ -90,7 +115,9 @@ fn the_scope_is_the_real_runtimes_or_a_refusal_or_a_named_departure() {
 
 fn replay(case: &Value) -> &'static str {
     let mut rig = host(case["tree"].as_str().unwrap());
-    let rocr = case["ROCR_VISIBLE_DEVICES"].as_str().map(|mask| ("ROCR_VISIBLE_DEVICES", mask));
+    let rocr = case["ROCR_VISIBLE_DEVICES"]
+        .as_str()
+        .map(|mask| ("ROCR_VISIBLE_DEVICES", mask));
     for (name, value) in case["env"]
         .as_object()
         .unwrap()
@@ -99,15 +126,22 @@ fn replay(case: &Value) -> &'static str {
         .chain(rocr)
     {
         match name {
-            "OMIT" => {
-                drop(rig.sh(&format!("for minor in {value}; do rm root/dev/dri/renderD$minor; done")).ok())
-            }
+            "OMIT" => drop(
+                rig.sh(&format!(
+                    "for minor in {value}; do rm root/dev/dri/renderD$minor; done"
+                ))
+                .ok(),
+            ),
             "SHIM_FAIL" => rig = rig.with("STANDIN_FAIL", &format!("open:{value}")),
             _ => rig = rig.with(name, value),
         }
     }
     let run = rig.sh("gpurun --dry-run -n all --allow-busy");
-    let showed_none = case["gpus"].as_array().or(case["pci"].as_array()).unwrap().is_empty();
+    let showed_none = case["gpus"]
+        .as_array()
+        .or(case["pci"].as_array())
+        .unwrap()
+        .is_empty();
     match run.code() {
         0 => {}
         122 | 123 | 125 if showed_none => return "refused, where the runtime showed no GPU",
@@ -122,15 +156,25 @@ fn replay(case: &Value) -> &'static str {
     let same = match case["gpus"].as_array() {
         Some(theirs) => {
             let location = |gpu: &Value| {
-                let bus = u64::from_str_radix(&gpu["pci_address"].as_str().unwrap()[5..7], 16).unwrap();
+                let bus =
+                    u64::from_str_radix(&gpu["pci_address"].as_str().unwrap()[5..7], 16).unwrap();
                 bus << 8 | gpu["partition"].as_u64().unwrap_or(0)
             };
             let ours = ours.map(|gpu| (gpu["uuid"].as_str().unwrap_or("GPU-XX"), location(gpu)));
-            ours.eq(theirs
-                .iter()
-                .map(|gpu| (gpu["uuid"].as_str().unwrap(), gpu["location_id"].as_u64().unwrap())))
+            ours.eq(theirs.iter().map(|gpu| {
+                (
+                    gpu["uuid"].as_str().unwrap(),
+                    gpu["location_id"].as_u64().unwrap(),
+                )
+            }))
         }
-        None => ours.map(|gpu| &gpu["pci_address"]).eq(case["pci"].as_array().unwrap()),
+        None => ours
+            .map(|gpu| &gpu["pci_address"])
+            .eq(case["pci"].as_array().unwrap()),
     };
-    if same { "the same" } else { departure(case).unwrap_or_else(|| panic!("{case}\n{}", run.stdout)) }
+    if same {
+        "the same"
+    } else {
+        departure(case).unwrap_or_else(|| panic!("{case}\n{}", run.stdout))
+    }
 }

@@ -11,7 +11,11 @@ use crate::rig::*;
 fn burst(rig: &Rig, count: usize, flags: &str) -> (Vec<String>, usize) {
     let mut launches: Vec<Background> = (0..count).map(|_| rig.start(flags)).collect();
     let runs: Vec<Run> = launches.iter_mut().map(Background::settle).collect();
-    let masks = runs.iter().filter_map(|run| run.var("CUDA_VISIBLE_DEVICES")).map(String::from).collect();
+    let masks = runs
+        .iter()
+        .filter_map(|run| run.var("CUDA_VISIBLE_DEVICES"))
+        .map(String::from)
+        .collect();
     (masks, runs.iter().filter(|run| run.code() == 121).count())
 }
 
@@ -20,7 +24,11 @@ fn f21_simultaneous_launches_get_a_gpu_each() {
     for (gpus, launches) in [(4, 5), (8, 64)] {
         let (masks, refused) = burst(&Rig::of(gpus, A6000), launches, "");
         assert_eq!(
-            (masks.len(), masks.iter().collect::<BTreeSet<_>>().len(), refused),
+            (
+                masks.len(),
+                masks.iter().collect::<BTreeSet<_>>().len(),
+                refused
+            ),
             (gpus, gpus, launches - gpus)
         );
     }
@@ -30,7 +38,14 @@ fn f21_simultaneous_launches_get_a_gpu_each() {
 fn several_gpus_come_all_at_once_or_not_at_all() {
     let (masks, refused) = burst(&Rig::of(8, A6000), 12, "-n 3");
     assert_eq!(
-        (masks.iter().flat_map(|mask| mask.split(',')).collect::<BTreeSet<_>>().len(), refused),
+        (
+            masks
+                .iter()
+                .flat_map(|mask| mask.split(','))
+                .collect::<BTreeSet<_>>()
+                .len(),
+            refused
+        ),
         (6, 10)
     );
 }
@@ -45,14 +60,20 @@ fn shares_add_up_before_anything_is_allocated() {
 fn memory_that_a_job_has_allocated_is_not_counted_twice() {
     let rig = Rig::of(1, CARD48);
     let _job = rig
-        .spawn("exec gpurun --memory 30GiB sh -c 'sleep 600 & echo $! > worker; echo STARTED; wait'")
+        .spawn(
+            "exec gpurun --memory 30GiB sh -c 'sleep 600 & echo $! > worker; echo STARTED; wait'",
+        )
         .started();
-    rig.set_cards(&cards![CARD48 + format!("used=20480;procs={}:20480", rig.read("worker").trim())]);
+    rig.set_cards(&cards![
+        CARD48 + format!("used=20480;procs={}:20480", rig.read("worker").trim())
+    ]);
     rig.launch("--memory 18GiB").gets("0");
-    rig.launch("--memory 19GiB").refuses(121, "28672 MiB free, of which 10240 MiB is claimed");
+    rig.launch("--memory 19GiB")
+        .refuses(121, "28672 MiB free, of which 10240 MiB is claimed");
     // The same use by a process that cannot be tied to the claim leaves all of the claim outstanding.
     rig.set_cards(&cards![CARD48 + "used=10240;procs=4194000:10240"]);
-    rig.launch("--memory 9GiB").refuses(121, "30720 MiB is claimed");
+    rig.launch("--memory 9GiB")
+        .refuses(121, "30720 MiB is claimed");
 }
 
 #[test]
@@ -76,12 +97,16 @@ fn f27_a_claim_ends_with_its_job_even_unreaped() {
 #[test]
 fn f27_a_claim_survives_a_job_that_closes_its_descriptors() {
     let rig = Rig::of(1, A6000);
-    let mut job = rig.spawn("exec gpurun process close=100 -- sh -c 'echo STARTED; exec cat'").started();
+    let mut job = rig
+        .spawn("exec gpurun process close=100 -- sh -c 'echo STARTED; exec cat'")
+        .started();
     rig.launch("").refuses(121, "claimed by");
     // After a reboot, the same pid and start time would be another process's.
-    rig.sh(r#"cp claims/*.claim saved; sed -i 's/"view":"/&0/' claims/*.claim"#).ok();
+    rig.sh(r#"cp claims/*.claim saved; sed -i 's/"view":"/&0/' claims/*.claim"#)
+        .ok();
     rig.sh("gpurun --dry-run").ok();
-    rig.sh("cp saved claims/*.claim; gpurun --dry-run").exits(121);
+    rig.sh("cp saved claims/*.claim; gpurun --dry-run")
+        .exits(121);
     job.release();
     rig.launch("").gets("0");
 }
@@ -89,7 +114,8 @@ fn f27_a_claim_survives_a_job_that_closes_its_descriptors() {
 #[test]
 fn f27_a_claim_covers_a_worker_left_in_the_background() {
     let rig = Rig::of(1, A6000);
-    rig.sh("mkfifo gate; gpurun sh -c 'cat gate >/dev/null 2>&1 & exit'").ok();
+    rig.sh("mkfifo gate; gpurun sh -c 'cat gate >/dev/null 2>&1 & exit'")
+        .ok();
     let refused = rig.launch("");
     rig.sh(": > gate").ok();
     refused.refuses(121, "claimed by");
@@ -100,7 +126,8 @@ fn f27_a_claim_covers_a_worker_left_in_the_background() {
 fn dead_claims_do_not_pile_up() {
     let rig = Rig::of(1, A6000);
     rig.write("claims/notes.txt", "not gpurun's");
-    rig.sh("mkfifo claims/9-x.bell; for n in $(seq 20); do gpurun true; done").ok();
+    rig.sh("mkfifo claims/9-x.bell; for n in $(seq 20); do gpurun true; done")
+        .ok();
     assert_eq!(rig.files("claims").len(), 2);
     assert_eq!(rig.read("claims/notes.txt"), "not gpurun's");
 }
@@ -113,7 +140,9 @@ fn launches_inside_a_launch_share_out_its_gpus() {
         "#!/bin/sh\nfor n in 1 2 3 4 5; do (gpurun {job} || echo refused $? >> got) & done\necho STARTED; cat\n"
     );
     rig.script("sweep.sh", &script);
-    let _sweep = rig.spawn("mkfifo gate; exec gpurun -n 4 -- ./sweep.sh").started();
+    let _sweep = rig
+        .spawn("mkfifo gate; exec gpurun -n 4 -- ./sweep.sh")
+        .started();
     eventually("five outcomes", || rig.read("got").lines().count() == 5);
     assert_eq!(rig.sh("sort got").stdout, "0\n1\n2\n3\nrefused 121\n");
     rig.launch("-n 2").gets("4,5");
@@ -123,8 +152,10 @@ fn launches_inside_a_launch_share_out_its_gpus() {
 fn an_enclosing_launchs_own_process_does_not_block_those_inside() {
     let rig = Rig::of(1, A6000);
     let occupy = r#"sed -i "s/\$/\tused=30000\tprocs=$$:30000/" machine"#;
-    rig.sh(&format!("gpurun sh -c '{occupy}; env -u GPURUN_RUN_ID gpurun -- gpurun -- env; exit $?'"))
-        .gets("0");
+    rig.sh(&format!(
+        "gpurun sh -c '{occupy}; env -u GPURUN_RUN_ID gpurun -- gpurun -- env; exit $?'"
+    ))
+    .gets("0");
     rig.launch("").refuses(121, "in use by");
 }
 
@@ -138,12 +169,19 @@ fn shares_inside_a_share_are_not_counted_twice() {
 
 #[test]
 fn the_default_folder_is_one_for_all_users() {
-    let rig = Rig::of(1, A6000).with("GPURUN_CLAIM_DIR", "").with("TMPDIR", "private");
+    let rig = Rig::of(1, A6000)
+        .with("GPURUN_CLAIM_DIR", "")
+        .with("TMPDIR", "private");
     let folder = || rig.sh("umask 077; gpurun env").report()["claim_folder"].take();
     rig.sh("mkdir -p root/tmp elsewhere").ok();
     assert_eq!(folder(), "/tmp/gpurun-claims");
-    assert_eq!(rig.sh("cd root/tmp; stat -c %a gpurun-claims gpurun-claims/*").stdout, "1777\n1644\n");
-    rig.sh("rm -r root/tmp/gpurun-claims; ln -s $PWD/elsewhere root/tmp/gpurun-claims").ok();
+    assert_eq!(
+        rig.sh("cd root/tmp; stat -c %a gpurun-claims gpurun-claims/*")
+            .stdout,
+        "1777\n1644\n"
+    );
+    rig.sh("rm -r root/tmp/gpurun-claims; ln -s $PWD/elsewhere root/tmp/gpurun-claims")
+        .ok();
     rig.launch("").refuses(125, "it is a symbolic link");
     rig.sh("mkdir -p root/run/lock/gpurun").ok();
     assert_eq!(folder(), "/run/lock/gpurun");
@@ -154,8 +192,11 @@ fn the_default_folder_is_one_for_all_users() {
 fn f26_an_unusable_folder_is_a_loud_125() {
     let rig = Rig::of(1, A6000);
     rig.write("file", "");
-    rig.launch("GPURUN_CLAIM_DIR=file").refuses(125, "cannot use the claim folder").says("GPURUN_CLAIM_DIR");
-    rig.launch("STANDIN_FAIL=open:.claim:13").refuses(125, "Permission denied");
+    rig.launch("GPURUN_CLAIM_DIR=file")
+        .refuses(125, "cannot use the claim folder")
+        .says("GPURUN_CLAIM_DIR");
+    rig.launch("STANDIN_FAIL=open:.claim:13")
+        .refuses(125, "Permission denied");
 }
 
 #[test]
@@ -173,10 +214,13 @@ fn nothing_in_the_folder_is_trusted() {
         "claims/newer.claim",
         serde_json::json!({"format": 99, "booking": booking, "later": {}}).to_string(),
     );
-    let held = ["huge.claim", "newer.claim"].map(|name| File::open(rig.path("claims").join(name)).unwrap());
+    let held = ["huge.claim", "newer.claim"]
+        .map(|name| File::open(rig.path("claims").join(name)).unwrap());
     held.iter().for_each(|file| file.lock().unwrap());
 
-    rig.launch("").gets("1").says("huge.claim is in use but cannot be understood");
+    rig.launch("")
+        .gets("1")
+        .says("huge.claim is in use but cannot be understood");
     rig.launch("-n 2 --wait=100ms")
         .refuses(121, "claimed by \\u{1b}[2Jana\\nfake")
         .lacks("\x1b")
@@ -192,7 +236,10 @@ fn a_stuck_lock_is_an_error_that_names_its_holder() {
     let folder = File::open(rig.path("claims")).unwrap();
     folder.lock().unwrap();
     let waiter = rig.start("--wait");
-    rig.launch("").refuses(125, &format!("has been locked for 5s by pid {}", std::process::id()));
+    rig.launch("").refuses(
+        125,
+        &format!("has been locked for 5s by pid {}", std::process::id()),
+    );
     folder.unlock().unwrap();
     waiter.started();
 }

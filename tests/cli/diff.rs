@@ -12,14 +12,19 @@ fn against_plain(rig: Rig, line: &str) -> Run {
 #[test]
 fn what_could_change_results_is_a_difference() {
     let cards = [
-        ("name=NVIDIA RTX A5000", "gpus[0].name  NVIDIA RTX A6000 -> NVIDIA RTX A5000"),
+        (
+            "name=NVIDIA RTX A5000",
+            "gpus[0].name  NVIDIA RTX A6000 -> NVIDIA RTX A5000",
+        ),
         ("cc=8.9", "architecture  8.6 -> 8.9"),
         ("ecc=1", "ecc  false -> true"),
         ("power=200", "power_limit_watts  300 -> 200"),
         ("clock_limit=900", "application_sm_clock_mhz  1800 -> 900"),
     ];
     for (change, line) in cards {
-        against_plain(Rig::new(&cards![A6000 + change]), "").exits(1).prints(line);
+        against_plain(Rig::new(&cards![A6000 + change]), "")
+            .exits(1)
+            .prints(line);
     }
     against_plain(Rig::of(1, A6000).driver("version=570.1 cuda=12080"), "")
         .exits(1)
@@ -28,38 +33,56 @@ fn what_could_change_results_is_a_difference() {
     against_plain(Rig::of(1, A6000), "NVIDIA_TF32_OVERRIDE=0")
         .exits(1)
         .prints("variables.NVIDIA_TF32_OVERRIDE  unset -> 0");
-    against_plain(Rig::of(1, A6000), "-p a6000").exits(1).prints("policy.allowed_device_names");
-    against_plain(Rig::of(2, A6000), "-n 2").exits(1).prints("1 -> 2");
-    against_plain(Rig::new(&cards![H100 + "mig=1", (instance(0))]), "").exits(1).prints("gpus[0].mig");
+    against_plain(Rig::of(1, A6000), "-p a6000")
+        .exits(1)
+        .prints("policy.allowed_device_names");
+    against_plain(Rig::of(2, A6000), "-n 2")
+        .exits(1)
+        .prints("1 -> 2");
+    against_plain(Rig::new(&cards![H100 + "mig=1", (instance(0))]), "")
+        .exits(1)
+        .prints("gpus[0].mig");
 }
 
 #[test]
 fn moments_are_not_differences_and_another_card_of_the_kind_is_a_note() {
     let same_card = against_plain(Rig::new(&cards![A6000 + "used=500;clock=1400"]), "").ok();
-    assert_eq!(same_card.stdout, "No difference that could change results.\n");
-    against_plain(Rig::new(&cards![A6000, A6000 + "name=RTX A6000"]), "-d 1 --wait")
-        .ok()
-        .prints("Notes:")
-        .prints("gpus[0].uuid");
+    assert_eq!(
+        same_card.stdout,
+        "No difference that could change results.\n"
+    );
+    against_plain(
+        Rig::new(&cards![A6000, A6000 + "name=RTX A6000"]),
+        "-d 1 --wait",
+    )
+    .ok()
+    .prints("Notes:")
+    .prints("gpus[0].uuid");
     let rig = Rig::of(1, A6000);
     let mut report = rig.launch("--report a.json").report();
     report["host"]["name"] = "elsewhere".into();
     rig.write("b.json", report.to_string());
-    rig.sh("gpurun report diff a.json b.json").ok().prints("-> elsewhere");
-    rig.sh("gpurun report diff a.json machine").refuses(125, "cannot read report machine");
+    rig.sh("gpurun report diff a.json b.json")
+        .ok()
+        .prints("-> elsewhere");
+    rig.sh("gpurun report diff a.json machine")
+        .refuses(125, "cannot read report machine");
 }
 
 #[test]
 fn show_tells_a_person_what_happened() {
     let rig = Rig::new(&cards![A6000, GTX1080]);
-    rig.sh("gpurun -p a6000 --label seed=1 --report r.json -- echo 'a b'").ok();
+    rig.sh("gpurun -p a6000 --label seed=1 --report r.json -- echo 'a b'")
+        .ok();
     let shown = rig
         .sh("gpurun report show r.json")
         .ok()
         .prints("outcome      launched")
         .prints("echo 'a b'")
         .prints(&uuid(0));
-    shown.prints("seed=1").prints("passed over  1  is NVIDIA GeForce GTX 1080");
+    shown
+        .prints("seed=1")
+        .prints("passed over  1  is NVIDIA GeForce GTX 1080");
     rig.sh("gpurun -p h100 --report no.json true; gpurun report show no.json")
         .prints("no GPU here meets profile h100 (exit 122)");
 }
@@ -82,11 +105,16 @@ fn a_six_field_report_is_compared_on_what_it_records() {
     let rig = Rig::of(1, A6000);
     let mut bare = rig.launch("--report full.json").report();
     bare.as_object_mut().unwrap().retain(|key, _| {
-        ["hardware_", "cuda_vis", "physical_", "total_"].iter().any(|start| key.starts_with(start))
+        ["hardware_", "cuda_vis", "physical_", "total_"]
+            .iter()
+            .any(|start| key.starts_with(start))
     });
     rig.write("bare.json", bare.to_string());
-    rig.sh("gpurun report diff bare.json full.json").ok().says("six-field");
+    rig.sh("gpurun report diff bare.json full.json")
+        .ok()
+        .says("six-field");
     rig.launch("--like bare.json").gets("0").lacks("warning");
     rig.set_cards(&cards![A6000 + "name=NVIDIA RTX A5000"]);
-    rig.launch("--like bare.json").refuses(122, "the earlier run had NVIDIA RTX A6000");
+    rig.launch("--like bare.json")
+        .refuses(122, "the earlier run had NVIDIA RTX A6000");
 }

@@ -9,9 +9,13 @@ use crate::rig::*;
 /// The flags on the lines that define them.
 fn flags<'a>(definitions: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
     let words = definitions.flat_map(|line| {
-        line.split([' ', ',', '[', '=']).take_while(|word| word.is_empty() || word.starts_with('-'))
+        line.split([' ', ',', '[', '='])
+            .take_while(|word| word.is_empty() || word.starts_with('-'))
     });
-    words.filter(|word| !word.is_empty()).map(String::from).collect()
+    words
+        .filter(|word| !word.is_empty())
+        .map(String::from)
+        .collect()
 }
 
 #[test]
@@ -28,12 +32,27 @@ fn the_man_page_has_each_flag_and_no_other() {
         "profile init",
         "completions",
     ];
-    let help: String =
-        commands.map(|command| Rig::bare().sh(&format!("gpurun {command} --help")).ok().stdout).concat();
-    let page = document("man/gpurun.1").replace("\\-", "-").replace("\\fB", "").replace("\\fR", "");
-    let defined = flags(help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --")));
+    let help: String = commands
+        .map(|command| {
+            Rig::bare()
+                .sh(&format!("gpurun {command} --help"))
+                .ok()
+                .stdout
+        })
+        .concat();
+    let page = document("man/gpurun.1")
+        .replace("\\-", "-")
+        .replace("\\fB", "")
+        .replace("\\fR", "");
+    let defined = flags(
+        help.lines()
+            .filter(|line| line.starts_with("  -") || line.starts_with("      --")),
+    );
     assert!(defined.len() > 30);
-    assert_eq!(flags(page.split(".TP\n").filter_map(|entry| entry.lines().next())), defined);
+    assert_eq!(
+        flags(page.split(".TP\n").filter_map(|entry| entry.lines().next())),
+        defined
+    );
 }
 
 #[test]
@@ -50,8 +69,14 @@ fn completions_know_the_flags() {
 #[test]
 fn the_readmes_first_launch_runs_on_any_machine() {
     let readme = document("README.md");
-    let first = readme.lines().find(|line| line.starts_with("gpurun ")).unwrap();
-    assert_eq!(Rig::bare().sh(first).report()["physical_gpu_name"], "NVIDIA RTX A6000");
+    let first = readme
+        .lines()
+        .find(|line| line.starts_with("gpurun "))
+        .unwrap();
+    assert_eq!(
+        Rig::bare().sh(first).report()["physical_gpu_name"],
+        "NVIDIA RTX A6000"
+    );
 }
 
 #[test]
@@ -64,10 +89,14 @@ fn the_example_profile_is_one() {
 #[test]
 fn the_audit_goes_as_the_guide_shows() {
     let rig = Rig::new(&cards![A6000, A100]);
-    for (device, run) in
-        [(0, "baseline/seed1"), (0, "baseline/seed2"), (0, "method/seed1"), (1, "method/seed2")]
-    {
-        rig.launch(&format!("-d {device} --report results/{run}.json")).ok();
+    for (device, run) in [
+        (0, "baseline/seed1"),
+        (0, "baseline/seed2"),
+        (0, "method/seed1"),
+        (1, "method/seed2"),
+    ] {
+        rig.launch(&format!("-d {device} --report results/{run}.json"))
+            .ok();
     }
     rig.write("results/method/metrics.json", "{}");
     rig.write("six.json", &code_blocks("docs/audit.md", "json")[0]);
@@ -86,7 +115,11 @@ fn signing_goes_as_the_guide_shows() {
     rig.sh("gpurun --report results/r.json true; mkdir -p home/.ssh; ssh-keygen -q -t ed25519 -N '' -f home/.ssh/id_ed25519").ok();
     let script = code_blocks("docs/audit.md", "sh").remove(0);
     rig.sh(&script).ok();
-    rig.sh(&format!("echo >> results/r.json; {}", script.lines().last().unwrap())).exits(1);
+    rig.sh(&format!(
+        "echo >> results/r.json; {}",
+        script.lines().last().unwrap()
+    ))
+    .exits(1);
 }
 
 #[test]

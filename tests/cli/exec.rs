@@ -8,10 +8,15 @@ use crate::rig::*;
 /// What a command finds after `process STATE -- WRAPPER`, less what gpurun documents that it adds.
 fn state_under(rig: &Rig, state: &str, wrapper: &str) -> Vec<String> {
     let arguments = r#"show -- --help --profile '' "$(printf 'a\377 b')""#;
-    rig.sh(&format!("rm -f state; exec process {state} -- {wrapper} process {arguments}")).ok();
+    rig.sh(&format!(
+        "rm -f state; exec process {state} -- {wrapper} process {arguments}"
+    ))
+    .ok();
     let bytes = std::fs::read(rig.path("state")).unwrap();
     let is_documented = |line: &String| {
-        line == "fd 100" || line.starts_with("variable GPURUN_") || line.starts_with("variable CUDA_")
+        line == "fd 100"
+            || line.starts_with("variable GPURUN_")
+            || line.starts_with("variable CUDA_")
     };
     bytes
         .split(|&byte| byte == b'\n')
@@ -50,10 +55,16 @@ fn f31_f33_f36_f37_every_odd_state_is_passed_on_as_env_passes_it() {
     ];
     for state in states {
         let expected = state_under(&rig, state, "env");
-        assert!(expected.contains(&"same pid 1".into()) && expected.contains(&"argument a\\xff b".into()));
+        assert!(
+            expected.contains(&"same pid 1".into())
+                && expected.contains(&"argument a\\xff b".into())
+        );
         assert_eq!(state_under(&rig, state, "gpurun"), expected, "{state}");
     }
-    assert_eq!(state_under(&rig, "", "gpurun -v -n 2 --"), state_under(&rig, "", "env"));
+    assert_eq!(
+        state_under(&rig, "", "gpurun -v -n 2 --"),
+        state_under(&rig, "", "env")
+    );
     assert_eq!(rig.sh("gpurun true").ok().stdout, "");
 }
 
@@ -64,7 +75,11 @@ fn waiting_leaves_no_trace_either() {
     let mut holder = rig.hold("");
     let waited = std::thread::scope(|scope| {
         let waiter = scope.spawn(|| state_under(&rig, state, "gpurun --wait"));
-        eventually("a ticket", || rig.files("claims").iter().any(|name| name.ends_with(".ticket")));
+        eventually("a ticket", || {
+            rig.files("claims")
+                .iter()
+                .any(|name| name.ends_with(".ticket"))
+        });
         holder.release();
         waiter.join().unwrap()
     });
@@ -74,15 +89,19 @@ fn waiting_leaves_no_trace_either() {
 #[test]
 fn the_claim_is_one_high_descriptor_that_takes_no_other_ones_place() {
     let rig = Rig::of(1, A6000);
-    rig.sh("process keep=100 -- env process show; mv state expected").ok();
-    let difference = rig.sh("process keep=100 -- gpurun process show; diff expected state | grep '^. fd'");
+    rig.sh("process keep=100 -- env process show; mv state expected")
+        .ok();
+    let difference =
+        rig.sh("process keep=100 -- gpurun process show; diff expected state | grep '^. fd'");
     assert_eq!(difference.stdout, "> fd 101\n");
 }
 
 #[test]
 fn a_stale_duplicate_of_the_mask_is_removed() {
     let rig = Rig::of(3, A6000);
-    let run = rig.sh("process env=CUDA_VISIBLE_DEVICES=1 env=CUDA_VISIBLE_DEVICES=2 -- gpurun env").gets("1");
+    let run = rig
+        .sh("process env=CUDA_VISIBLE_DEVICES=1 env=CUDA_VISIBLE_DEVICES=2 -- gpurun env")
+        .gets("1");
     assert_eq!(run.stdout.matches("CUDA_VISIBLE_DEVICES=").count(), 1);
 }
 
@@ -93,7 +112,10 @@ fn f32_the_command_has_gpuruns_pid_and_gets_its_signals() {
         let mut job = rig.hold("");
         assert_eq!(rig.last_report()["pid"], job.pid());
         job.signal(signal);
-        assert_eq!(std::os::unix::process::ExitStatusExt::signal(&job.ended().status), Some(signal as i32));
+        assert_eq!(
+            std::os::unix::process::ExitStatusExt::signal(&job.ended().status),
+            Some(signal as i32)
+        );
     }
     rig.sh("gpurun sh -c 'exit 42'").exits(42);
 }
@@ -101,8 +123,12 @@ fn f32_the_command_has_gpuruns_pid_and_gets_its_signals() {
 #[test]
 fn f33_bytes_that_are_not_utf8_are_recorded_exactly() {
     let rig = Rig::of(1, A6000);
-    rig.sh(r#"name=$(printf 'p\377'); ln -s /bin/echo "$name"; gpurun "./$name" "$(printf '\376')""#).ok();
-    let expected = json!([{"text": "./p\u{fffd}", "hex": "2e2f70ff"}, {"text": "\u{fffd}", "hex": "fe"}]);
+    rig.sh(
+        r#"name=$(printf 'p\377'); ln -s /bin/echo "$name"; gpurun "./$name" "$(printf '\376')""#,
+    )
+    .ok();
+    let expected =
+        json!([{"text": "./p\u{fffd}", "hex": "2e2f70ff"}, {"text": "\u{fffd}", "hex": "fe"}]);
     assert_eq!(rig.last_report()["command"], expected);
 }
 
@@ -127,12 +153,20 @@ fn f34_f35_commands_are_found_or_not_as_by_env() {
         "no-shebang",
         "shadowed",
     ] {
-        let [by_env, by_gpurun] =
-            ["env", "gpurun"].map(|wrapper| rig.sh(&format!("PATH=$PATH::later; {wrapper} {command}")));
-        assert_eq!((by_gpurun.code(), &by_gpurun.stdout), (by_env.code(), &by_env.stdout), "{command}");
+        let [by_env, by_gpurun] = ["env", "gpurun"]
+            .map(|wrapper| rig.sh(&format!("PATH=$PATH::later; {wrapper} {command}")));
+        assert_eq!(
+            (by_gpurun.code(), &by_gpurun.stdout),
+            (by_env.code(), &by_env.stdout),
+            "{command}"
+        );
         assert_eq!(
             rig.last_report()["outcome"],
-            if by_env.code() >= 126 { "exec_failed" } else { "launched" }
+            if by_env.code() >= 126 {
+                "exec_failed"
+            } else {
+                "launched"
+            }
         );
     }
     rig.sh("gpurun ./crlf").refuses(127, "Windows line endings");
@@ -143,7 +177,8 @@ fn f34_f35_commands_are_found_or_not_as_by_env() {
 fn f34_a_missing_command_does_not_wait() {
     let rig = Rig::of(1, A6000);
     let _holder = rig.hold("");
-    rig.sh("gpurun --wait missing").refuses(127, "cannot run 'missing'");
+    rig.sh("gpurun --wait missing")
+        .refuses(127, "cannot run 'missing'");
     rig.sh("gpurun --wait 30m true").refuses(127, "--wait=30m");
     rig.sh("gpurun A=1 true").refuses(127, "gpurun -- env A=1");
 }
@@ -154,7 +189,13 @@ fn f34_an_exec_that_fails_late_amends_its_report_and_frees_its_claim() {
     rig.write("interpreter", "");
     rig.script("job", "#!./interpreter\n");
     rig.sh("gpurun ./job").refuses(126, "Permission denied");
-    assert_eq!(rig.reports().iter().map(|report| &report["outcome"]).collect::<Vec<_>>(), ["exec_failed"]);
+    assert_eq!(
+        rig.reports()
+            .iter()
+            .map(|report| &report["outcome"])
+            .collect::<Vec<_>>(),
+        ["exec_failed"]
+    );
     assert!(rig.files("claims").is_empty());
 }
 
@@ -162,9 +203,18 @@ fn f34_an_exec_that_fails_late_amends_its_report_and_frees_its_claim() {
 fn f37_only_a_word_before_the_double_dash_can_be_a_subcommand() {
     let rig = Rig::of(1, A6000);
     rig.script("bin/list", "#!/bin/sh\necho mine \"$@\"\n");
-    rig.sh("PATH=bin:$PATH; gpurun -- list --json").ok().prints("mine --json");
-    rig.sh("gpurun echo list -- -p --version").ok().prints("list -- -p --version");
-    assert_eq!(rig.sh("gpurun -p a6000 list --json").json()["profile"], "a6000");
-    rig.sh("gpurun --simulate amd profile init").ok().prints("MI210");
+    rig.sh("PATH=bin:$PATH; gpurun -- list --json")
+        .ok()
+        .prints("mine --json");
+    rig.sh("gpurun echo list -- -p --version")
+        .ok()
+        .prints("list -- -p --version");
+    assert_eq!(
+        rig.sh("gpurun -p a6000 list --json").json()["profile"],
+        "a6000"
+    );
+    rig.sh("gpurun --simulate amd profile init")
+        .ok()
+        .prints("MI210");
     rig.sh("gpurun help").refuses(127, "gpurun --help");
 }

@@ -5,16 +5,21 @@ use serde_json::Value;
 use crate::rig::*;
 
 fn with_samples(rig: Rig) -> Rig {
-    rig.sh(concat!("cp -r '", env!("CARGO_MANIFEST_DIR"), "/tests/formats/1' old")).ok();
+    rig.sh(concat!(
+        "cp -r '",
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/formats/1' old"
+    ))
+    .ok();
     rig
 }
 
 /// Every field of `old` is in `new`, with the same value.
 fn is_within(old: &Value, new: &Value) -> bool {
     match (old, new) {
-        (Value::Object(old), Value::Object(new)) => {
-            old.iter().all(|(key, old)| new.get(key).is_some_and(|new| is_within(old, new)))
-        }
+        (Value::Object(old), Value::Object(new)) => old
+            .iter()
+            .all(|(key, old)| new.get(key).is_some_and(|new| is_within(old, new))),
         (Value::Array(old), Value::Array(new)) => {
             old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_within(old, new))
         }
@@ -26,22 +31,35 @@ fn is_within(old: &Value, new: &Value) -> bool {
 fn reports_fit_the_schema_and_get_their_verdicts() {
     let rig = with_samples(Rig::bare());
     for name in rig.files("old/reports") {
-        assert_eq!(schema_errors(&rig.json(&format!("old/reports/{name}"))), None);
-        assert_eq!(rig.sh(&format!("gpurun report show old/reports/{name}")).ok().stderr, "");
+        assert_eq!(
+            schema_errors(&rig.json(&format!("old/reports/{name}"))),
+            None
+        );
+        assert_eq!(
+            rig.sh(&format!("gpurun report show old/reports/{name}"))
+                .ok()
+                .stderr,
+            ""
+        );
     }
     rig.sh("gpurun verify old/reports")
         .exits(1)
         .prints("FAIL old/reports/simulated.json")
         .prints("6 passed, 1 failed, 3 skipped");
-    rig.sh("cd old/reports; gpurun verify -p timan107_gtx1080 launched.json cgroup.json").ok();
+    rig.sh("cd old/reports; gpurun verify -p timan107_gtx1080 launched.json cgroup.json")
+        .ok();
 }
 
 #[test]
 fn a_profile_gives_the_policy_and_the_report_that_it_gave() {
-    let rig = with_samples(Rig::new(&cards![A6000 + "link=1;procs=11:5;used=5", A6000 + "link=1"]));
+    let rig = with_samples(Rig::new(&cards![
+        A6000 + "link=1;procs=11:5;used=5",
+        A6000 + "link=1"
+    ]));
     let (mut old, new) = (
         rig.json("old/reports/several.json"),
-        rig.sh("cp old/profile.toml paper.toml; gpurun -p paper.toml env").report(),
+        rig.sh("cp old/profile.toml paper.toml; gpurun -p paper.toml env")
+            .report(),
     );
     let of_the_moment = [
         "/run_id",
@@ -65,7 +83,13 @@ fn a_profile_gives_the_policy_and_the_report_that_it_gave() {
 #[test]
 fn a_snapshot_opens_whole() {
     let rig = with_samples(Rig::bare());
-    let (old, new) =
-        (rig.json("old/snapshot.json"), rig.sh("gpurun list --json --simulate old/snapshot.json").json());
-    assert!(is_within(&old["gpus"], &new["gpus"]) && is_within(&old["drivers"], &new["drivers"]), "{new:#}");
+    let (old, new) = (
+        rig.json("old/snapshot.json"),
+        rig.sh("gpurun list --json --simulate old/snapshot.json")
+            .json(),
+    );
+    assert!(
+        is_within(&old["gpus"], &new["gpus"]) && is_within(&old["drivers"], &new["drivers"]),
+        "{new:#}"
+    );
 }

@@ -6,21 +6,32 @@ const CHECK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hardware.sh gpur
 
 fn with_witnesses(rig: Rig) -> Rig {
     let tools = tools().display();
-    let path = format!("{}:{tools}:{tools}/cuda:/usr/bin:/bin", rig.path("bin").display());
-    rig.with("PATH", &path).with("LD_LIBRARY_PATH", &format!("{tools}/current:{tools}/cuda"))
+    let path = format!(
+        "{}:{tools}:{tools}/cuda:/usr/bin:/bin",
+        rig.path("bin").display()
+    );
+    rig.with("PATH", &path)
+        .with("LD_LIBRARY_PATH", &format!("{tools}/current:{tools}/cuda"))
 }
 
 #[test]
 #[ignore = "needs Python"]
 fn on_nvidia_it_asks_nvidia_smi_and_the_cuda_driver() {
     let cards = cards![A6000, A100];
-    let run = with_witnesses(Rig::new(&cards)).sh(CHECK).ok().prints("ok    nvidia 1,0 as uuid: CUDA shows");
-    run.prints("ms, median of 5: nvidia-smi -L").prints("20 checks passed and 0 failed");
+    let run = with_witnesses(Rig::new(&cards))
+        .sh(CHECK)
+        .ok()
+        .prints("ok    nvidia 1,0 as uuid: CUDA shows");
+    run.prints("ms, median of 5: nvidia-smi -L")
+        .prints("20 checks passed and 0 failed");
     with_witnesses(Rig::new(&cards).driver("cuda_ignores_mask=1"))
         .sh(CHECK)
         .exits(1)
         .prints("FAIL  nvidia 1 as index");
-    Rig::bare().sh(CHECK).exits(1).prints("FAIL  there was a launch");
+    Rig::bare()
+        .sh(CHECK)
+        .exits(1)
+        .prints("FAIL  there was a launch");
 }
 
 #[test]

@@ -16,7 +16,10 @@ GPU  NAME                     UUID          FREE MiB  TOTAL MiB  STATUS
 NVIDIA driver 550.54.15, CUDA 12.4; profile a6000
 ";
     assert_eq!(rig.sh("gpurun list -p a6000").ok().stdout, expected);
-    assert_eq!(rig.sh("gpurun list --memory 10G --json").json()["gpus"][1]["status"], "free");
+    assert_eq!(
+        rig.sh("gpurun list --memory 10G --json").json()["gpus"][1]["status"],
+        "free"
+    );
     assert_eq!(rig.files(""), ["machine"]);
 }
 
@@ -24,12 +27,17 @@ NVIDIA driver 550.54.15, CUDA 12.4; profile a6000
 fn holders_and_the_queue_are_shown() {
     let rig = Rig::of(1, A6000);
     let (holder, waiter) = (rig.hold("--memory 10G"), rig.queue("--wait"));
-    let table =
-        rig.sh("gpurun list").prints(&format!("(pid {}, sh, for ", holder.pid())).prints("with 10240 MiB");
+    let table = rig
+        .sh("gpurun list")
+        .prints(&format!("(pid {}, sh, for ", holder.pid()))
+        .prints("with 10240 MiB");
     table.prints("Waiting:\n  1.  ").prints("could use GPU 0");
     let listing = rig.sh("gpurun list --json").json();
     assert_eq!(
-        [&listing["gpus"][0]["claims"][0]["pid"], &listing["queue"][0]["pid"]],
+        [
+            &listing["gpus"][0]["claims"][0]["pid"],
+            &listing["queue"][0]["pid"]
+        ],
         [holder.pid(), waiter.pid()]
     );
 }
@@ -37,8 +45,16 @@ fn holders_and_the_queue_are_shown() {
 #[test]
 fn colour_is_for_terminals_that_want_it() {
     let rig = Rig::of(1, A6000);
-    assert!(rig.on_terminal("gpurun list").wait_for_end().contains("\x1b[32m"));
-    assert!(!rig.on_terminal("NO_COLOR=1 gpurun list").wait_for_end().contains('\x1b'));
+    assert!(
+        rig.on_terminal("gpurun list")
+            .wait_for_end()
+            .contains("\x1b[32m")
+    );
+    assert!(
+        !rig.on_terminal("NO_COLOR=1 gpurun list")
+            .wait_for_end()
+            .contains('\x1b')
+    );
     rig.sh("gpurun list; gpurun --help").lacks("\x1b");
 }
 
@@ -52,22 +68,37 @@ fn trouble_is_listed_and_then_reported() {
         .says("malformed");
     let broken = Rig::of(1, A6000).driver("init=18");
     broken.sh("gpurun list --json > bug.json").exits(123);
-    broken.launch("--simulate bug.json").refuses(123, "mismatch");
+    broken
+        .launch("--simulate bug.json")
+        .refuses(123, "mismatch");
 }
 
 #[test]
 fn simulate_lab_runs_anywhere_and_says_so() {
     let rig = Rig::bare();
-    let report = rig.launch("--simulate lab -p a6000").says("warning: the GPUs are simulated").report();
-    assert_eq!([&report["simulated"], &report["physical_gpu_index"]], [&json!(true), &json!(2)]);
+    let report = rig
+        .launch("--simulate lab -p a6000")
+        .says("warning: the GPUs are simulated")
+        .report();
+    assert_eq!(
+        [&report["simulated"], &report["physical_gpu_index"]],
+        [&json!(true), &json!(2)]
+    );
     assert_eq!(report["cuda_visible_devices"], report["physical_gpu_uuid"]);
-    rig.launch("--simulate lab --visible-as index").refuses(122, "simulated");
-    rig.launch("--simulate lba").refuses(125, "the built-in machines are lab and amd");
+    rig.launch("--simulate lab --visible-as index")
+        .refuses(122, "simulated");
+    rig.launch("--simulate lba")
+        .refuses(125, "the built-in machines are lab and amd");
 }
 
 #[test]
 fn a_snapshot_replays_its_machine_however_it_was_saved() {
-    let rig = Rig::new(&cards![A6000 + "procs=11:5", A6000, H100 + "mig=1", (instance(0))]);
+    let rig = Rig::new(&cards![
+        A6000 + "procs=11:5",
+        A6000,
+        H100 + "mig=1",
+        (instance(0))
+    ]);
     let snapshot = rig.sh("gpurun list --json").ok();
     let laptop = Rig::bare();
     for saved in as_editors_save(&snapshot.stdout) {
@@ -76,7 +107,9 @@ fn a_snapshot_replays_its_machine_however_it_was_saved() {
             laptop.sh("gpurun list --json --simulate host.json").json()["gpus"],
             snapshot.json()["gpus"]
         );
-        laptop.launch("--simulate host.json -p a6000").gets(&uuid(1));
+        laptop
+            .launch("--simulate host.json -p a6000")
+            .gets(&uuid(1));
     }
 }
 
@@ -85,7 +118,8 @@ fn simulated_claims_never_meet_real_ones() {
     let rig = Rig::of(1, A6000);
     rig.sh("gpurun list --json > host.json").ok();
     let (_real, _simulated) = (rig.hold(""), rig.hold("--simulate host.json"));
-    rig.launch("--simulate host.json").refuses(121, "claimed by");
+    rig.launch("--simulate host.json")
+        .refuses(121, "claimed by");
 }
 
 #[test]
@@ -95,9 +129,13 @@ fn a_bad_snapshot_is_refused_with_the_cause() {
     let cases = [
         (String::new(), "empty"),
         ("{\"gpus\": [".into(), "cut short"),
-        ("{\n“gpus”: []}".into(), "line 2 column 1; replace the curly quotes"),
         (
-            json!({"gpus": [{"vendor": "nvidia", "driver_index": 0, "total_memory_mib": "big"}]}).to_string(),
+            "{\n“gpus”: []}".into(),
+            "line 2 column 1; replace the curly quotes",
+        ),
+        (
+            json!({"gpus": [{"vendor": "nvidia", "driver_index": 0, "total_memory_mib": "big"}]})
+                .to_string(),
             "gpus[0].total_memory_mib",
         ),
         (json!({"gpus": [gpu, gpu]}).to_string(), "driver_index 0"),
@@ -108,8 +146,13 @@ fn a_bad_snapshot_is_refused_with_the_cause() {
         rig.write("host.json", text);
         rig.launch("--simulate host.json").refuses(125, cause);
     }
-    rig.launch("--simulate /dev/zero").refuses(125, "limit of 16 MiB");
+    rig.launch("--simulate /dev/zero")
+        .refuses(125, "limit of 16 MiB");
     let huge = |index| json!({"vendor": " NVIDIA", "driver_index": index, "uuid": uuid(index), "free_memory_mib": u64::MAX, "used_memory_mib": u64::MAX});
-    rig.write("host.json", json!({"gpus": [huge(0), huge(1)], "later": Value::Null}).to_string());
-    rig.launch("--simulate host.json --combined-memory 0").has("GPURUN_GPU_COUNT", Some("2"));
+    rig.write(
+        "host.json",
+        json!({"gpus": [huge(0), huge(1)], "later": Value::Null}).to_string(),
+    );
+    rig.launch("--simulate host.json --combined-memory 0")
+        .has("GPURUN_GPU_COUNT", Some("2"));
 }

@@ -11,9 +11,17 @@ fn f1_the_command_gets_the_verified_card_on_a_mixed_host() {
         .gets("0")
         .has("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"));
     let report = rig.launch("CUDA_VISIBLE_DEVICES=0").gets("0").report();
-    assert!(report["warnings"][0].as_str().unwrap().contains("ambiguous"));
-    rig.launch("CUDA_VISIBLE_DEVICES=0 CUDA_DEVICE_ORDER=PCI_BUS_ID").lacks("ambiguous");
-    Rig::of(2, A100).launch("CUDA_VISIBLE_DEVICES=0").lacks("ambiguous");
+    assert!(
+        report["warnings"][0]
+            .as_str()
+            .unwrap()
+            .contains("ambiguous")
+    );
+    rig.launch("CUDA_VISIBLE_DEVICES=0 CUDA_DEVICE_ORDER=PCI_BUS_ID")
+        .lacks("ambiguous");
+    Rig::of(2, A100)
+        .launch("CUDA_VISIBLE_DEVICES=0")
+        .lacks("ambiguous");
 }
 
 #[test]
@@ -22,25 +30,32 @@ fn f3_an_inherited_mask_is_only_ever_narrowed() {
     (cards[0], cards[5]) = (A6000.into(), format!("{A6000};used=50"));
     let rig = Rig::new(&cards).with("CUDA_VISIBLE_DEVICES", "4,5");
     rig.launch("").gets("5");
-    rig.launch("-n 3").refuses(122, "outside CUDA_VISIBLE_DEVICES=4,5");
+    rig.launch("-n 3")
+        .refuses(122, "outside CUDA_VISIBLE_DEVICES=4,5");
     rig.launch("-d 0")
         .refuses(122, "outside the GPUs that gpurun was given")
         .says(&format!("  4  {}", uuid(4)));
     rig.sh("gpurun -d 4 -- gpurun -n all -- env").gets("4");
-    rig.launch("CUDA_VISIBLE_DEVICES=' 6 , 2,' -n all").gets("6,2");
+    rig.launch("CUDA_VISIBLE_DEVICES=' 6 , 2,' -n all")
+        .gets("6,2");
 }
 
 #[test]
 fn f5_f6_uuids_and_their_prefixes_resolve() {
-    let rig = Rig::new(&cards![A6000, A6000, A6000, A6000 + "uuid=GPU-1f1d0000-8d3e-4f7a-b5c9-2e4d8a1f6c3b"]);
-    rig.launch(&format!("CUDA_VISIBLE_DEVICES={}", uuid(2))).gets("2");
-    rig.launch("CUDA_VISIBLE_DEVICES=GPU-2,GPU-0f1c -n 2 --visible-as uuid").gets(&format!(
-        "{},{}",
-        uuid(2),
-        uuid(0)
-    ));
-    rig.launch("CUDA_VISIBLE_DEVICES=GPU-1f1").refuses(125, "ambiguous");
-    rig.launch("CUDA_VISIBLE_DEVICES=GPU-9").refuses(125, "matches no GPU");
+    let rig = Rig::new(&cards![
+        A6000,
+        A6000,
+        A6000,
+        A6000 + "uuid=GPU-1f1d0000-8d3e-4f7a-b5c9-2e4d8a1f6c3b"
+    ]);
+    rig.launch(&format!("CUDA_VISIBLE_DEVICES={}", uuid(2)))
+        .gets("2");
+    rig.launch("CUDA_VISIBLE_DEVICES=GPU-2,GPU-0f1c -n 2 --visible-as uuid")
+        .gets(&format!("{},{}", uuid(2), uuid(0)));
+    rig.launch("CUDA_VISIBLE_DEVICES=GPU-1f1")
+        .refuses(125, "ambiguous");
+    rig.launch("CUDA_VISIBLE_DEVICES=GPU-9")
+        .refuses(125, "matches no GPU");
 }
 
 #[test]
@@ -49,13 +64,21 @@ fn f7_auto_gives_integers_unless_they_could_mislead() {
     let hazards = [
         (Rig::new(&cards![A6000 + "mode=2", A6000]), "prohibited"),
         (Rig::new(&cards![A6000 + "bus=200", A6000]), "PCI order"),
-        (Rig::of(2, A6000).with("CUDA_MPS_PIPE_DIRECTORY", "/x"), "MPS"),
+        (
+            Rig::of(2, A6000).with("CUDA_MPS_PIPE_DIRECTORY", "/x"),
+            "MPS",
+        ),
         (Rig::new(&cards![H100 + "mig=1", A6000]), "MIG"),
-        (Rig::new(&cards![A6000 + "nvmlDeviceGetHandleByIndex_v2=4", A6000]), "denies access"),
+        (
+            Rig::new(&cards![A6000 + "nvmlDeviceGetHandleByIndex_v2=4", A6000]),
+            "denies access",
+        ),
     ];
     for (rig, hazard) in hazards {
         rig.launch("-d 1").gets(&uuid(1));
-        rig.launch("-d 1 --visible-as index").refuses(122, hazard).says("--visible-as auto");
+        rig.launch("-d 1 --visible-as index")
+            .refuses(122, hazard)
+            .says("--visible-as auto");
     }
     let rig = Rig::of(1, A6000);
     rig.profile("p", "[env]\nCUDA_MPS_PIPE_DIRECTORY = '/x'");
@@ -83,24 +106,31 @@ fn a_card_with_no_usable_uuid_runs_only_by_index() {
 fn f8_an_empty_mask_leaves_nothing() {
     let rig = Rig::of(2, A6000);
     for mask in ["", "-1", "NoDevFiles"] {
-        rig.launch(&format!("CUDA_VISIBLE_DEVICES={mask} --wait")).refuses(122, "leaves no GPU");
+        rig.launch(&format!("CUDA_VISIBLE_DEVICES={mask} --wait"))
+            .refuses(122, "leaves no GPU");
     }
-    rig.launch("SLURM_JOB_ID=7").refuses(122, "slurm job 7 was granted no GPU").says("--gres=gpu:1");
+    rig.launch("SLURM_JOB_ID=7")
+        .refuses(122, "slurm job 7 was granted no GPU")
+        .says("--gres=gpu:1");
     rig.launch("-n all").gets("0,1");
 }
 
 #[test]
 fn f9_a_mask_that_cuda_would_cut_short_is_malformed() {
     let rig = Rig::of(8, A6000);
-    let (mixed, repeated, spaced) =
-        (format!("2,{}", uuid(0)), format!("GPU-0,{}", uuid(0)), format!("GPU-1, {}", uuid(0)));
+    let (mixed, repeated, spaced) = (
+        format!("2,{}", uuid(0)),
+        format!("GPU-0,{}", uuid(0)),
+        format!("GPU-1, {}", uuid(0)),
+    );
     let upper = uuid(0).to_uppercase();
     let masks = [
-        "0,2,-1,1", "1,1", "[0, 1]", "0-2", "0,9", "0 1", "4,,2", "4abc", "010", "0x1", "all", "GPU-", " ",
-        &mixed, &repeated, &spaced, &upper,
+        "0,2,-1,1", "1,1", "[0, 1]", "0-2", "0,9", "0 1", "4,,2", "4abc", "010", "0x1", "all",
+        "GPU-", " ", &mixed, &repeated, &spaced, &upper,
     ];
     for mask in masks {
-        rig.launch(&format!("CUDA_VISIBLE_DEVICES='{mask}' --fallback")).refuses(125, "is malformed");
+        rig.launch(&format!("CUDA_VISIBLE_DEVICES='{mask}' --fallback"))
+            .refuses(125, "is malformed");
     }
     rig.sh("CUDA_VISIBLE_DEVICES=$(printf '\\377\\033[2J') gpurun env")
         .refuses(125, "malformed")
@@ -126,19 +156,28 @@ fn f12_the_command_has_what_the_report_says_was_exported() {
     let rig = Rig::of(8, A6000);
     let run = rig.launch("-d 7,6").gets("7,6");
     let report = run.report();
-    for (name, value) in
-        report["masks"]["set"].as_object().unwrap().iter().chain(report["exported"].as_object().unwrap())
+    for (name, value) in report["masks"]["set"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .chain(report["exported"].as_object().unwrap())
     {
         assert_eq!(run.var(name), value.as_str(), "{name}");
     }
-    assert_eq!([&report["gpus"][0]["uuid"], &report["gpus"][1]["uuid"]], [&json!(uuid(7)), &json!(uuid(6))]);
+    assert_eq!(
+        [&report["gpus"][0]["uuid"], &report["gpus"][1]["uuid"]],
+        [&json!(uuid(7)), &json!(uuid(6))]
+    );
 }
 
 #[test]
 fn device_takes_each_kind_of_id() {
     let rig = Rig::of(4, A6000);
-    rig.launch("-d gpu-3F1C,0000:1B:00.0,1c:00.0,0f1c").gets("3,1,2,0");
-    rig.launch("-d 9").refuses(122, "names no GPU here").says("ids that would work");
+    rig.launch("-d gpu-3F1C,0000:1B:00.0,1c:00.0,0f1c")
+        .gets("3,1,2,0");
+    rig.launch("-d 9")
+        .refuses(122, "names no GPU here")
+        .says("ids that would work");
     rig.launch("-d 1,GPU-1").refuses(125, "names GPU 1 twice");
     let _holder = rig.hold("-d 1");
     rig.launch("-d 0,1").refuses(121, "claimed by");
@@ -147,20 +186,26 @@ fn device_takes_each_kind_of_id() {
 #[test]
 fn keep_changes_no_mask_and_verifies_all_that_the_command_will_see() {
     let rig = Rig::new(&cards![A6000, A6000, GTX1080]);
-    let run =
-        rig.launch("CUDA_VISIBLE_DEVICES=GPU-1,GPU-0 ROCR_VISIBLE_DEVICES=1 -p a6000 --visible-as keep");
+    let run = rig.launch(
+        "CUDA_VISIBLE_DEVICES=GPU-1,GPU-0 ROCR_VISIBLE_DEVICES=1 -p a6000 --visible-as keep",
+    );
     let run = run
         .gets("GPU-1,GPU-0")
         .has("ROCR_VISIBLE_DEVICES", Some("1"))
         .has("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"));
     assert_eq!(run.report()["physical_gpu_index"], 1);
-    rig.launch("--visible-as keep").has("CUDA_VISIBLE_DEVICES", None).has("GPURUN_GPU_COUNT", Some("3"));
+    rig.launch("--visible-as keep")
+        .has("CUDA_VISIBLE_DEVICES", None)
+        .has("GPURUN_GPU_COUNT", Some("3"));
     for flags in ["-p a6000", "-p a6000 -n 2", "-n 1", "-d 1,0,2"] {
-        rig.launch(&format!("--visible-as keep {flags}")).refuses(122, "");
+        rig.launch(&format!("--visible-as keep {flags}"))
+            .refuses(122, "");
     }
     rig.launch("CUDA_MPS_X=1 CUDA_VISIBLE_DEVICES=0 --visible-as keep")
         .refuses(122, "integers could mislead");
-    rig.launch("CUDA_MPS_X=1 CUDA_VISIBLE_DEVICES=GPU-0 --visible-as keep").gets("GPU-0");
+    rig.launch("CUDA_MPS_X=1 CUDA_VISIBLE_DEVICES=GPU-0 --visible-as keep")
+        .gets("GPU-0");
     let _holder = rig.hold("-d 2");
-    rig.launch("--visible-as keep -n 1-3").refuses(121, "claimed by");
+    rig.launch("--visible-as keep -n 1-3")
+        .refuses(121, "claimed by");
 }

@@ -7,7 +7,10 @@ use crate::rig::*;
 #[test]
 fn the_main_job_picks_verifies_reports_and_runs() {
     let rig = Rig::new(&cards![GTX1080, A6000 + "procs=977:2012;used=2012", A6000]);
-    let run = rig.launch("--profile a6000").gets("2").has("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"));
+    let run = rig
+        .launch("--profile a6000")
+        .gets("2")
+        .has("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"));
     let report = run.report();
     assert_eq!(
         run.stderr,
@@ -101,12 +104,16 @@ fn f29_built_in_profiles_take_real_spellings_and_no_near_namesake() {
         ("", "NVIDIA GB10"),
     ];
     let rig = Rig::of(0, "");
-    let profiles: std::collections::BTreeSet<&str> =
-        names.iter().map(|(profile, _)| *profile).filter(|p| !p.is_empty()).collect();
+    let profiles: std::collections::BTreeSet<&str> = names
+        .iter()
+        .map(|(profile, _)| *profile)
+        .filter(|p| !p.is_empty())
+        .collect();
     for (owner, name) in names {
         rig.set_cards(&vec![format!("name={name};total=8192"); 6]);
         for &profile in &profiles {
-            rig.launch(&format!("-p {profile} --no-report")).exits(if profile == owner { 0 } else { 122 });
+            rig.launch(&format!("-p {profile} --no-report"))
+                .exits(if profile == owner { 0 } else { 122 });
         }
     }
 }
@@ -116,8 +123,15 @@ fn every_file_in_profiles_is_built_in() {
     let rig = Rig::bare();
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/profiles")).unwrap() {
         let path = file.unwrap().path();
-        let shown = rig.sh(&format!("gpurun profile show {}", path.file_stem().unwrap().display())).ok();
-        shown.prints("built-in").prints(&std::fs::read_to_string(&path).unwrap());
+        let shown = rig
+            .sh(&format!(
+                "gpurun profile show {}",
+                path.file_stem().unwrap().display()
+            ))
+            .ok();
+        shown
+            .prints("built-in")
+            .prints(&std::fs::read_to_string(&path).unwrap());
     }
 }
 
@@ -149,8 +163,16 @@ fn each_rule_admits_and_refuses() {
             "min_total_memory = '81921MiB'",
             "81920 MiB; wanted at least 81921 MiB",
         ),
-        ("driver_version = '>=535'", "driver_version = '55'", "driver version is 550.54.15; wanted 55"),
-        ("cuda_version = '12.4'", "cuda_version = '>=12.10'", "cuda version is 12.4"),
+        (
+            "driver_version = '>=535'",
+            "driver_version = '55'",
+            "driver version is 550.54.15; wanted 55",
+        ),
+        (
+            "cuda_version = '12.4'",
+            "cuda_version = '>=12.10'",
+            "cuda version is 12.4",
+        ),
         ("ecc = true", "ecc = false", "ecc is true; wanted false"),
         ("mig = false", "mig = true", "mig is false; wanted true"),
     ];
@@ -167,7 +189,8 @@ fn each_rule_admits_and_refuses() {
 fn f30_a_nominal_size_is_refused_with_both_numbers() {
     let rig = Rig::of(1, A6000);
     rig.profile("p", "min_total_memory = '48GiB'");
-    rig.launch("-p p").refuses(122, "49140 MiB; wanted at least 49152 MiB");
+    rig.launch("-p p")
+        .refuses(122, "49140 MiB; wanted at least 49152 MiB");
     rig.profile("p", "min_total_memory = 48");
     rig.launch("-p p").refuses(125, "has no unit; add MiB, GiB");
     rig.set_cards(&cards![A6000 + "total=46068"]);
@@ -181,26 +204,46 @@ fn model_adds_a_rule_and_loosens_none() {
         rig.launch("-p a100 --model '*80GB'").gets("1").report()["policy"]["models"],
         json!(["*80GB"])
     );
-    rig.launch("-p a100 --model 'RTX A6000'").refuses(122, "profile a100 and --model RTX A6000");
+    rig.launch("-p a100 --model 'RTX A6000'")
+        .refuses(122, "profile a100 and --model RTX A6000");
 }
 
 #[test]
 fn names_are_looked_up_in_order() {
-    let rig = Rig::of(1, A6000).with("GPURUN_PROFILE_PATH", "missing::first").with("XDG_CONFIG_HOME", "");
-    let source = |line: &str| rig.launch(line).report()["policy"]["source"].as_str().unwrap().to_owned();
+    let rig = Rig::of(1, A6000)
+        .with("GPURUN_PROFILE_PATH", "missing::first")
+        .with("XDG_CONFIG_HOME", "");
+    let source = |line: &str| {
+        rig.launch(line).report()["policy"]["source"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
     assert_eq!(source("-p a6000"), "built-in");
-    for folder in ["root/etc/gpurun/profiles", "home/.config/gpurun/profiles", "first"] {
+    for folder in [
+        "root/etc/gpurun/profiles",
+        "home/.config/gpurun/profiles",
+        "first",
+    ] {
         rig.write(&format!("{folder}/a6000.toml"), "");
-        assert!(source("-p a6000").ends_with(&format!("{}/a6000.toml", folder.trim_start_matches("root"))));
+        assert!(
+            source("-p a6000")
+                .ends_with(&format!("{}/a6000.toml", folder.trim_start_matches("root")))
+        );
     }
     rig.write("xdg/gpurun/profiles/mine.toml", "");
     assert!(
-        source("XDG_CONFIG_HOME=$PWD/xdg GPURUN_PROFILE=mine").ends_with("xdg/gpurun/profiles/mine.toml")
+        source("XDG_CONFIG_HOME=$PWD/xdg GPURUN_PROFILE=mine")
+            .ends_with("xdg/gpurun/profiles/mine.toml")
     );
     assert_eq!(source("GPURUN_PROFILE=mine -p default"), "built-in");
     assert!(source("-p A6000").ends_with("first/a6000.toml"));
-    rig.sh("gpurun profile list").ok().prints("first/a6000.toml").prints("hidden by the one above");
-    rig.launch("-p a600").refuses(125, "no profile is named 'a600'; did you mean a6000?");
+    rig.sh("gpurun profile list")
+        .ok()
+        .prints("first/a6000.toml")
+        .prints("hidden by the one above");
+    rig.launch("-p a600")
+        .refuses(125, "no profile is named 'a600'; did you mean a6000?");
 }
 
 #[test]
@@ -209,9 +252,14 @@ fn a_path_is_a_profile_named_by_its_file() {
     rig.write("lab.toml", "ecc = false\n");
     let report = rig.launch("-p lab.toml").report();
     assert_eq!(report["hardware_profile"], "lab");
-    rig.sh("sha256sum lab.toml")
-        .prints(report["policy"]["sha256"].as_str().filter(|hash| hash.len() == 64).unwrap());
-    rig.launch("-p ./missing").refuses(125, "cannot read profile ./missing: No such file");
+    rig.sh("sha256sum lab.toml").prints(
+        report["policy"]["sha256"]
+            .as_str()
+            .filter(|hash| hash.len() == 64)
+            .unwrap(),
+    );
+    rig.launch("-p ./missing")
+        .refuses(125, "cannot read profile ./missing: No such file");
 }
 
 #[test]
@@ -220,7 +268,8 @@ fn a_broken_profile_never_gives_way_to_a_built_in_one() {
     rig.profile("a6000", "ecc = maybe");
     rig.launch("-p a6000").refuses(125, "a6000.toml:1");
     rig.sh("gpurun profile list").ok().prints("unusable");
-    rig.sh("cd home/.config/gpurun/profiles; ln -sf gone a6000.toml").ok();
+    rig.sh("cd home/.config/gpurun/profiles; ln -sf gone a6000.toml")
+        .ok();
     rig.launch("-p a6000").refuses(125, "No such file");
 }
 
@@ -232,39 +281,63 @@ fn mistakes_are_named_with_file_line_and_cause() {
             "allowed_device_name = ['x']",
             "unknown key `allowed_device_name`; the nearest valid key is `allowed_device_names`",
         ),
-        ("min-memory = '1G'", "the nearest valid key is `min_total_memory`"),
+        (
+            "min-memory = '1G'",
+            "the nearest valid key is `min_total_memory`",
+        ),
         ("device = 1", "a flag only"),
         ("ecc = 'maybe'", "ecc: expected true or false"),
         ("ecc = True", "lower case"),
         ("ecc: true", "equals sign"),
-        ("allowed_device_names = [6000]", "expected text in \"quotes\", found a number"),
+        (
+            "allowed_device_names = [6000]",
+            "expected text in \"quotes\", found a number",
+        ),
         ("allowed_device_names = [“RTX A6000”]", "curly quotes"),
         ("allowed_device_names = []", "an empty list allows no GPU"),
-        ("allowed_physical_gpu_indices = [-1]", "expected GPU indices"),
-        ("allowed_physical_gpu_indices = 5, 7", "a list goes in [brackets]"),
+        (
+            "allowed_physical_gpu_indices = [-1]",
+            "expected GPU indices",
+        ),
+        (
+            "allowed_physical_gpu_indices = 5, 7",
+            "a list goes in [brackets]",
+        ),
         ("min_total_memory = '40,5GiB'", "has a comma"),
         ("min_total_memory = 44GiB", "text goes in \"quotes\""),
         ("cuda_version = 12.10", "write \"12.10\" in quotes"),
         ("cuda_version = '12,4'", "has a comma"),
-        ("driver_version = ['>=560', '<570']", "for both bounds write \">=560, <570\""),
+        (
+            "driver_version = ['>=560', '<570']",
+            "for both bounds write \">=560, <570\"",
+        ),
         ("```", "Markdown"),
         ("[profile]", "remove [profile]"),
         ("vendor = 'intel'", "not a vendor"),
         ("gpus = 0", "not a number of GPUs"),
         ("gpus = [1]", "expected a single value, found a list"),
         ("description = 'again'", "duplicate key"),
-        ("env = { CUDA_VISIBLE_DEVICES = '1' }", "may not change CUDA_VISIBLE_DEVICES"),
+        (
+            "env = { CUDA_VISIBLE_DEVICES = '1' }",
+            "may not change CUDA_VISIBLE_DEVICES",
+        ),
         ("env = { 'A=B' = '1' }", "not a variable name"),
         ("env = { A = \"\\u0000\" }", "NUL"),
         ("env = { ecc = true }", "move it above [env]"),
-        ("unset_env = ['GPURUN_RUN_ID']", "may not change GPURUN_RUN_ID"),
+        (
+            "unset_env = ['GPURUN_RUN_ID']",
+            "may not change GPURUN_RUN_ID",
+        ),
     ];
     for (line, cause) in mistakes {
         rig.write("p.toml", format!("# comment\ndescription = 'x'\n{line}\n"));
-        rig.launch("-p p.toml").refuses(125, "/p.toml:3: ").says(cause);
+        rig.launch("-p p.toml")
+            .refuses(125, "/p.toml:3: ")
+            .says(cause);
     }
     rig.write("p.toml", "memory = '1G'\n\nallow_busy = true\n");
-    rig.launch("-p p.toml").refuses(125, "p.toml:3: memory and allow_busy conflict");
+    rig.launch("-p p.toml")
+        .refuses(125, "p.toml:3: memory and allow_busy conflict");
     rig.write("p.toml", b"\n# caf\xe9\n");
     rig.launch("-p p.toml").refuses(125, "line 2 is not UTF-8");
     assert!(rig.files("gpurun-reports").is_empty());
@@ -296,16 +369,21 @@ fn a_profile_as_people_save_it_means_the_same() {
 #[test]
 fn profiles_have_limits_of_size_and_nesting() {
     let rig = Rig::of(1, A6000);
-    rig.launch("-p /dev/zero").refuses(125, "larger than the limit of 1 MiB");
+    rig.launch("-p /dev/zero")
+        .refuses(125, "larger than the limit of 1 MiB");
     rig.write("p.toml", format!("gpus = {}", "[".repeat(1_000_000)));
-    rig.launch("-p p.toml").refuses(125, "p.toml:1: not valid TOML");
+    rig.launch("-p p.toml")
+        .refuses(125, "p.toml:1: not valid TOML");
 }
 
 #[test]
 fn env_and_unset_env_reach_the_command_and_its_lookup() {
     let rig = Rig::of(1, A6000);
     rig.script("bin/only-here", "#!/bin/sh\nexec /usr/bin/env\n");
-    rig.profile("p", "unset_env = 'OLD'\n[env]\nPATH = 'bin'\nOMP_NUM_THREADS = 8\nRATE = 0.10\n");
+    rig.profile(
+        "p",
+        "unset_env = 'OLD'\n[env]\nPATH = 'bin'\nOMP_NUM_THREADS = 8\nRATE = 0.10\n",
+    );
     rig.sh("OLD=1 gpurun -p p only-here")
         .has("OLD", None)
         .has("OMP_NUM_THREADS", Some("8"))
@@ -316,27 +394,39 @@ fn env_and_unset_env_reach_the_command_and_its_lookup() {
 fn flags_replace_the_keys_that_they_conflict_with() {
     let rig = Rig::of(4, A6000);
     rig.profile("p", "gpus = 2\nmemory = '10GiB'\nworkers = 3");
-    let request = |flags: &str| rig.launch(&format!("-p p {flags}")).report()["policy"]["request"].take();
-    assert_eq!(request("-d 3"), json!({"device": ["3"], "memory": "10GiB", "workers": 3}));
-    assert_eq!(request("--combined-memory 1G"), json!({"combined_memory": "1GiB", "workers": 3}));
+    let request =
+        |flags: &str| rig.launch(&format!("-p p {flags}")).report()["policy"]["request"].take();
+    assert_eq!(
+        request("-d 3"),
+        json!({"device": ["3"], "memory": "10GiB", "workers": 3})
+    );
+    assert_eq!(
+        request("--combined-memory 1G"),
+        json!({"combined_memory": "1GiB", "workers": 3})
+    );
     assert_eq!(
         request("--allow-busy=false -n 2 -n 3"),
         json!({"gpus": "3", "memory": "10GiB", "allow_busy": false, "workers": 3})
     );
-    for flags in
-        ["-n 2 -d 1", "--memory 1G --allow-busy", "--combined-memory 1G --memory 1G", "--per-rank -n 1"]
-    {
+    for flags in [
+        "-n 2 -d 1",
+        "--memory 1G --allow-busy",
+        "--combined-memory 1G --memory 1G",
+        "--per-rank -n 1",
+    ] {
         rig.launch(flags).refuses(125, "conflict");
     }
     for flags in ["-n 2", "-n all", "-n 1-2", "-d 0,1", "--combined-memory 1G"] {
-        rig.launch(&format!("-p timan107_gtx1080 {flags}")).refuses(125, "single_gpu_per_process");
+        rig.launch(&format!("-p timan107_gtx1080 {flags}"))
+            .refuses(125, "single_gpu_per_process");
     }
 }
 
 #[test]
 fn flag_values_are_read_as_typed_or_refused_with_the_cause() {
     let rig = Rig::of(2, A6000);
-    rig.launch("-n ' ALL' --memory '1.5 gb' --visible-as INDEX --wait='1h 30M' --fallback=FALSE").gets("0,1");
+    rig.launch("-n ' ALL' --memory '1.5 gb' --visible-as INDEX --wait='1h 30M' --fallback=FALSE")
+        .gets("0,1");
     rig.launch("-d '1, 0'").gets("1,0");
     let bad = [
         ("--memory 10", "has no unit"),
@@ -366,15 +456,28 @@ fn init_prints_a_profile_that_the_machine_meets() {
         .stdout;
     let is_rule = |line: &str| {
         line.contains(" = ")
-            && ["allowed", "arch", "min_", "_version", "ecc"].iter().any(|key| line.contains(key))
+            && ["allowed", "arch", "min_", "_version", "ecc"]
+                .iter()
+                .any(|key| line.contains(key))
     };
-    let uncommented: Vec<&str> =
-        text.lines().map(|line| if is_rule(line) { line.trim_start_matches("# ") } else { line }).collect();
+    let uncommented: Vec<&str> = text
+        .lines()
+        .map(|line| {
+            if is_rule(line) {
+                line.trim_start_matches("# ")
+            } else {
+                line
+            }
+        })
+        .collect();
     for profile in [text.clone(), uncommented.join("\n")] {
         rig.profile("mine", profile);
         rig.launch("-p mine -n all").gets("0,1");
     }
-    Rig::bare().sh("gpurun profile init > p.toml && gpurun profile show p.toml").ok().says("only examples");
+    Rig::bare()
+        .sh("gpurun profile init > p.toml && gpurun profile show p.toml")
+        .ok()
+        .says("only examples");
 }
 
 #[test]
@@ -382,10 +485,18 @@ fn common_slips_get_their_own_hints() {
     let rig = Rig::of(1, A6000);
     rig.launch("--model A6000").refuses(122, "write '* A6000'");
     rig.launch("--model '* A6000'").gets("0");
-    rig.launch("--mem 1G").refuses(125, "--memory").lacks("-- --mem");
-    rig.sh("gpurun lsit").refuses(127, "did you mean gpurun list?");
-    rig.sh(": > empty.toml; gpurun -p empty.toml true").ok().says("is empty, so any GPU will do");
+    rig.launch("--mem 1G")
+        .refuses(125, "--memory")
+        .lacks("-- --mem");
+    rig.sh("gpurun lsit")
+        .refuses(127, "did you mean gpurun list?");
+    rig.sh(": > empty.toml; gpurun -p empty.toml true")
+        .ok()
+        .says("is empty, so any GPU will do");
     rig.write("here.toml", "[env]\nHF_HOME = '~/hf'\n");
-    rig.launch("-p here").refuses(125, "did you mean ./here.toml?");
-    rig.launch("-p here.toml").has("HF_HOME", Some("~/hf")).says("sets HF_HOME literally");
+    rig.launch("-p here")
+        .refuses(125, "did you mean ./here.toml?");
+    rig.launch("-p here.toml")
+        .has("HF_HOME", Some("~/hf"))
+        .says("sets HF_HOME literally");
 }

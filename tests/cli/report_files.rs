@@ -16,8 +16,14 @@ fn the_flag_beats_the_variable_which_beats_the_default() {
             .unwrap()
             .to_owned()
     };
-    let folders =
-        ["", "--report new/", "--report new", "--report a/b/r.json", "GPURUN_REPORT_DIR="].map(folder_of);
+    let folders = [
+        "",
+        "--report new/",
+        "--report new",
+        "--report a/b/r.json",
+        "GPURUN_REPORT_DIR=",
+    ]
+    .map(folder_of);
     assert_eq!(
         folders.each_ref().map(|folder| folder.to_str().unwrap()),
         ["from/variable", "new", "new", "a/b", "gpurun-reports"]
@@ -27,7 +33,10 @@ fn the_flag_beats_the_variable_which_beats_the_default() {
 #[test]
 fn the_report_is_whole_before_the_command_starts() {
     let rig = Rig::of(1, A6000);
-    assert_eq!(rig.sh("gpurun sh -c 'cat $GPURUN_REPORT'").json(), rig.last_report());
+    assert_eq!(
+        rig.sh("gpurun sh -c 'cat $GPURUN_REPORT'").json(),
+        rig.last_report()
+    );
     rig.launch("--no-report").says("no report");
     assert_eq!(rig.files("gpurun-reports").len(), 1);
 }
@@ -36,13 +45,22 @@ fn the_report_is_whole_before_the_command_starts() {
 fn a_launch_keeps_the_earlier_file_and_a_refusal_writes_beside_it() {
     let rig = Rig::of(1, A6000);
     rig.write("out/r.json", "mine");
-    let run_ids: Vec<String> =
-        (0..6).map(|_| rig.launch("--report out/r.json").var("GPURUN_RUN_ID").unwrap().into()).collect();
+    let run_ids: Vec<String> = (0..6)
+        .map(|_| {
+            rig.launch("--report out/r.json")
+                .var("GPURUN_RUN_ID")
+                .unwrap()
+                .into()
+        })
+        .collect();
     for _ in 0..2 {
         rig.launch("--report out/r.json -p h100").exits(122);
     }
     assert_eq!(rig.read("out/r.1.json"), "mine");
-    for (name, run_id) in ["r.2", "r.3", "r.4", "r.5", "r.6", "r"].iter().zip(&run_ids) {
+    for (name, run_id) in ["r.2", "r.3", "r.4", "r.5", "r.6", "r"]
+        .iter()
+        .zip(&run_ids)
+    {
         assert_eq!(rig.json(&format!("out/{name}.json"))["run_id"], **run_id);
     }
     assert_eq!(rig.json("out/r.refused.1.json")["outcome"], "refused");
@@ -58,9 +76,18 @@ fn simultaneous_launches_to_one_path_lose_nothing_on_any_file_system() {
         let on_disk: BTreeSet<String> = rig
             .files("out")
             .iter()
-            .map(|name| rig.json(&format!("out/{name}"))["run_id"].as_str().unwrap().into())
+            .map(|name| {
+                rig.json(&format!("out/{name}"))["run_id"]
+                    .as_str()
+                    .unwrap()
+                    .into()
+            })
             .collect();
-        assert_eq!((on_disk.len(), rig.files("out").len()), (24, 24), "{lacking}");
+        assert_eq!(
+            (on_disk.len(), rig.files("out").len()),
+            (24, 24),
+            "{lacking}"
+        );
         assert_eq!(on_disk, run.stdout.lines().map(String::from).collect());
     }
 }
@@ -68,8 +95,10 @@ fn simultaneous_launches_to_one_path_lose_nothing_on_any_file_system() {
 #[test]
 fn ranks_of_one_launch_write_a_file_each() {
     let rig = Rig::of(1, A6000);
-    rig.launch("LOCAL_RANK=0 RANK=8 WORLD_SIZE=16 --report out/r.json").ok();
-    rig.launch("LOCAL_RANK=0 RANK=0 WORLD_SIZE=1 --report out/alone.json").ok();
+    rig.launch("LOCAL_RANK=0 RANK=8 WORLD_SIZE=16 --report out/r.json")
+        .ok();
+    rig.launch("LOCAL_RANK=0 RANK=0 WORLD_SIZE=1 --report out/alone.json")
+        .ok();
     assert_eq!(rig.files("out"), ["alone.json", "r.rank8.json"]);
 }
 
@@ -79,8 +108,11 @@ fn five_hundred_and_twelve_ranks_leave_as_many_whole_reports() {
     rig.sh("for n in $(seq 0 511); do LOCAL_RANK=$n gpurun -q --per-rank true || echo failed & done; wait")
         .ok()
         .lacks("failed");
-    let ranks: BTreeSet<u64> =
-        rig.reports().iter().map(|report| report["rank"]["local"].as_u64().unwrap()).collect();
+    let ranks: BTreeSet<u64> = rig
+        .reports()
+        .iter()
+        .map(|report| report["rank"]["local"].as_u64().unwrap())
+        .collect();
     assert_eq!((ranks.len(), rig.files("gpurun-reports").len()), (512, 512));
 }
 
@@ -89,7 +121,10 @@ fn generated_names_sort_by_time() {
     let rig = Rig::of(1, A6000);
     (0..5).for_each(|n| drop(rig.launch(&format!("--label n={n}")).ok()));
     assert_eq!(
-        rig.reports().iter().map(|report| &report["labels"]["n"]).collect::<Vec<_>>(),
+        rig.reports()
+            .iter()
+            .map(|report| &report["labels"]["n"])
+            .collect::<Vec<_>>(),
         ["0", "1", "2", "3", "4"]
     );
 }
@@ -97,13 +132,15 @@ fn generated_names_sort_by_time() {
 #[test]
 fn only_a_regular_file_is_ever_moved() {
     let rig = Rig::of(1, A6000);
-    rig.sh("mkfifo fifo; ln -s /dev/null null; ln -s /proc/self/fd/1 stdout; ln -s loop loop").ok();
+    rig.sh("mkfifo fifo; ln -s /dev/null null; ln -s /proc/self/fd/1 stdout; ln -s loop loop")
+        .ok();
     for path in ["null", "fifo", "loop", "stdout"] {
         rig.sh(&format!("gpurun --report {path} env >log"))
             .refuses(125, "neither a regular file nor a folder");
     }
     rig.write("kept/r.json", "earlier");
-    rig.sh("ln -s kept/r.json latest.json; gpurun --report latest.json true; test -L latest.json").ok();
+    rig.sh("ln -s kept/r.json latest.json; gpurun --report latest.json true; test -L latest.json")
+        .ok();
     assert_eq!(rig.files("kept"), ["r.1.json", "r.json"]);
 }
 
@@ -112,6 +149,8 @@ fn a_place_that_cannot_be_written_stops_the_launch_before_it_waits() {
     let rig = Rig::of(1, A6000);
     let _holder = rig.hold("");
     rig.write("file", "");
-    rig.launch("--wait --report file/r.json").refuses(125, "Not a directory");
-    rig.launch("GPURUN_REPORT_DIR=file --wait").refuses(125, "cannot write a report");
+    rig.launch("--wait --report file/r.json")
+        .refuses(125, "Not a directory");
+    rig.launch("GPURUN_REPORT_DIR=file --wait")
+        .refuses(125, "cannot write a report");
 }

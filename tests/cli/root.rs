@@ -6,10 +6,15 @@ use crate::rig::*;
 fn for_everyone(cards: &[String]) -> Rig {
     assert!(nix::unistd::getuid().is_root(), "this test needs root");
     let rig = Rig::new(cards);
-    rig.sh(&format!("cp -rL {} tools; chmod -R a+rX tools; chmod 1777 .", tools().display())).ok();
+    rig.sh(&format!(
+        "cp -rL {} tools; chmod -R a+rX tools; chmod 1777 .",
+        tools().display()
+    ))
+    .ok();
     let tools = rig.path("tools").display().to_string();
-    let rig =
-        rig.with("PATH", &format!("{tools}:/usr/bin:/bin")).with("LD_PRELOAD", &format!("{tools}/system.so"));
+    let rig = rig
+        .with("PATH", &format!("{tools}:/usr/bin:/bin"))
+        .with("LD_PRELOAD", &format!("{tools}/system.so"));
     rig.with("LD_LIBRARY_PATH", &format!("{tools}/current"))
 }
 
@@ -26,11 +31,16 @@ const HOLD: &str = "sh -c 'env; echo STARTED; exec cat'";
 #[ignore = "needs root"]
 fn f26_two_users_with_umask_077_share_the_folder_and_the_queue() {
     let rig = for_everyone(&cards![A6000]);
-    let mut first = rig.spawn(&as_user(61001, &format!("gpurun {HOLD}"))).started();
-    rig.sh(&as_user(61002, "gpurun env")).refuses(121, "claimed by uid 61001");
+    let mut first = rig
+        .spawn(&as_user(61001, &format!("gpurun {HOLD}")))
+        .started();
+    rig.sh(&as_user(61002, "gpurun env"))
+        .refuses(121, "claimed by uid 61001");
     let waiters = [61002, 61001].map(|uid| {
         let waiter = rig.spawn(&as_user(uid, &format!("gpurun --wait {HOLD}")));
-        eventually("a place in the queue", || waiter.stderr().contains("in the queue"));
+        eventually("a place in the queue", || {
+            waiter.stderr().contains("in the queue")
+        });
         waiter
     });
     first.release();
@@ -39,7 +49,8 @@ fn f26_two_users_with_umask_077_share_the_folder_and_the_queue() {
     }
     rig.sh(&as_user(61002, "gpurun env")).gets("0");
     rig.sh("chown 0 claims; chmod 755 claims").ok();
-    rig.sh(&as_user(61002, "gpurun env")).refuses(125, "mode 1777");
+    rig.sh(&as_user(61002, "gpurun env"))
+        .refuses(125, "mode 1777");
 }
 
 #[test]
@@ -47,17 +58,29 @@ fn f26_two_users_with_umask_077_share_the_folder_and_the_queue() {
 fn a_claim_holds_across_pid_namespaces_and_hidepid() {
     let rig = for_everyone(&cards![A6000]);
     let container = "unshare --pid --fork --kill-child --mount-proc";
-    let mut inside = rig.spawn(&format!("exec {container} gpurun {HOLD}")).started();
+    let mut inside = rig
+        .spawn(&format!("exec {container} gpurun {HOLD}"))
+        .started();
     rig.launch("").refuses(121, "claimed by");
-    rig.sh(&format!("{container} gpurun env")).refuses(121, "claimed by");
+    rig.sh(&format!("{container} gpurun env"))
+        .refuses(121, "claimed by");
     inside.release();
 
-    let _closed = rig.spawn(&as_user(61001, &format!("gpurun process close=100 -- {HOLD}"))).started();
+    let _closed = rig
+        .spawn(&as_user(
+            61001,
+            &format!("gpurun process close=100 -- {HOLD}"),
+        ))
+        .started();
     rig.write(
         "hidden.sh",
-        format!("mount -t proc -o hidepid=2 proc /proc; {}", as_user(61002, "gpurun env")),
+        format!(
+            "mount -t proc -o hidepid=2 proc /proc; {}",
+            as_user(61002, "gpurun env")
+        ),
     );
-    rig.sh("unshare --mount sh -e hidden.sh").refuses(121, "claimed by uid 61001");
+    rig.sh("unshare --mount sh -e hidden.sh")
+        .refuses(121, "claimed by uid 61001");
 }
 
 #[test]
@@ -67,7 +90,8 @@ fn a_really_full_and_a_really_read_only_disk() {
     let on_disk = |options: &str, script: &str| {
         rig.sh(&format!("mkdir -p disk; unshare --mount sh -c 'mount -t tmpfs -o {options} none disk && cd disk; {script}'"))
     };
-    let full = "cat /dev/zero > fill 2>/dev/null; gpurun env; code=$?; ls -A gpurun-reports; exit $code";
+    let full =
+        "cat /dev/zero > fill 2>/dev/null; gpurun env; code=$?; ls -A gpurun-reports; exit $code";
     on_disk("size=64k", full).refuses(125, "No space left");
     on_disk("ro", "gpurun env").refuses(125, "Read-only file system");
     on_disk("ro", "gpurun --no-report env").gets("0");
@@ -77,14 +101,19 @@ fn a_really_full_and_a_really_read_only_disk() {
 #[ignore = "needs root"]
 fn a_render_node_of_another_group_names_that_group() {
     let rig = for_everyone(&[]).amd(&[amd::mi210(0)]);
-    rig.sh("chgrp video root/dev/dri/*; chmod 660 root/dev/dri/*").ok();
-    rig.sh(&as_user(61001, "gpurun env")).refuses(123, "join the group video");
+    rig.sh("chgrp video root/dev/dri/*; chmod 660 root/dev/dri/*")
+        .ok();
+    rig.sh(&as_user(61001, "gpurun env"))
+        .refuses(123, "join the group video");
 }
 
 #[test]
 #[ignore = "needs root"]
 fn two_containers_torchruns_on_one_port_are_not_siblings() {
-    let rig = for_everyone(&cards![A6000]).with("TORCHELASTIC_RUN_ID", "none").with("MASTER_PORT", "29500");
+    let rig = for_everyone(&cards![A6000])
+        .with("TORCHELASTIC_RUN_ID", "none")
+        .with("MASTER_PORT", "29500");
     let _first = rig.hold("LOCAL_RANK=0 --per-rank");
-    rig.sh("LOCAL_RANK=1 unshare --net gpurun --per-rank env").refuses(121, "claimed by");
+    rig.sh("LOCAL_RANK=1 unshare --net gpurun --per-rank env")
+        .refuses(121, "claimed by");
 }

@@ -11,7 +11,11 @@ fn waiters_are_served_in_the_order_that_they_came() {
         let rig = Rig::of(1, A6000).with("STANDIN_FAIL", lacking);
         let mut running = rig.hold("");
         let waiters: Vec<Background> = (0..5).map(|_| rig.queue("--wait")).collect();
-        assert!(waiters[4].stderr().contains("place 5 in the queue: GPU 0 claimed by"));
+        assert!(
+            waiters[4]
+                .stderr()
+                .contains("place 5 in the queue: GPU 0 claimed by")
+        );
         for waiter in waiters {
             assert!(!waiter.has_started());
             running.release();
@@ -26,7 +30,8 @@ fn waiters_are_served_in_the_order_that_they_came() {
 fn twenty_four_waiting_jobs_all_run_and_never_two_on_a_gpu() {
     let rig = Rig::of(8, A6000);
     rig.script("job", "#!/bin/sh\ngpus=$(echo $CUDA_VISIBLE_DEVICES | tr , ' ')\nmkdir $gpus && sleep 0.05 && rmdir $gpus && echo ran\n");
-    let run = rig.sh("for n in $(seq 24); do gpurun -q --wait -n $((n % 3 + 1)) ./job & done; wait");
+    let run =
+        rig.sh("for n in $(seq 24); do gpurun -q --wait -n $((n % 3 + 1)) ./job & done; wait");
     assert_eq!((run.stdout.lines().count(), run.stderr.as_str()), (24, ""));
 }
 
@@ -37,8 +42,12 @@ fn f28_a_waiter_holds_nothing_and_an_interrupt_leaves_nothing() {
         let _holder = rig.hold("--no-report");
         let before = (rig.files(""), rig.files("claims"));
         let mut waiter = rig.queue("--wait -n 2");
-        assert_eq!(rig.sh("gpurun list --json").json()["gpus"][1]["claims"], serde_json::json!([]));
-        rig.launch("--no-report").refuses(121, "who is waiting ahead");
+        assert_eq!(
+            rig.sh("gpurun list --json").json()["gpus"][1]["claims"],
+            serde_json::json!([])
+        );
+        rig.launch("--no-report")
+            .refuses(121, "who is waiting ahead");
         waiter.signal(signal);
         waiter.ended().exits(128 + signal as i32);
         assert_eq!((rig.files(""), rig.files("claims")), before);
@@ -66,7 +75,9 @@ fn a_stopped_or_killed_waiter_holds_nobody_up() {
     holder.release();
     let mut third = third.started();
     stopped.signal(Signal::SIGCONT);
-    eventually("its place back", || rig.sh("gpurun list --json").json()["queue"][0]["pid"] == stopped.pid());
+    eventually("its place back", || {
+        rig.sh("gpurun list --json").json()["queue"][0]["pid"] == stopped.pid()
+    });
     third.release();
     let _stopped = stopped.started();
     assert!(!fourth.has_started());
@@ -75,23 +86,34 @@ fn a_stopped_or_killed_waiter_holds_nobody_up() {
 #[test]
 fn a_waiter_that_is_about_to_be_served_leaves_the_other_idle_gpus_to_others() {
     let rig = Rig::of(2, A6000);
-    let booking = serde_json::json!({"booking": {"run_id": "x", "gpus": [uuid(0), uuid(1)], "takes": 1}});
+    let booking =
+        serde_json::json!({"booking": {"run_id": "x", "gpus": [uuid(0), uuid(1)], "takes": 1}});
     rig.write("claims/1-x.ticket", booking.to_string());
     let ticket = std::fs::File::open(rig.path("claims/1-x.ticket")).unwrap();
     ticket.lock().unwrap();
     let minutes = |count: u64| std::time::Duration::from_secs(60 * count);
-    ticket.set_modified(std::time::SystemTime::now() + minutes(10)).unwrap();
+    ticket
+        .set_modified(std::time::SystemTime::now() + minutes(10))
+        .unwrap();
     rig.launch("").gets("1");
     rig.launch("-n 2").refuses(121, "waiting ahead");
     // With no heartbeat, as when it is frozen in another container, it is passed over.
-    ticket.set_modified(std::time::SystemTime::now() - minutes(1)).unwrap();
+    ticket
+        .set_modified(std::time::SystemTime::now() - minutes(1))
+        .unwrap();
     rig.launch("-n 2").gets("0,1");
 }
 
 #[test]
 fn a_request_that_can_never_be_met_does_not_wait() {
     let rig = Rig::new(&cards![A6000 + "procs=11:1"]);
-    for flags in ["-n 2", "-p h100", "--memory 1TiB", "--combined-memory 1TiB", "-d 3"] {
+    for flags in [
+        "-n 2",
+        "-p h100",
+        "--memory 1TiB",
+        "--combined-memory 1TiB",
+        "-d 3",
+    ] {
         rig.launch(&format!("--wait {flags}")).refuses(122, "");
     }
 }
@@ -99,7 +121,9 @@ fn a_request_that_can_never_be_met_does_not_wait() {
 #[test]
 fn a_wait_that_runs_out_is_121() {
     let rig = Rig::new(&cards![A6000 + "procs=11:1"]);
-    rig.launch("--wait=300ms").refuses(121, "gave up after").says("a longer --wait");
+    rig.launch("--wait=300ms")
+        .refuses(121, "gave up after")
+        .says("a longer --wait");
     assert!(rig.last_report()["waited_ms"].as_u64() >= Some(300));
     assert!(rig.files("claims").is_empty());
     rig.profile("p", "wait = true");
@@ -111,8 +135,13 @@ fn a_waiter_notices_a_stranger_letting_go_and_logs_only_changes() {
     let rig = Rig::new(&cards![A6000 + "procs=11:1"]).driver("log=calls");
     let waiter = rig.queue("--wait");
     rig.set_cards(&cards![A6000 + "procs=11:2000"]);
-    eventually("more looks", || rig.read("calls").matches("nvmlInit").count() >= 4);
-    assert_eq!(waiter.stderr(), "gpurun: waiting, place 1 in the queue: GPU 0 in use by pid 11\n");
+    eventually("more looks", || {
+        rig.read("calls").matches("nvmlInit").count() >= 4
+    });
+    assert_eq!(
+        waiter.stderr(),
+        "gpurun: waiting, place 1 in the queue: GPU 0 in use by pid 11\n"
+    );
     rig.set_cards(&cards![A6000]);
     waiter.started();
 }
@@ -141,7 +170,9 @@ fn on_a_terminal_one_line_is_rewritten() {
 #[test]
 fn outside_waiters_do_not_block_the_launches_inside_a_claim() {
     let rig = Rig::of(1, A6000);
-    let mut outer = rig.spawn("exec gpurun sh -c 'echo STARTED; cat; gpurun env'").started();
+    let mut outer = rig
+        .spawn("exec gpurun sh -c 'echo STARTED; cat; gpurun env'")
+        .started();
     let outsider = rig.queue("--wait");
     outer.release().gets("0");
     outsider.started();
@@ -160,7 +191,8 @@ fn a_waiter_outlives_the_deletion_of_the_folder() {
 #[test]
 fn nor_do_they_block_an_inner_launch_on_another_gpu() {
     let rig = Rig::of(2, A6000);
-    let script = "exec gpurun -d 0 sh -c 'echo STARTED; cat; env -u CUDA_VISIBLE_DEVICES gpurun -d 1 env'";
+    let script =
+        "exec gpurun -d 0 sh -c 'echo STARTED; cat; env -u CUDA_VISIBLE_DEVICES gpurun -d 1 env'";
     let mut outer = rig.spawn(script).started();
     let _outsider = rig.queue("--wait -n 2");
     outer.release().gets("1");

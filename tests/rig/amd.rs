@@ -24,8 +24,20 @@ pub fn amd_uuid(card: usize) -> String {
 /// Later cards are on lower buses: KFD's order is not PCI order.
 pub fn mi210(card: usize) -> Node {
     let card = card as u64;
-    let (bus, unique_id) = (0xe3 - 0x10 * card as u32, 0xf84c_afea_e17e_7696 - (card << 60));
-    Node { device_id: 0x740f, revision: 2, target: 90010, bus, partition: 0, unique_id, hive: 0, gib: 64 }
+    let (bus, unique_id) = (
+        0xe3 - 0x10 * card as u32,
+        0xf84c_afea_e17e_7696 - (card << 60),
+    );
+    Node {
+        device_id: 0x740f,
+        revision: 2,
+        target: 90010,
+        bus,
+        partition: 0,
+        unique_id,
+        hive: 0,
+        gib: 64,
+    }
 }
 
 /// MI300X partitions, eight to a card, which share their card's UUID.
@@ -61,9 +73,19 @@ impl Rig {
             );
         }
         for (index, node) in nodes.iter().enumerate() {
-            let Node { device_id, revision, target, unique_id, hive, .. } = node;
-            let (folder, minor, location) =
-                (format!("{NODES}/{}", index + 2), 128 + index, node.bus << 8 | node.partition);
+            let Node {
+                device_id,
+                revision,
+                target,
+                unique_id,
+                hive,
+                ..
+            } = node;
+            let (folder, minor, location) = (
+                format!("{NODES}/{}", index + 2),
+                128 + index,
+                node.bus << 8 | node.partition,
+            );
             let properties = format!(
                 "cpu_cores_count 0\nsimd_count 416\nmem_banks_count 1\ngfx_target_version {target}\nvendor_id 4098\n\
                  device_id {device_id}\nlocation_id {location}\ndomain 0\ndrm_render_minor {minor}\nhive_id {hive}\n\
@@ -76,8 +98,11 @@ impl Rig {
                 format!("heap_type 1\nsize_in_bytes {}\n", node.gib * GIB),
             );
             self.write(&format!("root/dev/dri/renderD{minor}"), "");
-            let card_gib: u64 =
-                nodes.iter().filter(|other| other.bus == node.bus).map(|other| other.gib).sum();
+            let card_gib: u64 = nodes
+                .iter()
+                .filter(|other| other.bus == node.bus)
+                .map(|other| other.gib)
+                .sum();
             let files = [
                 ("vendor", "0x1002".into()),
                 ("class", "0x038000".into()),

@@ -17,7 +17,10 @@ macro_rules! cards {
 
 /// The UUID of the card in a slot. Each starts with a digit of its own.
 pub fn uuid(slot: usize) -> String {
-    format!("GPU-{:x}f1c{slot:04x}-8d3e-4f7a-b5c9-2e4d8a1f6c3b", slot % 16)
+    format!(
+        "GPU-{:x}f1c{slot:04x}-8d3e-4f7a-b5c9-2e4d8a1f6c3b",
+        slot % 16
+    )
 }
 
 pub fn mig_uuid(instance: usize) -> String {
@@ -30,13 +33,21 @@ pub fn pci_address(slot: usize) -> String {
 
 /// A card with the UUID, address and minor of a host's `slot`, whatever index the driver gives it.
 pub fn in_slot(slot: usize, card: &str) -> String {
-    format!("uuid={};bus={};minor={slot};{card}", uuid(slot), 0x1a + slot)
+    format!(
+        "uuid={};bus={};minor={slot};{card}",
+        uuid(slot),
+        0x1a + slot
+    )
 }
 
 /// A 2g.20gb instance of the H100 before it.
 pub fn instance(slot: usize) -> String {
     let name = "NVIDIA H100 80GB HBM3 MIG 2g.20gb";
-    format!("mig;slot={slot};gi={};ci=0;uuid={};name={name};total=20096", slot + 3, mig_uuid(slot))
+    format!(
+        "mig;slot={slot};gi={};ci=0;uuid={};name={name};total=20096",
+        slot + 3,
+        mig_uuid(slot)
+    )
 }
 
 pub fn describe(cards: &[String]) -> String {
@@ -45,5 +56,9 @@ pub fn describe(cards: &[String]) -> String {
         true => format!("{card}\n"),
         false => format!("gpu;{}\n", in_slot(slots.next().unwrap(), card)),
     };
-    cards.iter().map(line).collect::<String>().replace(';', "\t")
+    cards
+        .iter()
+        .map(line)
+        .collect::<String>()
+        .replace(';', "\t")
 }

@@ -30,13 +30,25 @@ pub struct Rig {
 impl Rig {
     /// A host whose NVML shows these cards. Lines that start with "mig" are instances of the card before.
     pub fn new(cards: &[String]) -> Self {
-        let folder = tempfile::Builder::new().prefix("gpurun-test-").tempdir().unwrap();
-        let rig = Self { folder, variables: Vec::new(), driver: String::new() };
+        let folder = tempfile::Builder::new()
+            .prefix("gpurun-test-")
+            .tempdir()
+            .unwrap();
+        let rig = Self {
+            folder,
+            variables: Vec::new(),
+            driver: String::new(),
+        };
         fs::set_permissions(rig.path(""), fs::Permissions::from_mode(0o755)).unwrap();
         rig.set_cards(cards);
-        let (tools, at) = (tools().display(), |name: &str| rig.path(name).display().to_string());
+        let (tools, at) = (tools().display(), |name: &str| {
+            rig.path(name).display().to_string()
+        });
         let variables = [
-            ("PATH", format!("{tools}:{}", std::env::var("PATH").unwrap())),
+            (
+                "PATH",
+                format!("{tools}:{}", std::env::var("PATH").unwrap()),
+            ),
             ("HOME", at("home")),
             ("GPURUN_CLAIM_DIR", at("claims")),
             ("STANDIN_MACHINE", at("machine")),
@@ -44,7 +56,9 @@ impl Rig {
             ("LD_PRELOAD", format!("{tools}/system.so")),
             ("LD_LIBRARY_PATH", format!("{tools}/current")),
         ];
-        variables.into_iter().fold(rig, |rig, (name, value)| rig.with(name, &value))
+        variables
+            .into_iter()
+            .fold(rig, |rig, (name, value)| rig.with(name, &value))
     }
 
     pub fn of(count: usize, card: &str) -> Self {
@@ -95,16 +109,22 @@ impl Rig {
     /// The names in a folder, sorted.
     pub fn files(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
-        let mut names: Vec<String> =
-            entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect();
+        let mut names: Vec<String> = entries
+            .map(|entry| entry.unwrap().file_name().to_string_lossy().into())
+            .collect();
         names.sort();
         names
     }
 
     /// The reports in the default folder, oldest first.
     pub fn reports(&self) -> Vec<Value> {
-        let names = self.files("gpurun-reports").into_iter().filter(|name| name.ends_with(".json"));
-        names.map(|name| self.json(&format!("gpurun-reports/{name}"))).collect()
+        let names = self
+            .files("gpurun-reports")
+            .into_iter()
+            .filter(|name| name.ends_with(".json"));
+        names
+            .map(|name| self.json(&format!("gpurun-reports/{name}")))
+            .collect()
     }
 
     pub fn last_report(&self) -> Value {
@@ -119,7 +139,8 @@ impl Rig {
     /// Written by another process: a file that this one had open could not be run while other tests fork.
     pub fn script(&self, name: &str, text: &str) {
         self.write("script.new", text);
-        self.sh(&format!("install -D -m 755 script.new {name}")).ok();
+        self.sh(&format!("install -D -m 755 script.new {name}"))
+            .ok();
     }
 
     /// Puts an NVIDIA card on the PCI bus and in procfs, as the host's kernel lists it.
@@ -128,9 +149,17 @@ impl Rig {
         let device = format!("root/sys/bus/pci/devices/{address}");
         self.write(&format!("{device}/vendor"), "0x10de\n");
         self.write(&format!("{device}/class"), "0x030200\n");
-        symlink("../../drivers/nvidia", self.path(&format!("{device}/driver"))).unwrap();
-        let information = format!("Model: \t\t Unknown\nDevice Minor: \t {slot}\nGPU Excluded:\t No\n");
-        self.write(&format!("root/proc/driver/nvidia/gpus/{address}/information"), information);
+        symlink(
+            "../../drivers/nvidia",
+            self.path(&format!("{device}/driver")),
+        )
+        .unwrap();
+        let information =
+            format!("Model: \t\t Unknown\nDevice Minor: \t {slot}\nGPU Excluded:\t No\n");
+        self.write(
+            &format!("root/proc/driver/nvidia/gpus/{address}/information"),
+            information,
+        );
     }
 
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
@@ -144,7 +173,13 @@ impl Rig {
     }
 
     pub fn sh(&self, script: &str) -> Run {
-        Run::new(script, self.command("/bin/sh").args(["-c", script]).output().unwrap())
+        Run::new(
+            script,
+            self.command("/bin/sh")
+                .args(["-c", script])
+                .output()
+                .unwrap(),
+        )
     }
 
     /// Runs `[NAME=value ...] [OPTION ...]` as a launch of `env`.
@@ -154,7 +189,10 @@ impl Rig {
 
     /// The same, with a command that stays until it is released.
     pub fn start(&self, line: &str) -> Background {
-        self.spawn(&format!("exec env {} -- sh -c 'env; echo STARTED; exec cat'", as_gpurun(line)))
+        self.spawn(&format!(
+            "exec env {} -- sh -c 'env; echo STARTED; exec cat'",
+            as_gpurun(line)
+        ))
     }
 
     pub fn hold(&self, line: &str) -> Background {
@@ -164,7 +202,9 @@ impl Rig {
     /// Starts a launch, and returns once it is in the queue.
     pub fn queue(&self, line: &str) -> Background {
         let waiter = self.start(line);
-        eventually("a place in the queue", || waiter.stderr().contains("in the queue"));
+        eventually("a place in the queue", || {
+            waiter.stderr().contains("in the queue")
+        });
         waiter
     }
 
@@ -175,7 +215,11 @@ impl Rig {
 
 /// Puts `gpurun` before the first option of a line.
 fn as_gpurun(line: &str) -> String {
-    let at = if line.starts_with('-') { Some(0) } else { line.find(" -") };
+    let at = if line.starts_with('-') {
+        Some(0)
+    } else {
+        line.find(" -")
+    };
     let (variables, options) = line.split_at(at.unwrap_or(line.len()));
     format!("{variables} gpurun {options}")
 }
@@ -184,13 +228,25 @@ fn as_gpurun(line: &str) -> String {
 pub fn schema_errors(report: &Value) -> Option<String> {
     static SCHEMA: OnceLock<(boon::Schemas, boon::SchemaIndex)> = OnceLock::new();
     let (schemas, index) = SCHEMA.get_or_init(|| {
-        let printed = Command::new(BINARY).args(["report", "schema"]).output().unwrap().stdout;
+        let printed = Command::new(BINARY)
+            .args(["report", "schema"])
+            .output()
+            .unwrap()
+            .stdout;
         let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
-        compiler.add_resource("urn:gpurun:report", serde_json::from_slice(&printed).unwrap()).unwrap();
+        compiler
+            .add_resource(
+                "urn:gpurun:report",
+                serde_json::from_slice(&printed).unwrap(),
+            )
+            .unwrap();
         let index = compiler.compile("urn:gpurun:report", &mut schemas).unwrap();
         (schemas, index)
     });
-    schemas.validate(report, *index).err().map(|error| format!("{error:#}"))
+    schemas
+        .validate(report, *index)
+        .err()
+        .map(|error| format!("{error:#}"))
 }
 
 impl Drop for Rig {
@@ -203,9 +259,14 @@ impl Drop for Rig {
         for report in &reports {
             assert_eq!(schema_errors(report), None);
         }
-        let launches = || reports.iter().filter(|report| report["outcome"] == "launched");
+        let launches = || {
+            reports
+                .iter()
+                .filter(|report| report["outcome"] == "launched")
+        };
         if launches().next().is_some() && launches().all(|report| report["device"] == "cuda") {
-            self.sh(&format!("{BINARY} verify --allow-simulated gpurun-reports")).ok();
+            self.sh(&format!("{BINARY} verify --allow-simulated gpurun-reports"))
+                .ok();
         }
     }
 }

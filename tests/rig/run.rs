@@ -14,7 +14,10 @@ use serde_json::Value;
 pub fn eventually(what: &str, mut has_come: impl FnMut() -> bool) {
     let started = Instant::now();
     while !has_come() {
-        assert!(started.elapsed() < Duration::from_secs(120), "still waiting for {what}");
+        assert!(
+            started.elapsed() < Duration::from_secs(120),
+            "still waiting for {what}"
+        );
         std::thread::sleep(Duration::from_millis(5));
     }
 }
@@ -41,12 +44,17 @@ impl Run {
     }
 
     fn transcript(&self) -> String {
-        format!("\n$ {}\n{}{}[{}]", self.script, self.stdout, self.stderr, self.status)
+        format!(
+            "\n$ {}\n{}{}[{}]",
+            self.script, self.stdout, self.stderr, self.status
+        )
     }
 
     /// As a shell reports it.
     pub fn code(&self) -> i32 {
-        self.status.code().unwrap_or_else(|| 128 + self.status.signal().unwrap())
+        self.status
+            .code()
+            .unwrap_or_else(|| 128 + self.status.signal().unwrap())
     }
 
     #[track_caller]
@@ -69,13 +77,21 @@ impl Run {
 
     #[track_caller]
     pub fn says(self, message: &str) -> Self {
-        assert!(self.stderr.contains(message), "stderr lacks {message:?}{}", self.transcript());
+        assert!(
+            self.stderr.contains(message),
+            "stderr lacks {message:?}{}",
+            self.transcript()
+        );
         self
     }
 
     #[track_caller]
     pub fn prints(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text), "stdout lacks {text:?}{}", self.transcript());
+        assert!(
+            self.stdout.contains(text),
+            "stdout lacks {text:?}{}",
+            self.transcript()
+        );
         self
     }
 
@@ -91,12 +107,19 @@ impl Run {
 
     /// A variable that `env` printed.
     pub fn var(&self, name: &str) -> Option<&str> {
-        self.stdout.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
+        self.stdout
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
     }
 
     #[track_caller]
     pub fn has(self, name: &str, value: Option<&str>) -> Self {
-        assert_eq!((self.code(), self.var(name)), (0, value), "{name}{}", self.transcript());
+        assert_eq!(
+            (self.code(), self.var(name)),
+            (0, value),
+            "{name}{}",
+            self.transcript()
+        );
         self
     }
 
@@ -108,13 +131,16 @@ impl Run {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}{}", self.transcript()))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}{}", self.transcript()))
     }
 
     /// The report that the command was told of.
     #[track_caller]
     pub fn report(&self) -> Value {
-        let path = self.var("GPURUN_REPORT").unwrap_or_else(|| panic!("no report{}", self.transcript()));
+        let path = self
+            .var("GPURUN_REPORT")
+            .unwrap_or_else(|| panic!("no report{}", self.transcript()));
         serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
     }
 }
@@ -130,9 +156,17 @@ impl Background {
     pub fn new(script: &str, command: &mut Command) -> Self {
         let logs = tempfile::tempdir().unwrap();
         let log = |name| fs::File::create(logs.path().join(name)).unwrap();
-        let child =
-            command.stdin(Stdio::piped()).stdout(log("out")).stderr(log("err")).process_group(0).spawn();
-        Self { script: script.into(), child: child.unwrap(), logs }
+        let child = command
+            .stdin(Stdio::piped())
+            .stdout(log("out"))
+            .stderr(log("err"))
+            .process_group(0)
+            .spawn();
+        Self {
+            script: script.into(),
+            child: child.unwrap(),
+            logs,
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -144,7 +178,9 @@ impl Background {
     }
 
     pub fn has_started(&self) -> bool {
-        self.so_far(ExitStatus::default()).stdout.contains("STARTED")
+        self.so_far(ExitStatus::default())
+            .stdout
+            .contains("STARTED")
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -154,7 +190,9 @@ impl Background {
 
     /// Waits until the launch has either started its command or been refused, and says which.
     pub fn settle(&mut self) -> Run {
-        eventually("a launch to start or end", || self.has_started() || self.has_ended());
+        eventually("a launch to start or end", || {
+            self.has_started() || self.has_ended()
+        });
         let status = self.child.try_wait().unwrap().unwrap_or_default();
         self.so_far(status)
     }
@@ -183,7 +221,14 @@ impl Background {
 
     fn so_far(&self, status: ExitStatus) -> Run {
         let log = |name| fs::read(self.logs.path().join(name)).unwrap();
-        Run::new(&self.script, Output { status, stdout: log("out"), stderr: log("err") })
+        Run::new(
+            &self.script,
+            Output {
+                status,
+                stdout: log("out"),
+                stderr: log("err"),
+            },
+        )
     }
 }
 

@@ -16,16 +16,28 @@ pub struct Terminal {
 
 impl Rig {
     pub fn on_terminal(&self, script: &str) -> Terminal {
-        let size = nix::pty::Winsize { ws_row: 24, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 };
+        let size = nix::pty::Winsize {
+            ws_row: 24,
+            ws_col: 120,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        };
         let pty = nix::pty::openpty(&size, None).unwrap();
         for end in [&pty.master, &pty.slave] {
             fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
         }
         let script = format!("{script}; echo THE END");
         let mut command = self.command("/bin/sh");
-        let child =
-            command.args(["-c", &script]).stdout(pty.slave.try_clone().unwrap()).stderr(pty.slave).spawn();
-        Terminal { screen: pty.master.into(), child: child.unwrap(), seen: String::new() }
+        let child = command
+            .args(["-c", &script])
+            .stdout(pty.slave.try_clone().unwrap())
+            .stderr(pty.slave)
+            .spawn();
+        Terminal {
+            screen: pty.master.into(),
+            child: child.unwrap(),
+            seen: String::new(),
+        }
     }
 }
 
@@ -34,7 +46,11 @@ impl Terminal {
         let mut buffer = [0; 4096];
         while !self.seen.contains(text) {
             let count = self.screen.read(&mut buffer).unwrap_or(0);
-            assert!(count > 0, "the terminal never showed {text:?}: {:?}", self.seen);
+            assert!(
+                count > 0,
+                "the terminal never showed {text:?}: {:?}",
+                self.seen
+            );
             self.seen += &String::from_utf8_lossy(&buffer[..count]);
         }
         &self.seen

@@ -26,9 +26,14 @@ pub fn tools() -> &'static Path {
     FOLDER.get_or_init(|| {
         let mut hasher = DefaultHasher::new();
         let read = |name: &str| fs::read(Path::new(SOURCES).join(name)).unwrap();
-        (BINARY, read("machine.h"), BUILDS.map(|(name, source, flags)| (name, read(source), flags)))
+        (
+            BINARY,
+            read("machine.h"),
+            BUILDS.map(|(name, source, flags)| (name, read(source), flags)),
+        )
             .hash(&mut hasher);
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("standin-{:x}", hasher.finish()));
+        let folder =
+            Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("standin-{:x}", hasher.finish()));
         if !folder.exists() {
             let draft = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
             build(draft.path());
@@ -44,9 +49,18 @@ fn build(folder: &Path) {
         let output = folder.join(name);
         fs::create_dir_all(output.parent().unwrap()).unwrap();
         let mut cc = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
-        cc.args(["-O1", "-fPIC", "-Wall", "-o"]).arg(&output).arg(Path::new(SOURCES).join(source));
-        let built = cc.args(flags.split_whitespace()).output().expect("a C compiler");
-        assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+        cc.args(["-O1", "-fPIC", "-Wall", "-o"])
+            .arg(&output)
+            .arg(Path::new(SOURCES).join(source));
+        let built = cc
+            .args(flags.split_whitespace())
+            .output()
+            .expect("a C compiler");
+        assert!(
+            built.status.success(),
+            "{}",
+            String::from_utf8_lossy(&built.stderr)
+        );
     }
     std::os::unix::fs::symlink(BINARY, folder.join("gpurun")).unwrap();
 }

@@ -7,7 +7,11 @@ use crate::{cards_of, cluster, is_constrained, neighbour, sbatch};
 fn srun(options: &str, busy: bool, expected: &[&str]) {
     let rig = cluster(H100);
     let other = busy.then(|| neighbour(&rig));
-    rig.sh(&format!("srun {options} gpurun -p h100 ./meet {}", expected.len())).ok();
+    rig.sh(&format!(
+        "srun {options} gpurun -p h100 ./meet {}",
+        expected.len()
+    ))
+    .ok();
     other.map(|mut other| other.release());
     assert_eq!(cards_of(rig.reports()), expected);
 }
@@ -18,8 +22,18 @@ fn a_batch_script_gets_its_whole_allocation() {
     let rig = cluster(H100);
     sbatch(&rig, "-w n1 --gres=gpu:2", "gpurun true").ok();
     let mut other = neighbour(&rig);
-    let mask = if is_constrained() { "mask 0,1" } else { "mask 3,4" };
-    sbatch(&rig, "-w n1 -n2 --gpus=2", "gpurun sh -c 'echo mask $CUDA_VISIBLE_DEVICES'").ok().says(mask);
+    let mask = if is_constrained() {
+        "mask 0,1"
+    } else {
+        "mask 3,4"
+    };
+    sbatch(
+        &rig,
+        "-w n1 -n2 --gpus=2",
+        "gpurun sh -c 'echo mask $CUDA_VISIBLE_DEVICES'",
+    )
+    .ok()
+    .says(mask);
     other.release();
     assert_eq!(cards_of(rig.reports()), ["0,1", "3,4"]);
 }
@@ -35,7 +49,11 @@ fn a_gpu_for_each_task() {
 #[ignore = "needs Slurm"]
 fn tasks_share_what_they_all_see() {
     srun("-w n1 -n4 --gres=gpu:4", false, &["0,1,2,3"; 4]);
-    srun("-w n1 -n4 --gres=gpu:2 --gpu-bind=single:2", true, &["3", "3", "4", "4"]);
+    srun(
+        "-w n1 -n4 --gres=gpu:2 --gpu-bind=single:2",
+        true,
+        &["3", "3", "4", "4"],
+    );
 }
 
 #[test]
@@ -56,7 +74,9 @@ fn array_tasks_get_a_card_each() {
 #[ignore = "needs Slurm"]
 fn a_job_or_step_with_no_gpu_is_refused() {
     let rig = cluster(H100).with("CUDA_VISIBLE_DEVICES", "0");
-    rig.sh("srun gpurun env").refuses(122, "was granted no GPU").says("--gres=gpu:1");
+    rig.sh("srun gpurun env")
+        .refuses(122, "was granted no GPU")
+        .says("--gres=gpu:1");
     sbatch(&rig, "", "gpurun env").refuses(122, "was granted no GPU");
     sbatch(&rig, "--gres=gpu:2", "srun --gres=none gpurun env").exits(122);
     rig.sh("srun gpurun --fallback env").gets("");
@@ -69,7 +89,9 @@ fn unbound_tasks_have_gpus_only_where_a_cgroup_says_which() {
     if is_constrained() {
         srun(options, true, &["3,4", "3,4"]);
     } else {
-        cluster(H100).sh(&format!("srun {options} gpurun env")).refuses(122, "drop --gpu-bind=none");
+        cluster(H100)
+            .sh(&format!("srun {options} gpurun env"))
+            .refuses(122, "drop --gpu-bind=none");
     }
 }
 
@@ -77,10 +99,14 @@ fn unbound_tasks_have_gpus_only_where_a_cgroup_says_which() {
 #[ignore = "needs Slurm"]
 fn f2_f10_an_index_rule_means_the_hosts_card() {
     let rig = cluster(GTX1080);
-    let mut first_five = rig.spawn("exec srun -w n1 --gres=gpu:5 sh -c 'echo STARTED; cat'").started();
+    let mut first_five = rig
+        .spawn("exec srun -w n1 --gres=gpu:5 sh -c 'echo STARTED; cat'")
+        .started();
     let run = rig.sh("srun -w n1 -n2 --gpus-per-task=1 gpurun -p timan107_gtx1080 env");
     first_five.release();
-    run.exits(122).says("allowed indices").lacks("ROCR_VISIBLE_DEVICES");
+    run.exits(122)
+        .says("allowed indices")
+        .lacks("ROCR_VISIBLE_DEVICES");
     assert_eq!(cards_of(rig.reports()), ["5", ""]);
 }
 
@@ -88,13 +114,18 @@ fn f2_f10_an_index_rule_means_the_hosts_card() {
 #[ignore = "needs Slurm"]
 fn mpi_ranks_in_a_batch_script_go_by_mpis_numbers() {
     let rig = cluster(H100);
-    let mpirun =
-        "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo -n 4";
-    let script =
-        format!("{mpirun} gpurun --per-rank ./meet 4 && mv gpurun-reports each && {mpirun} gpurun ./meet 8");
+    let mpirun = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo -n 4";
+    let script = format!(
+        "{mpirun} gpurun --per-rank ./meet 4 && mv gpurun-reports each && {mpirun} gpurun ./meet 8"
+    );
     sbatch(&rig, "-w n1 --gres=gpu:2", &script).ok();
     assert_eq!(
-        cards_of(rig.files("each").iter().map(|name| rig.json(&format!("each/{name}"))).collect()),
+        cards_of(
+            rig.files("each")
+                .iter()
+                .map(|name| rig.json(&format!("each/{name}")))
+                .collect()
+        ),
         ["0", "1", "0", "1"]
     );
     assert_eq!(cards_of(rig.reports()), ["0,1"; 4]);
@@ -104,8 +135,7 @@ fn mpi_ranks_in_a_batch_script_go_by_mpis_numbers() {
 #[ignore = "needs Slurm"]
 fn a_sweep_in_an_allocation_books_among_itself() {
     let rig = cluster(H100);
-    let job =
-        "sh -c 'mkdir gpu$CUDA_VISIBLE_DEVICES && ./meet 2 && rmdir gpu$CUDA_VISIBLE_DEVICES && echo done'";
+    let job = "sh -c 'mkdir gpu$CUDA_VISIBLE_DEVICES && ./meet 2 && rmdir gpu$CUDA_VISIBLE_DEVICES && echo done'";
     let run = sbatch(
         &rig,
         "-w n1 --gres=gpu:2",
@@ -119,7 +149,8 @@ fn a_sweep_in_an_allocation_books_among_itself() {
 fn f32_the_warning_before_the_time_limit_reaches_the_command() {
     let rig = cluster(H100);
     // Slurm looks at time limits twice a minute, and this warning is due at its first look.
-    let script = "srun gpurun sh -c 'trap \"echo warned; exit 0\" USR1; while :; do sleep 0.1; done'";
+    let script =
+        "srun gpurun sh -c 'trap \"echo warned; exit 0\" USR1; while :; do sleep 0.1; done'";
     sbatch(&rig, "--gres=gpu:1 --time=2 --signal=USR1@110", script).says("warned");
 }
 
@@ -127,5 +158,7 @@ fn f32_the_warning_before_the_time_limit_reaches_the_command() {
 #[ignore = "needs Slurm"]
 fn gpurun_outside_srun_gets_a_warning() {
     let rig = cluster(H100);
-    sbatch(&rig, "--gres=gpu:1", "gpurun -- srun gpurun true").ok().says("gpurun belongs inside it");
+    sbatch(&rig, "--gres=gpu:1", "gpurun -- srun gpurun true")
+        .ok()
+        .says("gpurun belongs inside it");
 }

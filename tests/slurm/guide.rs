@@ -15,9 +15,16 @@ fn script(number: usize) -> String {
 fn with_stand_in_programs() -> Rig {
     let rig = cluster(H100);
     for program in ["python", "torchrun"] {
-        rig.script(&format!("bin/{program}"), &format!("#!/bin/sh\necho {program} \"$@\"\n"));
+        rig.script(
+            &format!("bin/{program}"),
+            &format!("#!/bin/sh\necho {program} \"$@\"\n"),
+        );
     }
-    let path = format!("{}:{}:/usr/bin:/bin", rig.path("bin").display(), tools().display());
+    let path = format!(
+        "{}:{}:/usr/bin:/bin",
+        rig.path("bin").display(),
+        tools().display()
+    );
     rig.with("PATH", &path)
 }
 
@@ -27,7 +34,9 @@ fn one_gpu_and_torchrun_on_a_node() {
     let rig = with_stand_in_programs();
     sbatch(&rig, "", &script(0)).ok().says("python train.py");
     await_empty_queue(&rig);
-    sbatch(&rig, "", &script(1)).ok().says("torchrun --standalone --nproc-per-node 4 train.py");
+    sbatch(&rig, "", &script(1))
+        .ok()
+        .says("torchrun --standalone --nproc-per-node 4 train.py");
     assert_eq!(cards_of(rig.reports()), ["0", "0,1,2,3"]);
 }
 
@@ -37,9 +46,19 @@ fn a_task_per_gpu_on_several_nodes() {
     let rig = with_stand_in_programs();
     sbatch(&rig, "", &script(2)).ok();
     let names = rig.files("results");
-    assert!(names.iter().enumerate().all(|(rank, name)| name.ends_with(&format!(".rank{rank}.json"))));
+    assert!(
+        names
+            .iter()
+            .enumerate()
+            .all(|(rank, name)| name.ends_with(&format!(".rank{rank}.json")))
+    );
     assert_eq!(
-        cards_of(names.iter().map(|name| rig.json(&format!("results/{name}"))).collect()),
+        cards_of(
+            names
+                .iter()
+                .map(|name| rig.json(&format!("results/{name}")))
+                .collect()
+        ),
         ["0", "1", "2", "3", "0", "1", "2", "3"]
     );
     rig.sh("gpurun verify -p h100 results").ok();
@@ -49,8 +68,14 @@ fn a_task_per_gpu_on_several_nodes() {
 #[ignore = "needs Slurm"]
 fn an_array() {
     let rig = with_stand_in_programs();
-    sbatch(&rig, "", &script(3)).ok().says("python train.py --seed 2");
-    assert!(rig.reports().iter().all(|report| report["labels"]["seed"] == report["job"]["array_task"]));
+    sbatch(&rig, "", &script(3))
+        .ok()
+        .says("python train.py --seed 2");
+    assert!(
+        rig.reports()
+            .iter()
+            .all(|report| report["labels"]["seed"] == report["job"]["array_task"])
+    );
     assert_eq!(rig.reports().len(), 3);
 }
 
@@ -59,12 +84,24 @@ fn an_array() {
 fn requeueing_away_from_a_bad_node() {
     let rig = with_stand_in_programs();
     rig.write("machine-n1", "driver\tinit=18\n");
-    sbatch(&rig, "", &script(4)).ok().says("mismatch").says("python train.py");
+    sbatch(&rig, "", &script(4))
+        .ok()
+        .says("mismatch")
+        .says("python train.py");
     let runs: Vec<_> = rig
         .reports()
         .iter()
-        .map(|run| json!([run["outcome"], run["job"]["node"], run["job"]["restart_count"]]))
+        .map(|run| {
+            json!([
+                run["outcome"],
+                run["job"]["node"],
+                run["job"]["restart_count"]
+            ])
+        })
         .collect();
-    assert_eq!(runs, [json!(["refused", "n1", 0]), json!(["launched", "n2", 1])]);
+    assert_eq!(
+        runs,
+        [json!(["refused", "n1", 0]), json!(["launched", "n2", 1])]
+    );
     assert!(rig.files("gpurun-reports")[1].contains("-restart1-"));
 }

@@ -44,7 +44,9 @@ pub struct Names {
 
 impl Names {
     pub fn load() -> Self {
-        let found = TABLES.iter().find_map(|&path| Some((path, read_attribute(path.as_ref()).ok()?)));
+        let found = TABLES
+            .iter()
+            .find_map(|&path| Some((path, read_attribute(path.as_ref()).ok()?)));
         let (source, text) = found.unwrap_or_default();
         let row = |line: &str| {
             let mut cells = line.splitn(3, ',').map(str::trim);
@@ -54,17 +56,22 @@ impl Names {
                 cells.next().filter(|name| !name.is_empty())?.into(),
             ))
         };
-        Self { source, rows: text.lines().filter_map(row).collect() }
+        Self {
+            source,
+            rows: text.lines().filter_map(row).collect(),
+        }
     }
 
     /// The name, and where it came from.
     pub fn of(&self, device: u32, revision: Option<u32>) -> (String, &'static str) {
-        let fits =
-            |(id, rev, _): &&(u32, u32, String)| *id == device && revision.is_none_or(|known| known == *rev);
+        let fits = |(id, rev, _): &&(u32, u32, String)| {
+            *id == device && revision.is_none_or(|known| known == *rev)
+        };
         let mut names = self.rows.iter().filter(fits).map(|(.., name)| name);
         // With the revision unknown, a name will do only if every revision has it.
-        if let Some(name) =
-            names.next().filter(|&first| revision.is_some() || names.all(|name| name == first))
+        if let Some(name) = names
+            .next()
+            .filter(|&first| revision.is_some() || names.all(|name| name == first))
         {
             return (name.clone(), self.source);
         }
@@ -74,7 +81,9 @@ impl Names {
         {
             Some((.., name)) => ((*name).into(), "built-in"),
             None => {
-                let revision = revision.map(|revision| format!(" rev {revision:02x}")).unwrap_or_default();
+                let revision = revision
+                    .map(|revision| format!(" rev {revision:02x}"))
+                    .unwrap_or_default();
                 (format!("AMD 1002:{device:04x}{revision}"), "ids")
             }
         }

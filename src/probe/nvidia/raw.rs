@@ -23,7 +23,10 @@ macro_rules! call {
 
 /// The driver or the card has no such thing, as opposed to failing to tell.
 pub fn is_unsupported(error: &NvmlError) -> bool {
-    matches!(error, NvmlError::NotSupported | NvmlError::FunctionNotFound | NvmlError::FailedToLoadSymbol(_))
+    matches!(
+        error,
+        NvmlError::NotSupported | NvmlError::FunctionNotFound | NvmlError::FailedToLoadSymbol(_)
+    )
 }
 
 pub fn describe(error: &NvmlError) -> String {
@@ -46,7 +49,11 @@ pub fn memory(device: &Device) -> Result<[u64; 3], NvmlError> {
         Ok(memory) => Ok([memory.total, memory.free, memory.used]),
         Err(NvmlError::GpuLost) => Err(NvmlError::GpuLost),
         Err(_) => {
-            let mut memory = sys::nvmlMemory_t { total: 0, free: 0, used: 0 };
+            let mut memory = sys::nvmlMemory_t {
+                total: 0,
+                free: 0,
+                used: 0,
+            };
             call!(device, nvmlDeviceGetMemoryInfo, &mut memory)
                 .map(|()| [memory.total, memory.free, memory.used])
         }
@@ -56,15 +63,26 @@ pub fn memory(device: &Device) -> Result<[u64; 3], NvmlError> {
 /// Whether a row remap is pending, and whether one has ever failed.
 pub fn remapping(device: &Device) -> Result<(bool, bool), NvmlError> {
     let (mut corrected, mut uncorrected, mut pending, mut failed) = (0, 0, 0, 0);
-    call!(device, nvmlDeviceGetRemappedRows, &mut corrected, &mut uncorrected, &mut pending, &mut failed)?;
+    call!(
+        device,
+        nvmlDeviceGetRemappedRows,
+        &mut corrected,
+        &mut uncorrected,
+        &mut pending,
+        &mut failed
+    )?;
     Ok((pending != 0, failed != 0))
 }
 
 pub fn instance_ids(instance: &Device) -> (Option<u32>, Option<u32>) {
     let (mut gpu, mut compute) = (0, 0);
     (
-        call!(instance, nvmlDeviceGetGpuInstanceId, &mut gpu).ok().map(|()| gpu),
-        call!(instance, nvmlDeviceGetComputeInstanceId, &mut compute).ok().map(|()| compute),
+        call!(instance, nvmlDeviceGetGpuInstanceId, &mut gpu)
+            .ok()
+            .map(|()| gpu),
+        call!(instance, nvmlDeviceGetComputeInstanceId, &mut compute)
+            .ok()
+            .map(|()| compute),
     )
 }
 
@@ -90,9 +108,11 @@ pub fn processes(
     driver_version: Option<&str>,
 ) -> Result<Vec<Process>, NvmlError> {
     // These drivers write a longer record under the same name.
-    let has_long_records = driver_version.and_then(Version::reported).is_some_and(|version| {
-        version.compare_to(&[535, 43]).is_ge() && version.compare_to(&[535, 98]).is_lt()
-    });
+    let has_long_records = driver_version
+        .and_then(Version::reported)
+        .is_some_and(|version| {
+            version.compare_to(&[535, 43]).is_ge() && version.compare_to(&[535, 98]).is_lt()
+        });
     macro_rules! list {
         ($words:expr, $compute:ident, $graphics:ident) => {
             list($words, |count, records| match clients {
@@ -106,9 +126,25 @@ pub fn processes(
         answer => answer,
     };
     let words = if has_long_records { 4 } else { 3 };
-    let v3 = list!(words, nvmlDeviceGetComputeRunningProcesses_v3, nvmlDeviceGetGraphicsRunningProcesses_v3);
-    let v2 = || list!(3, nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetGraphicsRunningProcesses_v2);
-    let v1 = || list!(2, nvmlDeviceGetComputeRunningProcesses, nvmlDeviceGetGraphicsRunningProcesses);
+    let v3 = list!(
+        words,
+        nvmlDeviceGetComputeRunningProcesses_v3,
+        nvmlDeviceGetGraphicsRunningProcesses_v3
+    );
+    let v2 = || {
+        list!(
+            3,
+            nvmlDeviceGetComputeRunningProcesses_v2,
+            nvmlDeviceGetGraphicsRunningProcesses_v2
+        )
+    };
+    let v1 = || {
+        list!(
+            2,
+            nvmlDeviceGetComputeRunningProcesses,
+            nvmlDeviceGetGraphicsRunningProcesses
+        )
+    };
     or_older(or_older(v3, &v2), &v1)
 }
 
@@ -135,8 +171,13 @@ fn list(
                         used_memory_mib: bytes.map(|bytes| bytes >> 20),
                     }
                 };
-                return answer
-                    .map(|()| buffer.chunks_exact(words).take(count as usize).map(process).collect());
+                return answer.map(|()| {
+                    buffer
+                        .chunks_exact(words)
+                        .take(count as usize)
+                        .map(process)
+                        .collect()
+                });
             }
         }
     }
