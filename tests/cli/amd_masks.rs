@@ -27,7 +27,7 @@ fn uuids(cards: &[usize]) -> String {
 }
 
 #[test]
-fn f11_rocr_names_the_card_and_hip_counts_from_0() {
+fn rocr_names_the_card_and_hip_counts_from_0() {
     let run = launch(
         &Rig::mi210s(8),
         "ROCR=4,5 HIP=1 CUDA=1 GPU_DEVICE_ORDINAL=1 CUDA_DEVICE_ORDER=PCI_BUS_ID",

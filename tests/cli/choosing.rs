@@ -3,7 +3,7 @@
 use crate::rig::*;
 
 #[test]
-fn f22_the_idle_card_wins_and_a_busy_one_needs_allow_busy() {
+fn the_idle_card_wins_and_a_busy_one_needs_allow_busy() {
     let rig = Rig::new(&cards![A6000 + "used=44000;procs=11:44000", A6000]);
     rig.launch("").gets("1");
     rig.set_cards(&cards![
@@ -15,7 +15,7 @@ fn f22_the_idle_card_wins_and_a_busy_one_needs_allow_busy() {
 }
 
 #[test]
-fn f23_the_drivers_reservation_is_not_use() {
+fn the_drivers_reservation_is_not_use() {
     let rig = Rig::new(&cards![A6000 + "reserved=600"]);
     assert_eq!(rig.launch("").report()["gpus"][0]["used_memory_mib"], 0);
     rig.launch(&format!("LD_LIBRARY_PATH={}/470", tools().display()))
@@ -25,7 +25,7 @@ fn f23_the_drivers_reservation_is_not_use() {
 }
 
 #[test]
-fn f24_use_that_a_container_cannot_explain_is_still_use() {
+fn use_that_a_container_cannot_explain_is_still_use() {
     Rig::new(&cards![GTX1080 + "used=2049"])
         .launch("")
         .refuses(121, "2049 of 8192 MiB in use");
@@ -54,7 +54,7 @@ fn graphics_clients_and_their_memory_do_not_count() {
 }
 
 #[test]
-fn f25_an_ailing_card_ranks_last_and_a_failed_one_never_qualifies() {
+fn an_ailing_card_ranks_last_and_a_failed_one_never_qualifies() {
     for (ailment, warning) in [
         ("ecc_errors=2", "2 uncorrected ECC errors"),
         ("remap_pending=1", "pending row remap"),

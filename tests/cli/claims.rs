@@ -20,7 +20,7 @@ fn burst(rig: &Rig, count: usize, flags: &str) -> (Vec<String>, usize) {
 }
 
 #[test]
-fn f21_simultaneous_launches_get_a_gpu_each() {
+fn simultaneous_launches_get_a_gpu_each() {
     for (gpus, launches) in [(4, 5), (8, 64)] {
         let (masks, refused) = burst(&Rig::of(gpus, A6000), launches, "");
         assert_eq!(
@@ -86,7 +86,7 @@ fn whole_claims_and_shares_exclude_each_other() {
 }
 
 #[test]
-fn f27_a_claim_ends_with_its_job_even_unreaped() {
+fn a_claim_ends_with_its_job_even_unreaped() {
     let rig = Rig::of(1, A6000);
     let holder = rig.hold("");
     rig.launch("").exits(121);
@@ -95,7 +95,7 @@ fn f27_a_claim_ends_with_its_job_even_unreaped() {
 }
 
 #[test]
-fn f27_a_claim_survives_a_job_that_closes_its_descriptors() {
+fn a_claim_survives_a_job_that_closes_its_descriptors() {
     let rig = Rig::of(1, A6000);
     let mut job = rig
         .spawn("exec gpurun process close=100 -- sh -c 'echo STARTED; exec cat'")
@@ -112,7 +112,7 @@ fn f27_a_claim_survives_a_job_that_closes_its_descriptors() {
 }
 
 #[test]
-fn f27_a_claim_covers_a_worker_left_in_the_background() {
+fn a_claim_covers_a_worker_left_in_the_background() {
     let rig = Rig::of(1, A6000);
     rig.sh("mkfifo gate; gpurun sh -c 'cat gate >/dev/null 2>&1 & exit'")
         .ok();
@@ -189,7 +189,7 @@ fn the_default_folder_is_one_for_all_users() {
 }
 
 #[test]
-fn f26_an_unusable_folder_is_a_loud_125() {
+fn an_unusable_folder_is_a_loud_125() {
     let rig = Rig::of(1, A6000);
     rig.write("file", "");
     rig.launch("GPURUN_CLAIM_DIR=file")

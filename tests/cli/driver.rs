@@ -12,7 +12,7 @@ fn with_driver(series: &str, cards: &[String]) -> Rig {
 }
 
 #[test]
-fn f13_a_lost_card_is_passed_over_and_the_others_keep_their_indices() {
+fn a_lost_card_is_passed_over_and_the_others_keep_their_indices() {
     for failure in [
         "nvmlDeviceGetHandleByIndex_v2=15",
         "nvmlDeviceGetHandleByIndex_v2=999",
@@ -38,7 +38,7 @@ fn f13_a_lost_card_is_passed_over_and_the_others_keep_their_indices() {
 }
 
 #[test]
-fn f14_a_driver_that_will_not_start_is_123_with_the_cause() {
+fn a_driver_that_will_not_start_is_123_with_the_cause() {
     let rig = Rig::of(1, A6000).driver("init=18");
     rig.write(
         "root/proc/driver/nvidia/version",
@@ -80,7 +80,7 @@ fn a_missing_driver_is_123_only_where_there_is_a_gpu() {
 }
 
 #[test]
-fn f15_only_the_versioned_library_is_needed() {
+fn only_the_versioned_library_is_needed() {
     let names: Vec<_> = std::fs::read_dir(tools().join("current"))
         .unwrap()
         .map(|file| file.unwrap().file_name())
@@ -90,7 +90,7 @@ fn f15_only_the_versioned_library_is_needed() {
 }
 
 #[test]
-fn f16_older_drivers_are_asked_in_their_own_way() {
+fn older_drivers_are_asked_in_their_own_way() {
     let busy = "procs=11:100,22:200,33:-1;used=300";
     let expected = json!([{"pid": 11, "used_memory_mib": 100}, {"pid": 22, "used_memory_mib": 200}, {"pid": 33, "used_memory_mib": null}]);
     let long_records =
@@ -112,7 +112,7 @@ fn f16_older_drivers_are_asked_in_their_own_way() {
 }
 
 #[test]
-fn f16_a_process_list_that_cannot_be_read_is_unknown_not_empty() {
+fn a_process_list_that_cannot_be_read_is_unknown_not_empty() {
     let rig = Rig::new(&cards![A6000 + "nvmlDeviceGetComputeRunningProcesses_v3=3"]);
     let run = rig
         .launch("")
@@ -131,7 +131,7 @@ fn a_long_process_list_is_read_whole() {
 }
 
 #[test]
-fn f17_a_hung_driver_is_123_at_the_deadline_and_leaves_no_process() {
+fn a_hung_driver_is_123_at_the_deadline_and_leaves_no_process() {
     let hangs = [
         Rig::of(2, A6000).driver("init=hang"),
         Rig::new(&cards![A6000, A6000 + "nvmlDeviceGetName=hang"]),
@@ -170,7 +170,7 @@ fn a_crashing_driver_is_123() {
 }
 
 #[test]
-fn f18_unified_memory_is_null_and_fails_only_what_needs_it() {
+fn unified_memory_is_null_and_fails_only_what_needs_it() {
     for memory in [
         "nvmlDeviceGetMemoryInfo_v2=3;nvmlDeviceGetMemoryInfo=3",
         "total=0",

@@ -26,7 +26,7 @@ fn state_under(rig: &Rig, state: &str, wrapper: &str) -> Vec<String> {
 }
 
 #[test]
-fn f31_f33_f36_f37_every_odd_state_is_passed_on_as_env_passes_it() {
+fn every_odd_state_is_passed_on_as_env_passes_it() {
     // The driver opens a descriptor, ignores a signal, sets a variable, starts a timer and prints.
     let rig = Rig::of(2, A6000).driver("init=litter");
     let states = [
@@ -106,7 +106,7 @@ fn a_stale_duplicate_of_the_mask_is_removed() {
 }
 
 #[test]
-fn f32_the_command_has_gpuruns_pid_and_gets_its_signals() {
+fn the_command_has_gpuruns_pid_and_gets_its_signals() {
     let rig = Rig::of(1, A6000);
     for signal in [Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGTERM] {
         let mut job = rig.hold("");
@@ -121,7 +121,7 @@ fn f32_the_command_has_gpuruns_pid_and_gets_its_signals() {
 }
 
 #[test]
-fn f33_bytes_that_are_not_utf8_are_recorded_exactly() {
+fn bytes_that_are_not_utf8_are_recorded_exactly() {
     let rig = Rig::of(1, A6000);
     rig.sh(
         r#"name=$(printf 'p\377'); ln -s /bin/echo "$name"; gpurun "./$name" "$(printf '\376')""#,
@@ -133,7 +133,7 @@ fn f33_bytes_that_are_not_utf8_are_recorded_exactly() {
 }
 
 #[test]
-fn f34_f35_commands_are_found_or_not_as_by_env() {
+fn commands_are_found_or_not_as_by_env() {
     let rig = Rig::of(1, A6000);
     rig.script("no-shebang", "echo $0 \"$@\"; exit 7\n");
     rig.script("crlf", "#!/bin/sh\r\n");
@@ -174,7 +174,7 @@ fn f34_f35_commands_are_found_or_not_as_by_env() {
 }
 
 #[test]
-fn f34_a_missing_command_does_not_wait() {
+fn a_missing_command_does_not_wait() {
     let rig = Rig::of(1, A6000);
     let _holder = rig.hold("");
     rig.sh("gpurun --wait missing")
@@ -184,7 +184,7 @@ fn f34_a_missing_command_does_not_wait() {
 }
 
 #[test]
-fn f34_an_exec_that_fails_late_amends_its_report_and_frees_its_claim() {
+fn an_exec_that_fails_late_amends_its_report_and_frees_its_claim() {
     let rig = Rig::of(1, A6000);
     rig.write("interpreter", "");
     rig.script("job", "#!./interpreter\n");
@@ -200,7 +200,7 @@ fn f34_an_exec_that_fails_late_amends_its_report_and_frees_its_claim() {
 }
 
 #[test]
-fn f37_only_a_word_before_the_double_dash_can_be_a_subcommand() {
+fn only_a_word_before_the_double_dash_can_be_a_subcommand() {
     let rig = Rig::of(1, A6000);
     rig.script("bin/list", "#!/bin/sh\necho mine \"$@\"\n");
     rig.sh("PATH=bin:$PATH; gpurun -- list --json")

@@ -1,5 +1,4 @@
-//! The real binary, driven from a shell against stand-in drivers. A test named `fN_...` holds gpurun to a fault
-//! that another tool met in the field; docs/architecture.md explains the rig.
+//! The real binary, driven from a shell against stand-in drivers. docs/architecture.md explains the rig.
 
 #[macro_use]
 #[path = "../rig/mod.rs"]

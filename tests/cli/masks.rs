@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::rig::*;
 
 #[test]
-fn f1_the_command_gets_the_verified_card_on_a_mixed_host() {
+fn the_command_gets_the_verified_card_on_a_mixed_host() {
     let rig = Rig::new(&cards![GTX1080, A100]);
     rig.launch("CUDA_DEVICE_ORDER=FASTEST_FIRST --model '*1080'")
         .gets("0")
@@ -25,7 +25,7 @@ fn f1_the_command_gets_the_verified_card_on_a_mixed_host() {
 }
 
 #[test]
-fn f3_an_inherited_mask_is_only_ever_narrowed() {
+fn an_inherited_mask_is_only_ever_narrowed() {
     let mut cards = vec![format!("{A6000};used=100"); 8];
     (cards[0], cards[5]) = (A6000.into(), format!("{A6000};used=50"));
     let rig = Rig::new(&cards).with("CUDA_VISIBLE_DEVICES", "4,5");
@@ -41,7 +41,7 @@ fn f3_an_inherited_mask_is_only_ever_narrowed() {
 }
 
 #[test]
-fn f5_f6_uuids_and_their_prefixes_resolve() {
+fn uuids_and_their_prefixes_resolve() {
     let rig = Rig::new(&cards![
         A6000,
         A6000,
@@ -59,7 +59,7 @@ fn f5_f6_uuids_and_their_prefixes_resolve() {
 }
 
 #[test]
-fn f7_auto_gives_integers_unless_they_could_mislead() {
+fn auto_gives_integers_unless_they_could_mislead() {
     Rig::of(2, A6000).launch("-d 1").gets("1");
     let hazards = [
         (Rig::new(&cards![A6000 + "mode=2", A6000]), "prohibited"),
@@ -103,7 +103,7 @@ fn a_card_with_no_usable_uuid_runs_only_by_index() {
 }
 
 #[test]
-fn f8_an_empty_mask_leaves_nothing() {
+fn an_empty_mask_leaves_nothing() {
     let rig = Rig::of(2, A6000);
     for mask in ["", "-1", "NoDevFiles"] {
         rig.launch(&format!("CUDA_VISIBLE_DEVICES={mask} --wait"))
@@ -116,7 +116,7 @@ fn f8_an_empty_mask_leaves_nothing() {
 }
 
 #[test]
-fn f9_a_mask_that_cuda_would_cut_short_is_malformed() {
+fn a_mask_that_cuda_would_cut_short_is_malformed() {
     let rig = Rig::of(8, A6000);
     let (mixed, repeated, spaced) = (
         format!("2,{}", uuid(0)),
@@ -138,7 +138,7 @@ fn f9_a_mask_that_cuda_would_cut_short_is_malformed() {
 }
 
 #[test]
-fn f10_amd_masks_on_an_nvidia_host_are_recorded_and_unset() {
+fn amd_masks_on_an_nvidia_host_are_recorded_and_unset() {
     let rig = Rig::of(1, A6000);
     let run = rig
         .launch("CUDA_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=0 GPU_DEVICE_ORDINAL=0 HIP_VISIBLE_DEVICES=junk")
@@ -152,7 +152,7 @@ fn f10_amd_masks_on_an_nvidia_host_are_recorded_and_unset() {
 }
 
 #[test]
-fn f12_the_command_has_what_the_report_says_was_exported() {
+fn the_command_has_what_the_report_says_was_exported() {
     let rig = Rig::of(8, A6000);
     let run = rig.launch("-d 7,6").gets("7,6");
     let report = run.report();

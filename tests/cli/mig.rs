@@ -16,7 +16,7 @@ fn partitioned() -> Rig {
 }
 
 #[test]
-fn f19_an_instance_is_verified_as_itself_under_either_spelling() {
+fn an_instance_is_verified_as_itself_under_either_spelling() {
     let rig = partitioned();
     let legacy = format!("MIG-{}/5/0", uuid(0));
     for mask in [&mig_uuid(2), &legacy, "MIG-GPU-0f1c/5/0", "MIG-2a"] {
@@ -40,7 +40,7 @@ fn f19_an_instance_is_verified_as_itself_under_either_spelling() {
 }
 
 #[test]
-fn f20_the_parent_is_never_certified_as_a_whole_card() {
+fn the_parent_is_never_certified_as_a_whole_card() {
     let rig = Rig::new(&cards![H100 + "mig=1", (instance(1))]);
     for mask in ["0".into(), uuid(0)] {
         rig.launch(&format!("CUDA_VISIBLE_DEVICES={mask}"))

@@ -26,7 +26,7 @@ fn numbers(run: Run) -> Value {
 }
 
 #[test]
-fn f2_host_card_5_is_known_for_itself_as_device_0() {
+fn host_card_5_is_known_for_itself_as_device_0() {
     let job = "SLURM_JOB_ID=1 SLURM_STEP_GPUS=5 CUDA_VISIBLE_DEVICES=0 -p timan107_gtx1080";
     assert_eq!(
         numbers(confined_to(&[5]).launch(job).gets("0").says("host index 5")),
@@ -39,7 +39,7 @@ fn f2_host_card_5_is_known_for_itself_as_device_0() {
 }
 
 #[test]
-fn f2_two_confined_jobs_never_contend_for_index_0() {
+fn two_confined_jobs_never_contend_for_index_0() {
     let (first, second) = (confined_to(&[5]), confined_to(&[7]));
     let shared = format!("GPURUN_CLAIM_DIR={}", first.path("claims").display());
     let _holder = first.hold("");
@@ -111,7 +111,7 @@ fn cards_that_are_counted_but_denied_take_no_place_in_a_mask() {
 }
 
 #[test]
-fn f4_a_container_renumbers_its_one_card() {
+fn a_container_renumbers_its_one_card() {
     let rig = confined_to(&[1]).with("NVIDIA_VISIBLE_DEVICES", "1");
     rig.launch("CUDA_VISIBLE_DEVICES=1")
         .refuses(125, "renumbers its GPUs from 0");

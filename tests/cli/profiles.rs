@@ -59,7 +59,7 @@ fn a_refusal_says_what_was_wanted_what_each_gpu_had_and_what_to_try() {
 }
 
 #[test]
-fn f29_built_in_profiles_take_real_spellings_and_no_near_namesake() {
+fn built_in_profiles_take_real_spellings_and_no_near_namesake() {
     let names = [
         ("a6000", "NVIDIA RTX A6000"),
         ("a6000", "RTX A6000"),
@@ -186,7 +186,7 @@ fn each_rule_admits_and_refuses() {
 }
 
 #[test]
-fn f30_a_nominal_size_is_refused_with_both_numbers() {
+fn a_nominal_size_is_refused_with_both_numbers() {
     let rig = Rig::of(1, A6000);
     rig.profile("p", "min_total_memory = '48GiB'");
     rig.launch("-p p")

@@ -29,7 +29,7 @@ const HOLD: &str = "sh -c 'env; echo STARTED; exec cat'";
 
 #[test]
 #[ignore = "needs root"]
-fn f26_two_users_with_umask_077_share_the_folder_and_the_queue() {
+fn two_users_with_umask_077_share_the_folder_and_the_queue() {
     let rig = for_everyone(&cards![A6000]);
     let mut first = rig
         .spawn(&as_user(61001, &format!("gpurun {HOLD}")))

@@ -36,7 +36,7 @@ fn twenty_four_waiting_jobs_all_run_and_never_two_on_a_gpu() {
 }
 
 #[test]
-fn f28_a_waiter_holds_nothing_and_an_interrupt_leaves_nothing() {
+fn a_waiter_holds_nothing_and_an_interrupt_leaves_nothing() {
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         let rig = Rig::of(2, A6000);
         let _holder = rig.hold("--no-report");

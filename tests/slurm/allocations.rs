@@ -97,7 +97,7 @@ fn unbound_tasks_have_gpus_only_where_a_cgroup_says_which() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn f2_f10_an_index_rule_means_the_hosts_card() {
+fn an_index_rule_means_the_hosts_card() {
     let rig = cluster(GTX1080);
     let mut first_five = rig
         .spawn("exec srun -w n1 --gres=gpu:5 sh -c 'echo STARTED; cat'")
@@ -146,7 +146,7 @@ fn a_sweep_in_an_allocation_books_among_itself() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn f32_the_warning_before_the_time_limit_reaches_the_command() {
+fn the_warning_before_the_time_limit_reaches_the_command() {
     let rig = cluster(H100);
     // Slurm looks at time limits twice a minute, and this warning is due at its first look.
     let script =
