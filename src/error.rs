@@ -5,11 +5,11 @@ use nix::errno::Errno;
 use crate::claims::ClaimError;
 use crate::environment::MaskError;
 use crate::os::exec::ExecError;
-use crate::os::files::InputError;
-use crate::os::profiles::LookupError;
-use crate::os::report_file::WriteError;
 use crate::policy::RequestError;
 use crate::select::{Refusal, Retry};
+use crate::store::input::InputError;
+use crate::store::profiles::LookupError;
+use crate::store::report_file::WriteError;
 
 /// For `verify` and `report diff`: a failed check, or a difference.
 pub const CHECK_FAILED: u8 = 1;

@@ -3,12 +3,12 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
+use crate::audit::verify::Requirements;
 use crate::claims::record::{Name, Record};
 use crate::environment::{Changes, Device, Environment, Granted, Scope, exposes};
 use crate::gpu::{Architecture, CpuList, DeviceId, Gpu, Inventory, PciAddress, Size, VersionRange};
 use crate::policy::{Count, NamePattern, Policy, Request, Wait, masks};
 use crate::probe::{Properties, snapshot};
-use crate::report::verify::Standard;
 use crate::report::{Document, secrets};
 use crate::text::printable;
 
@@ -172,13 +172,13 @@ fn profiles(bytes: &[u8]) {
 }
 
 fn documents(bytes: &[u8]) {
-    let verdict = Standard {
+    let verdict = Requirements {
         profile: None,
         allow_simulated: true,
     }
     .judge(Document::read("r.json", bytes), true);
     assert!(
-        matches!(verdict, crate::report::verify::Verdict::Judged(..)),
+        matches!(verdict, crate::audit::verify::Verdict::Judged(..)),
         "a named file is never skipped"
     );
     assert!(

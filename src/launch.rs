@@ -7,8 +7,8 @@ use std::ffi::OsString;
 use crate::acquire::{Progress, Situation, acquire};
 use crate::environment::{Changes, Granted, REPORT, RUN_ID};
 use crate::error::Error;
-use crate::os::report_file::Destination;
 use crate::os::{affinity, exec};
+use crate::store::report_file::Destination;
 use recorder::Recorder;
 
 pub struct Launch {

@@ -20,8 +20,12 @@ mod error;
 
 mod claims;
 mod probe;
+mod store;
 
 mod os;
+
+#[forbid(unsafe_code)]
+mod audit;
 
 #[forbid(unsafe_code)]
 mod report;

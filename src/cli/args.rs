@@ -290,7 +290,7 @@ fn parse_timeout(text: &str) -> Result<Duration, Invalid> {
 fn parse_field(text: &str) -> Result<String, Invalid> {
     let (field, known) = (
         text.trim().to_ascii_lowercase(),
-        crate::report::verify::comparable_fields(),
+        crate::audit::verify::comparable_fields(),
     );
     if known.contains(&field) {
         Ok(field)

@@ -16,12 +16,12 @@ use crate::acquire::Situation;
 use crate::environment::Environment;
 use crate::error::Error;
 use crate::launch::{self, Launch};
-use crate::os::files::{InputError, read_report};
 use crate::os::output::{self, print, say};
-use crate::os::profiles::{self, Entry};
-use crate::os::report_file::Destination;
 use crate::probe::{Source, snapshot};
 use crate::select::Like;
+use crate::store::input::{InputError, read_report};
+use crate::store::profiles::{self, Entry};
+use crate::store::report_file::Destination;
 use crate::text::Invalid;
 use args::{Action, ChoiceArgs, Cli, LaunchArgs, SourceArgs};
 

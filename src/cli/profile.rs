@@ -8,10 +8,10 @@ use crate::environment::Environment;
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::os::output::{print, warn};
-use crate::os::profiles::{self, Entry};
 use crate::policy::template;
 use crate::probe::{Probe, Question};
 use crate::select::Refusal;
+use crate::store::profiles::{self, Entry};
 use crate::text::{self, clip, columns, printable};
 
 pub fn run(action: &ProfileAction, env: &Environment) -> Result<(), Error> {

@@ -4,14 +4,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::args::ReportAction;
+use crate::audit::contradictions;
+use crate::audit::diff::{Change, Comparison};
 use crate::error::{CHECK_FAILED, Error};
 use crate::gpu::Gpu;
-use crate::os::files::read_report;
 use crate::os::output::{print, warn};
 use crate::os::shown;
-use crate::report::diff::{Change, Comparison};
-use crate::report::{Kind, Report, contradictions, schema};
+use crate::report::{Kind, Report, schema};
 use crate::select::grouped;
+use crate::store::input::read_report;
 use crate::text::{columns, elapsed, join, json, or_unknown};
 
 pub fn run(action: &ReportAction) -> Result<u8, Error> {

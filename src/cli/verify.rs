@@ -6,14 +6,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::args::VerifyArgs;
+use crate::audit::Problem;
+use crate::audit::summary::Summary;
+use crate::audit::verify::{Requirements, Verdict};
 use crate::environment::Environment;
 use crate::error::{CHECK_FAILED, Error};
-use crate::os::finder::Finder;
 use crate::os::output::{LiveLine, print};
-use crate::os::profiles;
-use crate::report::Problem;
-use crate::report::summary::Summary;
-use crate::report::verify::{Standard, Verdict};
+use crate::store::finder::Finder;
+use crate::store::profiles;
 use crate::text::{Align, columns, counted, join, json, or_unknown, printable};
 
 #[derive(Serialize)]
@@ -31,7 +31,7 @@ pub fn run(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
         .as_ref()
         .map(|name| profiles::find(name, env)?.load())
         .transpose()?;
-    let standard = Standard {
+    let standard = Requirements {
         profile: profile.map(|(policy, _)| policy),
         allow_simulated: args.allow_simulated,
     };
@@ -121,7 +121,7 @@ impl Output {
         self.flushed = Instant::now();
     }
 
-    fn finish(mut self, summary: &Summary, standard: &Standard) -> Result<(), Error> {
+    fn finish(mut self, summary: &Summary, standard: &Requirements) -> Result<(), Error> {
         let profile = standard.profile.as_ref();
         if self.as_json {
             let profile =

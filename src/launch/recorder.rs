@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use super::Launch;
 use crate::acquire::{Grant, Progress};
+use crate::audit::diff::Comparison;
 use crate::environment::{Changes, Environment, recorded};
 use crate::error::Error;
 use crate::gpu::{CpuList, Gpu};
 use crate::os::output::{print, say, warn};
-use crate::os::report_file::Written;
 use crate::os::{host, shown};
 use crate::policy::masks;
-use crate::report::diff::Comparison;
 use crate::report::{Failure, MaskRecord, Outcome, Report, Text, secrets};
+use crate::store::report_file::Written;
 use crate::text::{join, json, or_unknown};
 
 /// Commands that start their work somewhere that the masks and the claim do not reach.

@@ -3,12 +3,9 @@
 pub mod affinity;
 pub mod exec;
 pub mod files;
-pub mod finder;
 pub mod host;
 pub mod output;
 pub mod process;
-pub mod profiles;
-pub mod report_file;
 pub mod signals;
 
 /// An error as the C library words it, without Rust's "(os error 2)".

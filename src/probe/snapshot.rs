@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::machines::MACHINES;
 use crate::gpu::{Inventory, Vendor};
-use crate::os::files::{InputError, read_input};
+use crate::store::input::{InputError, read_input};
 use crate::text::{self, Invalid, join, json};
 
 /// The `schema_version` of what `list --json` writes. Fields are only ever added, so any version is read.

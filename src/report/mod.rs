@@ -1,15 +1,8 @@
-//! The audit record: writing one, reading one back, and judging it.
+//! One report: its fields, reading it back, and keeping secrets out of it.
 
-mod consistency;
-pub mod diff;
-mod problem;
 mod read;
 mod record;
 pub mod secrets;
-pub mod summary;
-pub mod verify;
 
-pub use consistency::contradictions;
-pub use problem::Problem;
 pub use read::{Document, Kind};
 pub use record::{Failure, Host, MaskRecord, Outcome, Report, Text, schema};

@@ -6,8 +6,8 @@ use std::hash::{BuildHasher, RandomState};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Report;
 use super::verify::Verdict;
+use crate::report::Report;
 use crate::text::{join, json, or_unknown};
 
 /// The hardware of a run, as a paper would state it.

@@ -7,8 +7,9 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
-use super::files::{read_document, read_up_to, unopenable};
+use super::input::{read_document, unopenable};
 use super::report_file;
+use crate::os::files::read_up_to;
 use crate::report::Document;
 use crate::text::{Invalid, json};
 

@@ -5,9 +5,9 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::files::{InputError, read_input};
-use super::shown;
+use super::input::{InputError, read_input};
 use crate::environment::Environment;
+use crate::os::shown;
 use crate::policy::{self, Policy, ProfileError, builtin};
 use crate::text::{self, join};
 

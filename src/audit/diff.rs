@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Report;
 use crate::gpu::{Driver, Gpu};
 use crate::policy::NamePattern;
+use crate::report::Report;
 use crate::text::json::{tree, words};
 
 #[derive(Debug, Serialize)]

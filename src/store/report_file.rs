@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{describe, shown};
 use crate::environment::{Environment, Rank};
+use crate::os::{describe, shown};
 use crate::report::{Outcome, Report};
 use crate::text::json;
 

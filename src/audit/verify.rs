@@ -1,13 +1,14 @@
 //! Whether a report passes an audit.
 
+use super::contradictions;
 use super::problem::{Problem, Problems};
-use super::{Document, Kind, Outcome, Report, contradictions};
 use crate::gpu::{Gpu, is_whole_uuid};
 use crate::policy::Policy;
+use crate::report::{Document, Kind, Outcome, Report};
 use crate::text::{json, or_unknown};
 
 /// What the auditor asks.
-pub struct Standard {
+pub struct Requirements {
     pub profile: Option<Policy>,
     pub allow_simulated: bool,
 }
@@ -20,7 +21,7 @@ pub enum Verdict {
     NotAReport,
 }
 
-impl Standard {
+impl Requirements {
     /// A file that the auditor `named` must be a launch's report. A folder may hold anything.
     pub fn judge(&self, document: Document, named: bool) -> Verdict {
         let (report, kind) = match document {

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use super::problem::{Problem, Problems};
-use super::{Outcome, Report};
 use crate::environment::{self, Device, Masks};
 use crate::gpu::{Gpu, IndexSource, Vendor};
 use crate::policy::{Count, VisibleAs, masks};
+use crate::report::{Outcome, Report};
 use crate::text::{join, or_unknown};
 
 /// The ways in which a full report contradicts itself.

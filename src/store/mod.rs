@@ -1,0 +1,6 @@
+//! Finding, reading and writing the files that users keep: profiles, reports and snapshots.
+
+pub mod finder;
+pub mod input;
+pub mod profiles;
+pub mod report_file;
