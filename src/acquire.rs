@@ -120,10 +120,7 @@ fn without_gpus(situation: &Situation, inventory: &Inventory, scope: &Scope) -> 
         } else {
             "no GPU was found"
         };
-        (
-            Some(device),
-            format!("{why}; falling back to {}", device.name()),
-        )
+        (Some(device), format!("{why}; falling back to {}", device))
     } else if situation.dry_run && no_driver && !inventory.has_hardware(scope.vendor.other()) {
         (
             None,

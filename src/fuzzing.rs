@@ -6,8 +6,9 @@ use std::str::FromStr;
 use crate::audit::verify::Requirements;
 use crate::claims::record::{Name, Record};
 use crate::environment::{Changes, Device, Environment, Granted, Scope, exposes};
+use crate::gpu::masks;
 use crate::gpu::{Architecture, CpuList, DeviceId, Gpu, Inventory, PciAddress, Size, VersionRange};
-use crate::policy::{Count, NamePattern, Policy, Request, Wait, masks};
+use crate::policy::{Count, NamePattern, Policy, Request, Wait};
 use crate::probe::{Properties, snapshot};
 use crate::report::{Document, secrets};
 use crate::text::printable;
@@ -70,9 +71,9 @@ fn masks(bytes: &[u8]) {
         );
         let exported = env.with(&changes);
         assert_eq!(scope_of(&exported).unwrap().gpus, scope.gpus);
-        let set = masks::ALL
+        let set = masks::all()
             .map(|name| (name.into(), exported.get(name).map(String::from)))
-            .into();
+            .collect();
         assert!(exposes(
             &set,
             &gpus.into_iter().cloned().collect::<Vec<_>>()

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use super::problem::{Problem, Problems};
 use crate::environment::{self, Device, Masks};
+use crate::gpu::masks;
 use crate::gpu::{Gpu, IndexSource, Vendor};
-use crate::policy::{Count, VisibleAs, masks};
+use crate::policy::{Count, VisibleAs};
 use crate::report::{Outcome, Report};
 use crate::text::{join, or_unknown};
 
@@ -36,7 +37,7 @@ fn named(gpus: &[Gpu]) -> String {
 impl Problems {
     /// A launch must not drop out of an audit because one word was changed.
     fn check_outcome(&mut self, report: &Report) {
-        let against = format!("the outcome is {}", report.outcome.name());
+        let against = format!("the outcome is {}", report.outcome);
         match (report.outcome, &report.error) {
             (Outcome::Launched | Outcome::DryRun, Some(failure)) => {
                 self.add("error", "none", &failure.message, &against)

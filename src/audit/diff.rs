@@ -6,7 +6,6 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::gpu::{Driver, Gpu};
-use crate::policy::NamePattern;
 use crate::report::Report;
 use crate::text::json::{tree, words};
 
@@ -53,6 +52,8 @@ const INCIDENTAL: &[&str] = &[
     "request.device",
     "request.wait",
     "request.visible_as",
+    "request.check_cuda",
+    "request.ignore_processes",
 ];
 
 impl Comparison {
@@ -117,7 +118,7 @@ impl Comparison {
                 )
             };
             // Drivers differ on the brand before a name, which makes no other card of it.
-            let same_model = NamePattern::same_model(gpu_a.name.as_deref(), gpu_b.name.as_deref());
+            let same_model = crate::gpu::is_same_name(gpu_a.name.as_deref(), gpu_b.name.as_deref());
             let kind = GPU_KIND
                 .iter()
                 .filter(|&&field| field != "name" || !same_model);

@@ -63,7 +63,7 @@ impl Summary {
         let (problems, report) = match verdict {
             Verdict::Judged(problems, report) => (problems, report),
             Verdict::NotLaunched(outcome) => {
-                return *self.skipped.entry(outcome.name()).or_default() += 1;
+                return *self.skipped.entry(outcome.into()).or_default() += 1;
             }
             Verdict::NotAReport => return *self.skipped.entry("not_a_report").or_default() += 1,
         };

@@ -48,7 +48,7 @@ impl Requirements {
                 problems.add(
                     "outcome",
                     "launched",
-                    outcome.name(),
+                    outcome.to_string(),
                     "the command did not run",
                 );
                 Verdict::Judged(problems.0, None)

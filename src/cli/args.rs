@@ -8,7 +8,9 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 
 use crate::gpu::{DeviceId, Size};
-use crate::policy::{Count, NamePattern, Request, VisibleAs, Wait, parse_duration, parse_workers};
+use crate::policy::{
+    Count, NamePattern, ProgramPattern, Request, VisibleAs, Wait, parse_duration, parse_workers,
+};
 use crate::text::{Invalid, nearest};
 
 const EXAMPLES: &str = "\
@@ -131,6 +133,9 @@ pub struct ChoiceArgs {
     /// Take the most free memory, whatever runs or is claimed there
     #[arg(long, help_heading = HOW_MUCH, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
     allow_busy: Option<bool>,
+    /// These programs do not make a GPU busy; * is the only wildcard
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', help_heading = HOW_MUCH)]
+    ignore_processes: Option<Vec<ProgramPattern>>,
     /// Queue until GPUs are free; --wait=30m sets a limit
     #[arg(long, help_heading = HOW_MUCH, value_name = "TIME", true_if_bare())]
     wait: Option<Wait>,
@@ -144,6 +149,9 @@ pub struct ChoiceArgs {
     /// How the masks name the GPUs: auto, index, uuid, or keep them as they are [default: auto]
     #[arg(long, value_name = "HOW", help_heading = GETS)]
     visible_as: Option<VisibleAs>,
+    /// Start it only if the CUDA driver shows exactly the chosen GPUs
+    #[arg(long, help_heading = GETS, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
+    check_cuda: Option<bool>,
     /// Pin it to the CPUs nearest its GPUs
     #[arg(long, help_heading = GETS, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
     bind_cpus: Option<bool>,
@@ -174,6 +182,8 @@ impl ChoiceArgs {
             bind_cpus: self.bind_cpus,
             visible_as: self.visible_as,
             fallback: self.fallback,
+            ignore_processes: self.ignore_processes.clone(),
+            check_cuda: self.check_cuda,
             workers: self.workers,
             headroom: self.headroom,
             first_gpu_headroom: self.first_gpu_headroom,

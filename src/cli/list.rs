@@ -142,7 +142,10 @@ fn judge(
         match verdict {
             Some(Ok(_)) => (
                 Status::Free,
-                gpu.ailments()
+                gpu.health_concerns()
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
                     .into_iter()
                     .reduce(|a, b| format!("{a} and {b}")),
             ),

@@ -131,7 +131,7 @@ fn read_earlier_run(path: &Path) -> Result<Like, InputError> {
     if report.gpus.is_empty() {
         let cause = Invalid(format!(
             "it names no GPU to be like (its outcome is {})",
-            report.outcome.name()
+            report.outcome
         ));
         return Err(InputError {
             what: "the hardware from report",

@@ -114,7 +114,7 @@ fn show(report: &Report, kind: Kind) -> String {
     let outcome = if kind == Kind::Bare {
         "not recorded: this is a six-field report"
     } else {
-        report.outcome.name()
+        report.outcome.into()
     };
     let waited = report
         .waited_ms
@@ -213,7 +213,7 @@ fn show(report: &Report, kind: Kind) -> String {
         [report
             .device
             .filter(|_| report.gpus.is_empty())
-            .map(|device| device.name().into())],
+            .map(|device| device.to_string())],
     );
     let (cuda, rocm) = (report.cuda_version.as_ref(), report.rocm_version.as_ref());
     page.phrases(

@@ -89,7 +89,7 @@ impl Output {
                 None,
                 &problems[..],
             ),
-            Verdict::NotLaunched(outcome) => ("skipped", Some(outcome.name()), &[][..]),
+            Verdict::NotLaunched(outcome) => ("skipped", Some(outcome.into()), &[][..]),
             Verdict::NotAReport => ("skipped", Some("not_a_report"), &[][..]),
         };
         if self.as_json {

@@ -6,9 +6,9 @@ use super::dialect::{
     self, Dialect, MaskError, Masks, Reading, entries, means_none, nth, only_match,
 };
 use super::{Changes, Environment, Job};
+use crate::gpu::masks::{CUDA, HIP, ROCR};
 use crate::gpu::{Gpu, Inventory, Vendor};
 use crate::policy::VisibleAs;
-use crate::policy::masks::{CUDA, HIP, ROCR};
 use crate::text::{join, plain_number, printable};
 
 pub(super) struct Rocm;

@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Environment, dialect};
+use crate::gpu::masks;
 use crate::gpu::{Gpu, Inventory, Size, Vendor};
-use crate::policy::{Policy, Request, VisibleAs, masks};
+use crate::policy::{Policy, Request, VisibleAs};
 use crate::text::join;
 
 pub const REPORT: &str = "GPURUN_REPORT";
@@ -17,22 +18,13 @@ const HEADROOM: Size = Size(2048);
 const FIRST_GPU_HEADROOM: Size = Size(3072);
 
 /// PyTorch's name for what the command runs on. AMD's GPUs are `cuda` there too.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Device {
     Cuda,
     Mps,
     Cpu,
-}
-
-impl Device {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cuda => "cuda",
-            Self::Mps => "mps",
-            Self::Cpu => "cpu",
-        }
-    }
 }
 
 /// Where a launch with no GPU runs. Without PyTorch's own fallback, an operator that MPS lacks would end the job.
@@ -89,7 +81,7 @@ impl Changes {
     pub fn expose(&mut self, granted: &Granted, request: &Request) {
         self.set_masks(granted, request.visible_as());
         self.set("GPURUN_GPU_COUNT", granted.gpus.len().to_string());
-        self.set("GPURUN_DEVICE", granted.device.name());
+        self.set("GPURUN_DEVICE", granted.device.to_string());
         self.set("GPURUN_DEVICES", devices(granted, request.workers));
         self.put(
             "GPURUN_MAX_MEMORY",
@@ -100,7 +92,7 @@ impl Changes {
     fn set_masks(&mut self, granted: &Granted, visible_as: VisibleAs) {
         let vendor = granted.gpus.first().map(|gpu| gpu.vendor);
         if visible_as != VisibleAs::Keep || vendor.is_none() {
-            masks::ALL.iter().for_each(|mask| self.put(mask, None));
+            masks::all().for_each(|mask| self.put(mask, None));
             // Empty hides a vendor's GPUs, but where it has none, even an empty mask confuses some programs.
             for other in [Vendor::Nvidia, Vendor::Amd]
                 .into_iter()

@@ -6,9 +6,9 @@ use super::dialect::{
     self, Dialect, MaskError, Masks, Reading, entries, is_mask_entry, nth, only_match,
 };
 use super::{Changes, Environment};
+use crate::gpu::masks::{CUDA, CUDA_ORDER};
 use crate::gpu::{ComputeMode, Gpu, Inventory, Vendor};
-use crate::policy::masks::{CUDA, CUDA_ORDER};
-use crate::policy::{NamePattern, VisibleAs};
+use crate::policy::VisibleAs;
 use crate::text::{join, plain_number};
 
 const PCI_ORDER: &str = "PCI_BUS_ID";
@@ -74,7 +74,7 @@ impl Dialect for Cuda {
         let name = |card: usize| card_name(&inventory.gpus[card]);
         let mixed = cards
             .windows(2)
-            .any(|pair| !NamePattern::same_model(name(pair[0]), name(pair[1])));
+            .any(|pair| !crate::gpu::is_same_name(name(pair[0]), name(pair[1])));
         if integers > 0 && mixed && env.get(CUDA_ORDER).as_deref() != Some(PCI_ORDER) {
             warnings.push(format!(
                 "{CUDA}={mask} is ambiguous on a host with unlike GPUs, since {CUDA_ORDER} is not {PCI_ORDER}; \

@@ -2,7 +2,7 @@
 
 /// They say where the job was put, and differ from run to run. Recorded beside the inherited masks.
 pub const PLACEMENT: &[&str] = &[
-    crate::policy::masks::CONTAINER,
+    crate::gpu::masks::CONTAINER,
     "CUDA_VISIBLE_DEVICES_ORIG",
     "SLURM_JOB_GPUS",
     "SLURM_STEP_GPUS",

@@ -4,12 +4,16 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::text::{Invalid, json_string, ranges};
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use crate::text::{Invalid, ranges};
 
 /// The most CPUs that a Linux kernel can be built for.
 const MAX_CPUS: usize = 8192;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub struct CpuList(pub BTreeSet<usize>);
 
 impl FromStr for CpuList {
@@ -43,5 +47,3 @@ impl fmt::Display for CpuList {
         f.write_str(&ranges(&numbers).replace(' ', ""))
     }
 }
-
-json_string!(CpuList);

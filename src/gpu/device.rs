@@ -1,68 +1,9 @@
 //! One GPU, as reports and snapshots record it. Whatever could not be read is `None`.
 
-use std::fmt;
-use std::str::FromStr;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CpuList, PciAddress};
-use crate::text::{Invalid, counted};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Vendor {
-    #[default]
-    Nvidia,
-    Amd,
-}
-
-impl Vendor {
-    pub fn other(self) -> Self {
-        match self {
-            Self::Nvidia => Self::Amd,
-            Self::Amd => Self::Nvidia,
-        }
-    }
-
-    /// The spelling in profiles and reports.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Nvidia => "nvidia",
-            Self::Amd => "amd",
-        }
-    }
-}
-
-impl fmt::Display for Vendor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.key().to_uppercase())
-    }
-}
-
-impl FromStr for Vendor {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        [Self::Nvidia, Self::Amd]
-            .into_iter()
-            .find(|vendor| text.trim().eq_ignore_ascii_case(vendor.key()))
-            .ok_or_else(|| {
-                Invalid(format!(
-                    "{text:?} is not a vendor; write \"nvidia\" or \"amd\""
-                ))
-            })
-    }
-}
-
-/// As leniently as in a profile, since people edit snapshots by hand.
-impl<'de> Deserialize<'de> for Vendor {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?
-            .parse()
-            .map_err(serde::de::Error::custom)
-    }
-}
+use super::{CpuList, FaultKind, PciAddress, Vendor};
 
 /// Where a physical index came from.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -89,10 +30,25 @@ pub enum ComputeMode {
     Prohibited,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// A process that has a compute context on a GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Process {
     pub pid: u32,
     pub used_memory_mib: Option<u64>,
+    /// Its program's file name. Left out where the process cannot be seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// It draws as well, as a terminal or a browser does. Left out if it only computes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub graphics: bool,
+}
+
+/// The host's memory, as a GPU that has none of its own finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HostMemory {
+    pub total_mib: u64,
+    /// What the kernel could give out without swapping.
+    pub available_mib: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -126,8 +82,14 @@ pub struct Gpu {
     pub total_memory_mib: Option<u64>,
     pub free_memory_mib: Option<u64>,
     pub used_memory_mib: Option<u64>,
-    /// The part of the used memory that graphics clients hold. Read only when it could change the choice.
+    /// What the driver keeps for itself. Where this is null, the used memory may include it.
+    pub reserved_memory_mib: Option<u64>,
+    /// What clients that only draw hold of the used memory. Read only if the GPU looks used.
     pub graphics_memory_mib: Option<u64>,
+    /// Set for a GPU with unified memory.
+    pub host_memory: Option<HostMemory>,
+    /// The percentage of the last second in which a kernel ran. Read only if the GPU looks used.
+    pub utilization: Option<u32>,
     /// Compute processes at the time of the probe.
     pub processes: Option<Vec<Process>>,
     pub compute_mode: Option<ComputeMode>,
@@ -141,7 +103,12 @@ pub struct Gpu {
     pub partition_mode: Option<String>,
     /// Why the GPU cannot be used at all.
     pub fault: Option<String>,
+    pub fault_kind: Option<FaultKind>,
     pub uncorrected_ecc_errors: Option<u64>,
+    /// AMD's count of memory that is poisoned and has not been touched yet.
+    pub deferred_errors: Option<u64>,
+    /// Whether a bad page waits for a reset to be retired, on cards from before row remapping.
+    pub retirement_pending: Option<bool>,
     pub remap_pending: Option<bool>,
     pub remap_failed: Option<bool>,
     /// Whether the hardware is slowing itself for heat or power.
@@ -223,18 +190,5 @@ impl Gpu {
         reaches(self, other)
             || reaches(other, self)
             || (self.xgmi_hive.is_some() && self.xgmi_hive == other.xgmi_hive)
-    }
-
-    /// Signs of trouble that rank the GPU last without ruling it out.
-    pub fn ailments(&self) -> Vec<String> {
-        let errors = self.uncorrected_ecc_errors.filter(|&count| count > 0);
-        [
-            errors.map(|count| counted(count as usize, "uncorrected ECC error")),
-            (self.remap_pending == Some(true)).then(|| "a pending row remap".into()),
-            (self.throttled == Some(true)).then(|| "hardware throttling".into()),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
     }
 }

@@ -3,10 +3,25 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::Gpu;
-use crate::text::{Invalid, json_string};
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+use super::Gpu;
+use crate::text::Invalid;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    SerializeDisplay,
+    DeserializeFromStr,
+    JsonSchema,
+)]
+#[schemars(with = "String", inline)]
 pub struct PciAddress {
     pub domain: u32,
     pub bus: u8,
@@ -54,10 +69,9 @@ impl fmt::Display for PciAddress {
     }
 }
 
-json_string!(PciAddress);
-
 /// One entry of `--device`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub enum DeviceId {
     Index(u32),
     Instance {
@@ -150,8 +164,6 @@ impl fmt::Display for DeviceId {
         }
     }
 }
-
-json_string!(DeviceId);
 
 /// Whether `text` has the shape of a UUID that a driver hands out, rather than of a placeholder.
 pub fn is_whole_uuid(text: &str) -> bool {

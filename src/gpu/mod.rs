@@ -2,14 +2,20 @@
 
 mod cpus;
 mod device;
+mod health;
 mod id;
 mod inventory;
+mod model;
 mod size;
+mod vendor;
 mod version;
 
 pub use cpus::CpuList;
-pub use device::{ComputeMode, Gpu, IndexSource, MigInstance, Process, Vendor};
+pub use device::{ComputeMode, Gpu, HostMemory, IndexSource, MigInstance, Process};
+pub use health::{FaultKind, HealthConcern};
 pub use id::{DeviceId, PciAddress, is_whole_uuid};
 pub use inventory::{Driver, Fault, Inventory};
+pub use model::{PlainName, is_one_model, is_same_name};
 pub use size::Size;
+pub use vendor::{Vendor, masks};
 pub use version::{Architecture, Version, VersionRange};

@@ -3,10 +3,25 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::text::{Invalid, json_string};
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use crate::text::Invalid;
 
 /// Whole MiB, the unit that drivers report in. Anything finer is rounded up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    SerializeDisplay,
+    DeserializeFromStr,
+    JsonSchema,
+)]
+#[schemars(with = "String", inline)]
 pub struct Size(pub u64);
 
 const UNITS: &str = "MiB, GiB, M or G (binary), or MB or GB (decimal)";
@@ -60,8 +75,6 @@ impl fmt::Display for Size {
         }
     }
 }
-
-json_string!(Size);
 
 #[cfg(test)]
 mod tests {

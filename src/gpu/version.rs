@@ -4,7 +4,10 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::text::{Invalid, json_string};
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use crate::text::Invalid;
 
 /// Numeric components: 535.104.05 is `[535, 104, 5]`.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,7 +41,8 @@ impl Version {
 }
 
 /// Bounds that must all hold: "12.4", ">=535", ">=535, <560".
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub struct VersionRange {
     text: String,
     bounds: Vec<(&'static [Ordering], Version)>,
@@ -112,9 +116,8 @@ impl fmt::Display for VersionRange {
     }
 }
 
-json_string!(VersionRange);
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub enum Architecture {
     Capability(VersionRange),
     /// An AMD target. Their names have no order, so only equality makes sense.
@@ -164,8 +167,6 @@ impl fmt::Display for Architecture {
         }
     }
 }
-
-json_string!(Architecture);
 
 #[cfg(test)]
 mod tests {

@@ -7,11 +7,11 @@ use crate::acquire::{Grant, Progress};
 use crate::audit::diff::Comparison;
 use crate::environment::{Changes, Environment, recorded};
 use crate::error::Error;
+use crate::gpu::masks;
 use crate::gpu::{CpuList, Gpu};
 use crate::os::output::{print, say, warn};
 use crate::os::{host, shown};
-use crate::policy::masks;
-use crate::report::{Failure, MaskRecord, Outcome, Report, Text, secrets};
+use crate::report::{Failure, MaskRecord, Outcome, Report, Text};
 use crate::store::report_file::Written;
 use crate::text::{join, json, or_unknown};
 
@@ -29,14 +29,10 @@ pub(super) struct Recorder<'a> {
 impl<'a> Recorder<'a> {
     pub fn new(launch: &'a Launch) -> Self {
         let situation = &launch.situation;
-        let mut policy = situation.policy.clone();
-        policy
-            .env
-            .iter_mut()
-            .for_each(|(name, value)| *value = secrets::mask_value(name, value));
-        let inherited = masks::ALL.iter().chain(recorded::PLACEMENT);
+        let policy = situation.policy.clone();
+        let inherited = masks::all().chain(recorded::PLACEMENT.iter().copied());
         let inherited = inherited
-            .filter_map(|&name| Some((name.into(), situation.env.get(name)?.into())))
+            .filter_map(|name| Some((name.into(), situation.env.get(name)?.into())))
             .collect();
         let report = Report {
             schema_version: Report::VERSION,
@@ -48,14 +44,18 @@ impl<'a> Recorder<'a> {
                 inherited,
                 ..MaskRecord::default()
             }),
-            command: secrets::mask_command(&launch.command),
+            command: launch
+                .command
+                .iter()
+                .map(|word| word.as_os_str().into())
+                .collect(),
             working_directory: std::env::current_dir()
                 .ok()
                 .map(|folder| folder.as_os_str().into()),
             labels: launch
                 .labels
                 .iter()
-                .map(|(key, value)| (key.clone(), secrets::mask_value(key, value)))
+                .map(|(key, value)| (key.clone(), value.clone()))
                 .collect(),
             host: host::host(),
 
@@ -172,7 +172,7 @@ impl<'a> Recorder<'a> {
             _ => return error,
         };
         // The message quotes the command's name, which may be a whole command line in one word.
-        let message = secrets::mask_value("", &error.to_string());
+        let message = error.to_string();
         self.report.error = Some(Failure {
             exit_code: error.exit_code(),
             message,
@@ -185,18 +185,18 @@ impl<'a> Recorder<'a> {
 
     fn publish(&mut self) -> Result<(), Error> {
         match (&self.written, &self.launch.destination) {
-            (Some(written), _) => written.amend(&self.report)?,
+            (Some(written), _) => written.amend(&self.report.redacted())?,
             (None, destination) => {
                 (self.report.time, self.report.user) =
                     (host::timestamp(), host::user_name().map(String::from));
                 self.written = destination
                     .as_ref()
-                    .map(|destination| destination.write(&self.report))
+                    .map(|destination| destination.write(&self.report.redacted()))
                     .transpose()?;
             }
         }
         if self.launch.situation.dry_run {
-            print(json::pretty(&self.report))?;
+            print(json::pretty(&self.report.redacted()))?;
         }
         Ok(())
     }
@@ -207,9 +207,8 @@ impl<'a> Recorder<'a> {
         let value = |name: &str| env.get(name).map(String::from);
         report.set_gpus(
             gpus,
-            masks::ALL
-                .iter()
-                .map(|&name| (name.into(), value(name)))
+            masks::all()
+                .map(|name| (name.into(), value(name)))
                 .collect(),
         );
         report.exported = recorded::GRANT
@@ -218,7 +217,7 @@ impl<'a> Recorder<'a> {
             .collect();
         let numerics = env.names().filter(|name| recorded::affects_numerics(name));
         report.variables = numerics
-            .filter_map(|name| Some((name.to_string(), secrets::mask_bytes(env.raw(&name)?))))
+            .filter_map(|name| Some((name.to_string(), env.raw(&name)?.into())))
             .collect();
     }
 
@@ -263,7 +262,7 @@ impl<'a> Recorder<'a> {
             )
         };
         let gpus = match self.report.device.filter(|_| self.report.gpus.is_empty()) {
-            Some(device) => format!("no GPU ({})", device.name()),
+            Some(device) => format!("no GPU ({})", device),
             None => join(
                 self.report
                     .gpus

@@ -7,7 +7,6 @@ use nix::sys::utsname::uname;
 use nix::unistd::{User, getpid, getuid};
 
 use crate::report::Host;
-use crate::text::hex;
 
 pub fn host() -> Host {
     let names = uname().ok();
@@ -52,5 +51,5 @@ pub fn new_run_id() -> String {
             .as_nanos();
         bytes = (nanoseconds << 24 | getpid().as_raw() as u128).to_le_bytes();
     }
-    hex(&bytes)
+    hex::encode(bytes)
 }

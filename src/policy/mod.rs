@@ -8,7 +8,7 @@ mod rules;
 mod syntax;
 pub mod template;
 
-pub use name::NamePattern;
+pub use name::{NamePattern, ProgramPattern};
 pub use profile::{MAX_BYTES, ProfileError};
 pub use request::{
     Count, Request, RequestError, Sharing, VisibleAs, Wait, parse_duration, parse_workers,
@@ -19,19 +19,6 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-/// The variables that decide which GPUs a command sees. Only gpurun may set them.
-pub mod masks {
-    pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
-    pub const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";
-    pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
-    pub const HIP: &str = "HIP_VISIBLE_DEVICES";
-    pub const ORDINAL: &str = "GPU_DEVICE_ORDINAL";
-    pub const ALL: [&str; 5] = [CUDA, CUDA_ORDER, ROCR, HIP, ORDINAL];
-
-    /// Applied by a container runtime before gpurun starts: recorded, never applied again.
-    pub const CONTAINER: &str = "NVIDIA_VISIBLE_DEVICES";
-}
 
 /// A profile, resolved. Every key not listed here is a rule; later releases add other things only under `request`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

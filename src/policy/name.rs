@@ -3,44 +3,63 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::gpu::Vendor;
-use crate::text::{Invalid, json_string};
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-#[derive(Clone, Debug, PartialEq)]
+use crate::gpu::{PlainName, Vendor};
+use crate::text::Invalid;
+
+#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub struct NamePattern(String);
 
 impl NamePattern {
     pub fn matches(&self, name: &str, vendor: Vendor) -> bool {
-        let (brand, pattern) = normalise(&self.0);
+        let pattern = PlainName::of(&self.0);
         // In "AMD *" the brand is all that the pattern says, so there it does matter.
-        let other_brand = pattern.starts_with('*') && brand == Some(vendor.other());
-        !other_brand && glob(&pattern, &normalise(name).1)
+        let other_brand =
+            pattern.words.starts_with('*') && pattern.brand.is_some_and(|brand| brand != vendor);
+        !other_brand && glob(&pattern.words, &PlainName::of(name).words)
     }
 
     /// As "A6000" is of "RTX A6000": the usual way to get a name wrong.
     pub fn is_last_word_of(&self, name: &str) -> bool {
-        normalise(name)
-            .1
-            .ends_with(&format!(" {}", normalise(&self.0).1))
-    }
-
-    /// Whether two cards are the same model, however their drivers spell it.
-    pub fn same_model(a: Option<&str>, b: Option<&str>) -> bool {
-        a.zip(b)
-            .is_some_and(|(a, b)| a == b || normalise(a).1 == normalise(b).1)
+        let ending = format!(" {}", PlainName::of(&self.0).words);
+        PlainName::of(name).words.ends_with(&ending)
     }
 }
 
-/// Drivers differ on whether a name starts with the brand.
-fn normalise(name: &str) -> (Option<Vendor>, String) {
-    let name = name.to_lowercase();
-    let words: Vec<&str> = name.split_whitespace().collect();
-    match (
-        words.first().and_then(|first| first.parse().ok()),
-        words.len(),
-    ) {
-        (Some(brand), 2..) => (Some(brand), words[1..].join(" ")),
-        _ => (None, words.join(" ")),
+/// The file name of a program, in which `*` stands for any text.
+#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
+pub struct ProgramPattern(String);
+
+impl ProgramPattern {
+    pub fn matches(&self, program: &str) -> bool {
+        glob(&self.0, program)
+    }
+}
+
+impl FromStr for ProgramPattern {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.trim() {
+            "" => Err(Invalid("a program's name cannot be empty".into())),
+            name if name.contains('/') => Err(Invalid(format!(
+                "{name:?} is a path; write the program's file name alone"
+            ))),
+            name if name.contains(',') => Err(Invalid(format!(
+                "{name:?} has a comma; give each name its own quotes, as in [\"a\", \"b\"]"
+            ))),
+            name => Ok(Self(name.into())),
+        }
+    }
+}
+
+impl fmt::Display for ProgramPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
 }
 
@@ -80,8 +99,6 @@ impl fmt::Display for NamePattern {
         f.write_str(&self.0)
     }
 }
-
-json_string!(NamePattern);
 
 #[cfg(test)]
 mod tests {

@@ -6,7 +6,8 @@ use sha2::{Digest, Sha256};
 use toml::de::{DeTable, DeValue};
 
 use super::syntax::{self, boolean, choices, index, list, parsed, scalar, string, version_choices};
-use super::{Policy, masks, parse_workers};
+use super::{Policy, parse_workers};
+use crate::gpu::masks;
 use crate::text::{self, Invalid, clip, printable};
 
 /// The largest profile that is read. Real ones are under a kilobyte.
@@ -57,6 +58,8 @@ const KEYS: &[(&str, Setter)] = keys! { value;
     "workers" => request.workers = Some(parse_workers(&scalar(value)?)?),
     "headroom" => request.headroom = Some(parsed(value)?),
     "first_gpu_headroom" => request.first_gpu_headroom = Some(parsed(value)?),
+    "ignore_processes" => request.ignore_processes = Some(list(value, |name| string(name)?.parse())?),
+    "check_cuda" => request.check_cuda = Some(boolean(value)?),
     "unset_env" => unset_env = list(value, |name| variable_name(string(name)?.trim()))?,
 };
 
@@ -81,7 +84,7 @@ impl Policy {
         } else {
             text.replace('\r', "\n").into()
         });
-        let sha256 = text::hex(&Sha256::digest(bytes));
+        let sha256 = hex::encode(Sha256::digest(bytes));
         let mut policy = Self {
             profile: name.into(),
             source: source.into(),
@@ -189,7 +192,9 @@ fn unknown_key(name: &str) -> String {
 fn variable_name(name: &str) -> Result<String, Invalid> {
     if name.is_empty() || name.contains(['=', '\0']) {
         Err(Invalid(format!("{name:?} is not a variable name")))
-    } else if masks::ALL.contains(&name) || name == masks::CONTAINER || name.starts_with("GPURUN_")
+    } else if masks::all().any(|mask| mask == name)
+        || name == masks::CONTAINER
+        || name.starts_with("GPURUN_")
     {
         Err(Invalid(format!(
             "a profile may not change {name}: GPU masks and GPURUN_* are gpurun's to set"

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use super::Rules;
+use super::{ProgramPattern, Rules};
 use crate::gpu::{DeviceId, Size};
-use crate::text::{Invalid, json_string};
+use crate::text::Invalid;
 
 /// `None` means not given, so that a flag can tell what it replaces.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +41,10 @@ pub struct Request {
     pub headroom: Option<Size>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_gpu_headroom: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ignore_processes: Option<Vec<ProgramPattern>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check_cuda: Option<bool>,
 }
 
 /// Within each group, at most one key may be in force.
@@ -160,6 +165,14 @@ impl Request {
             workers: flags.workers.or(self.workers),
             headroom: flags.headroom.or(self.headroom),
             first_gpu_headroom: flags.first_gpu_headroom.or(self.first_gpu_headroom),
+            ignore_processes: [
+                self.ignore_processes.clone(),
+                flags.ignore_processes.clone(),
+            ]
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| [a, b].concat()),
+            check_cuda: flags.check_cuda.or(self.check_cuda),
         })
     }
 
@@ -185,7 +198,8 @@ impl Request {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub enum Count {
     Between(usize, usize),
     All,
@@ -227,9 +241,8 @@ impl fmt::Display for Count {
     }
 }
 
-json_string!(Count);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub enum Wait {
     No,
     For(Duration),
@@ -263,8 +276,6 @@ impl fmt::Display for Wait {
         }
     }
 }
-
-json_string!(Wait);
 
 /// "90s", "30m", "1h30m". A bare number is seconds, as for `sleep` and `timeout`.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {

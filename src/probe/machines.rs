@@ -100,6 +100,7 @@ fn slot(index: u32, total_mib: u64) -> Gpu {
                 .map(|(pid, mib)| Process {
                     pid,
                     used_memory_mib: Some(mib),
+                    ..Process::default()
                 })
                 .into_iter()
                 .collect(),

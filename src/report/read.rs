@@ -192,7 +192,7 @@ fn from_six_fields(fields: &Map<String, Value>) -> Result<Report, Invalid> {
     report.set_gpus(
         vec![gpu],
         [(
-            crate::policy::masks::CUDA.into(),
+            crate::gpu::masks::CUDA.into(),
             text("cuda_visible_devices")?,
         )]
         .into(),

@@ -8,30 +8,31 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::environment::{Device, Job, Masks, Rank};
+use crate::gpu::masks;
 use crate::gpu::{CpuList, Driver, Gpu};
-use crate::policy::{Policy, masks};
+use crate::policy::Policy;
 use crate::select::PassedOver;
-use crate::text::hex;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Launched,
     #[default]
     Refused,
     ExecFailed,
     DryRun,
-}
-
-impl Outcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Launched => "launched",
-            Self::Refused => "refused",
-            Self::ExecFailed => "exec_failed",
-            Self::DryRun => "dry_run",
-        }
-    }
 }
 
 /// A string or, for bytes that are not UTF-8, an object with a readable form and the exact bytes.
@@ -48,7 +49,7 @@ impl From<&OsStr> for Text {
             Some(text) => Self::Unicode(text.into()),
             None => Self::Bytes {
                 text: bytes.to_string_lossy().into(),
-                hex: hex(bytes.as_encoded_bytes()),
+                hex: hex::encode(bytes.as_encoded_bytes()),
             },
         }
     }
@@ -148,6 +149,9 @@ pub struct Report {
     pub claim_folder: Option<Text>,
     /// The CPUs that `bind_cpus` pinned the command to.
     pub bound_cpus: Option<CpuList>,
+    /// The CUDA driver was asked, and showed the command's environment exactly these GPUs.
+    #[serde(default)]
+    pub cuda_checked: bool,
     pub gpurun_version: Option<String>,
 }
 

@@ -2,7 +2,8 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::Text;
+use super::{Report, Text};
+use std::os::unix::ffi::OsStringExt;
 
 const MASK: &str = "***";
 
@@ -45,7 +46,29 @@ const PREFIXES: &[&str] = &[
     "AKIA",
 ];
 
-pub fn mask_command(command: &[OsString]) -> Vec<Text> {
+impl Report {
+    /// The report as it may be stored or printed.
+    pub fn redacted(&self) -> Self {
+        let bytes = |text: &Text| match text {
+            Text::Unicode(text) => OsString::from(text),
+            Text::Bytes { hex, .. } => OsString::from_vec(hex::decode(hex).unwrap_or_default()),
+        };
+        let mut report = self.clone();
+        for (name, value) in report.policy.env.iter_mut().chain(&mut report.labels) {
+            *value = mask_value(name, value);
+        }
+        report.command = mask_command(&self.command.iter().map(bytes).collect::<Vec<_>>());
+        for value in report.variables.values_mut() {
+            *value = mask_bytes(&bytes(value));
+        }
+        if let Some(failure) = &mut report.error {
+            failure.message = mask_value("", &failure.message);
+        }
+        report
+    }
+}
+
+fn mask_command(command: &[OsString]) -> Vec<Text> {
     let (mut after_secret_flag, mut is_script) = (false, false);
     let mask = |argument: &OsString| {
         let text = argument.to_string_lossy();
@@ -64,7 +87,7 @@ pub fn mask_command(command: &[OsString]) -> Vec<Text> {
     command.iter().map(mask).collect()
 }
 
-pub fn mask_bytes(bytes: &OsStr) -> Text {
+fn mask_bytes(bytes: &OsStr) -> Text {
     exact_unless_masked(bytes, mask_words(&bytes.to_string_lossy()))
 }
 

@@ -7,7 +7,7 @@ use super::ranking::{self, Candidate};
 use super::{Obstacle, Occupancy, PassedOver, Plan, Refusal, Retry};
 use crate::environment::Limit;
 use crate::gpu::Gpu;
-use crate::policy::{NamePattern, Sharing, VisibleAs};
+use crate::policy::{Sharing, VisibleAs};
 use crate::text::{join, or_unknown};
 
 #[derive(Debug, Default)]
@@ -49,7 +49,13 @@ impl Plan<'_> {
             .iter()
             .filter(|candidate| !picked.contains(&candidate.position))
         {
-            let reason = match candidate.gpu.ailments() {
+            let reason = match candidate
+                .gpu
+                .health_concerns()
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+            {
                 none if none.is_empty() => "not needed, or ranked lower".into(),
                 ailments => format!("ranked last for {}", ailments.join(" and ")),
             };
@@ -89,7 +95,12 @@ impl Plan<'_> {
             position,
             gpu,
             room,
-            ailing: !gpu.ailments().is_empty(),
+            ailing: !gpu
+                .health_concerns()
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .is_empty(),
             misses: self
                 .demand
                 .like
@@ -102,7 +113,11 @@ impl Plan<'_> {
     fn warnings(&self, chosen: &[&Gpu], occupancy: &Occupancy) -> Vec<String> {
         let mut warnings = Vec::new();
         for gpu in chosen {
-            let ailments = gpu.ailments();
+            let ailments = gpu
+                .health_concerns()
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>();
             if !ailments.is_empty() {
                 warnings.push(format!(
                     "GPU {} has {}",
@@ -121,7 +136,7 @@ impl Plan<'_> {
             }
         }
         let differ = |pair: &[&Gpu]| {
-            !NamePattern::same_model(pair[0].name.as_deref(), pair[1].name.as_deref())
+            !crate::gpu::is_same_name(pair[0].name.as_deref(), pair[1].name.as_deref())
         };
         if chosen.windows(2).any(differ) {
             let each = chosen

@@ -1,7 +1,6 @@
 //! `--like`: hardware like an earlier run's.
 
 use crate::gpu::{Driver, Gpu};
-use crate::policy::NamePattern;
 use crate::text::{join, or_unknown};
 
 /// What the earlier run had.
@@ -16,7 +15,7 @@ impl Like {
     fn has_name(&self, gpu: &Gpu) -> bool {
         self.gpus
             .iter()
-            .any(|earlier| NamePattern::same_model(earlier.name.as_deref(), gpu.name.as_deref()))
+            .any(|earlier| crate::gpu::is_same_name(earlier.name.as_deref(), gpu.name.as_deref()))
     }
 
     fn has<T: PartialEq>(&self, gpu: &Gpu, field: fn(&Gpu) -> Option<T>) -> bool {

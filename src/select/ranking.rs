@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use crate::gpu::Gpu;
-use crate::policy::NamePattern;
 
 pub(super) struct Candidate<'a> {
     pub position: usize,
@@ -33,7 +32,7 @@ impl Candidate<'_> {
     }
 
     fn same_model(&self, other: &Self) -> bool {
-        NamePattern::same_model(self.gpu.name.as_deref(), other.gpu.name.as_deref())
+        crate::gpu::is_same_name(self.gpu.name.as_deref(), other.gpu.name.as_deref())
     }
 
     fn same_node(&self, other: &Self) -> bool {

@@ -5,8 +5,9 @@ use proptest::prelude::*;
 use super::*;
 use crate::environment::{Environment, Scope};
 use crate::fuzzing::tests::seeded;
+use crate::gpu::masks;
 use crate::gpu::{Gpu, Inventory, Process, Size};
-use crate::policy::{Count, Policy, Request, masks};
+use crate::policy::{Count, Policy, Request};
 use crate::text::join;
 
 const TOTAL: u64 = 48;
@@ -75,6 +76,7 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
                 .then_some(Process {
                     pid: 1,
                     used_memory_mib: None,
+                    ..Process::default()
                 })
                 .into_iter()
                 .collect(),

@@ -103,7 +103,7 @@ impl Destination {
                 }
                 Self::File(file) if move_if_free(&draft.path, file)? => file.clone(),
                 Self::File(file) => {
-                    move_to_free_name(&draft.path, &tagged(file, report.outcome.name()))?
+                    move_to_free_name(&draft.path, &tagged(file, report.outcome.into()))?
                 }
             };
             // The command will not start, so a report that says it did must not stay.

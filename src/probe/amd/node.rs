@@ -304,6 +304,7 @@ impl GpuNode {
             (bytes != Some(0)).then(|| Process {
                 pid: *pid,
                 used_memory_mib: bytes.map(|bytes| bytes >> 20),
+                ..Process::default()
             })
         };
         let mut processes: Vec<Process> = host.clients.as_ref()?.iter().filter_map(usage).collect();

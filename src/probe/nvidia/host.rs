@@ -5,10 +5,10 @@ use std::fs;
 use std::path::Path;
 
 use crate::environment::Environment;
+use crate::gpu::masks;
 use crate::gpu::{Fault, Gpu, IndexSource, PciAddress, Vendor};
 use crate::os::files::read_attribute;
 use crate::os::process;
-use crate::policy::masks;
 use crate::probe::Answer;
 use crate::probe::bus::Bus;
 

@@ -169,6 +169,7 @@ fn list(
                     Process {
                         pid: u32::from_ne_bytes([a, b, c, d]),
                         used_memory_mib: bytes.map(|bytes| bytes >> 20),
+                        ..Process::default()
                     }
                 };
                 return answer.map(|()| {
