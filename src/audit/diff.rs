@@ -2,190 +2,148 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
 use serde_json::Value;
 
-use crate::gpu::{Driver, Gpu};
+use super::facts::{self, Compare, Fact};
+use crate::gpu::{Driver, Gpu, is_one_model, is_same_name};
+use crate::policy::Weight;
 use crate::report::Report;
 use crate::text::json::{tree, words};
 
-#[derive(Debug, Serialize)]
+/// A field whose value was `a` in one run and `b` in the other, as a person reads them.
+#[derive(Debug)]
 pub struct Change {
     pub field: String,
     pub a: String,
     pub b: String,
+    /// False if one of the runs could not read the value.
+    both_known: bool,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default)]
 pub struct Comparison {
     /// These could change results.
     pub differences: Vec<Change>,
-    /// These tell the runs apart, and should not.
+    /// These tell the runs apart, and should not change results.
     pub notes: Vec<Change>,
 }
 
-const GPU_KIND: &[&str] = &[
-    "vendor",
-    "name",
-    "architecture",
-    "ecc",
-    "mig",
-    "partition_mode",
-    "power_limit_watts",
-    "max_sm_clock_mhz",
-    "max_memory_clock_mhz",
-    "application_sm_clock_mhz",
-    "application_memory_clock_mhz",
-];
-/// Two cards of one kind can differ in any of these, total memory included.
-const GPU_IDENTITY: &[&str] = &[
-    "uuid",
-    "physical_index",
-    "total_memory_mib",
-    "vbios_version",
-];
-/// The parts of a policy that say where it was found, or which card and when, rather than what kind.
-const INCIDENTAL: &[&str] = &[
-    "source",
-    "sha256",
-    "description",
-    "request.device",
-    "request.wait",
-    "request.visible_as",
-    "request.check_cuda",
-    "request.ignore_processes",
-];
+/// The GPUs of a run, and their driver.
+type Hardware<'a> = (&'a [Gpu], &'a Driver);
 
 impl Comparison {
     pub fn of_reports(a: &Report, b: &Report) -> Self {
         let mut comparison = Self::of_hardware((&a.gpus, &a.driver()), (&b.gpus, &b.driver()));
-        let (a, b) = (tree(a), tree(b));
-        for field in ["outcome", "simulated", "device", "rocm_version"] {
-            comparison
-                .differences
-                .extend(change(field, &a[field], &b[field]));
+        for (fact_a, fact_b) in facts::of_report(a).iter().zip(&facts::of_report(b)) {
+            comparison.compare_facts(fact_a.field, fact_a, fact_b, &[]);
         }
-        compare_maps(
-            "variables",
-            &a["variables"],
-            &b["variables"],
-            &mut comparison.differences,
-        );
-        let mut policy = Vec::new();
-        compare_maps("policy", &a["policy"], &b["policy"], &mut policy);
-        let is_incidental =
-            |change: &Change| INCIDENTAL.contains(&&change.field["policy.".len()..]);
-        let (notes, differences): (Vec<_>, Vec<_>) = policy.into_iter().partition(is_incidental);
-        comparison.differences.extend(differences);
-        comparison
-            .notes
-            .extend(change("host.name", &a["host"]["name"], &b["host"]["name"]));
-        comparison.notes.extend(notes);
-        comparison.notes.extend(change(
-            "gpurun_version",
-            &a["gpurun_version"],
-            &b["gpurun_version"],
-        ));
-        let command = |report: &Value| {
-            crate::text::join(
-                report["command"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .map(words),
-                " ",
-            )
-            .into()
-        };
-        comparison
-            .notes
-            .extend(change("command", &command(&a), &command(&b)));
         comparison
     }
 
-    pub fn of_hardware(a: (&[Gpu], &Driver), b: (&[Gpu], &Driver)) -> Self {
+    pub fn of_hardware((gpus_a, driver_a): Hardware, (gpus_b, driver_b): Hardware) -> Self {
         let mut comparison = Self::default();
-        comparison
-            .differences
-            .extend(change("gpus.length", &a.0.len().into(), &b.0.len().into()));
-        for (at, (gpu_a, gpu_b)) in a.0.iter().zip(b.0).enumerate() {
-            let (tree_a, tree_b) = (tree(gpu_a), tree(gpu_b));
-            let compare = |&field: &&str| {
-                change(
-                    &format!("gpus[{at}].{field}"),
-                    &tree_a[field],
-                    &tree_b[field],
-                )
-            };
-            // Drivers differ on the brand before a name, which makes no other card of it.
-            let same_model = crate::gpu::is_same_name(gpu_a.name.as_deref(), gpu_b.name.as_deref());
-            let kind = GPU_KIND
-                .iter()
-                .filter(|&&field| field != "name" || !same_model);
-            comparison.differences.extend(kind.filter_map(compare));
-            comparison
-                .notes
-                .extend(GPU_IDENTITY.iter().filter_map(compare));
+        comparison.compare_whole(
+            "gpus.length",
+            &gpus_a.len().into(),
+            &gpus_b.len().into(),
+            Weight::Difference,
+        );
+        for (index, (gpu_a, gpu_b)) in gpus_a.iter().zip(gpus_b).enumerate() {
+            for (fact_a, fact_b) in facts::of_gpu(gpu_a).iter().zip(&facts::of_gpu(gpu_b)) {
+                let field = format!("gpus[{index}].{}", fact_a.field);
+                comparison.compare_facts(&field, fact_a, fact_b, &[gpu_a, gpu_b]);
+            }
         }
-        comparison.differences.extend(change(
-            "driver_version",
-            &tree(&a.1.version),
-            &tree(&b.1.version),
-        ));
-        comparison.differences.extend(change(
-            "cuda_version",
-            &tree(&a.1.cuda_version),
-            &tree(&b.1.cuda_version),
-        ));
+        let versions = [
+            ("driver_version", &driver_a.version, &driver_b.version),
+            (
+                "cuda_version",
+                &driver_a.cuda_version,
+                &driver_b.cuda_version,
+            ),
+        ];
+        for (field, a, b) in versions {
+            comparison.compare_whole(field, &tree(a), &tree(b), Weight::Difference);
+        }
         comparison
     }
 
-    /// Without the changes in which one side says nothing.
+    /// Without the changes in which one run could not read the value.
     pub fn where_known(mut self) -> Self {
-        let unknown = words(&Value::Null);
-        for changes in [&mut self.differences, &mut self.notes] {
-            changes.retain(|change| change.a != unknown && change.b != unknown);
-        }
+        self.differences.retain(|change| change.both_known);
+        self.notes.retain(|change| change.both_known);
         self
     }
-}
 
-fn change(field: &str, a: &Value, b: &Value) -> Option<Change> {
-    (a != b).then(|| Change {
-        field: field.into(),
-        a: words(a),
-        b: words(b),
-    })
-}
-
-/// Compares objects key by key, and the objects inside them too.
-fn compare_maps(path: &str, a: &Value, b: &Value, changes: &mut Vec<Change>) {
-    if !a.is_object() && !b.is_object() {
-        let or_unset = |value: &Value| {
-            if value.is_null() {
-                "unset".into()
-            } else {
-                words(value)
+    /// `gpus` are the two GPUs that the facts are of, or none for facts of a whole run.
+    fn compare_facts(&mut self, field: &str, a: &Fact, b: &Fact, gpus: &[&Gpu]) {
+        let weight = match a.comparison {
+            Compare::ByEntry(weight) => {
+                return self.compare_entries(field, &a.value, &b.value, weight);
             }
+            Compare::Whole(weight) => weight,
+            Compare::AsModelName if have_one_name(gpus) => return,
+            Compare::AsModelName => Weight::Difference,
+            Compare::AsModelMemory if have_one_name(gpus) && !is_one_model(gpus) => {
+                Weight::Difference
+            }
+            Compare::AsModelMemory => Weight::Note,
         };
-        return changes.extend((a != b).then(|| Change {
-            field: path.into(),
-            a: or_unset(a),
-            b: or_unset(b),
-        }));
+        self.compare_whole(field, &a.value, &b.value, weight);
     }
-    if [a, b]
-        .iter()
-        .any(|side| !side.is_object() && !side.is_null())
-    {
-        return changes.extend(change(path, a, b));
+
+    fn compare_whole(&mut self, field: &str, a: &Value, b: &Value, weight: Weight) {
+        if a != b {
+            self.changes_of(weight).push(Change {
+                field: field.into(),
+                a: words(a),
+                b: words(b),
+                both_known: !a.is_null() && !b.is_null(),
+            });
+        }
     }
-    let keys: BTreeSet<&String> = [a, b]
-        .into_iter()
-        .filter_map(Value::as_object)
-        .flat_map(|map| map.keys())
-        .collect();
-    for key in keys {
-        compare_maps(&format!("{path}.{key}"), &a[key], &b[key], changes);
+
+    /// Compares tables entry by entry, and the tables inside them too.
+    fn compare_entries(&mut self, field: &str, a: &Value, b: &Value, weight: Weight) {
+        if a == b {
+            return;
+        }
+        if !is_table_or_unset(a) || !is_table_or_unset(b) {
+            self.changes_of(weight).push(Change {
+                field: field.into(),
+                a: words_or_unset(a),
+                b: words_or_unset(b),
+                both_known: true,
+            });
+            return;
+        }
+        let tables = [a, b].into_iter().filter_map(Value::as_object);
+        let keys: BTreeSet<&String> = tables.flat_map(|table| table.keys()).collect();
+        for key in keys {
+            self.compare_entries(&format!("{field}.{key}"), &a[key], &b[key], weight);
+        }
+    }
+
+    fn changes_of(&mut self, weight: Weight) -> &mut Vec<Change> {
+        match weight {
+            Weight::Difference => &mut self.differences,
+            Weight::Note => &mut self.notes,
+        }
+    }
+}
+
+fn have_one_name(gpus: &[&Gpu]) -> bool {
+    matches!(gpus, [a, b] if is_same_name(a.name.as_deref(), b.name.as_deref()))
+}
+
+fn is_table_or_unset(value: &Value) -> bool {
+    value.is_object() || value.is_null()
+}
+
+fn words_or_unset(value: &Value) -> String {
+    if value.is_null() {
+        "unset".into()
+    } else {
+        words(value)
     }
 }

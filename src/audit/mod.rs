@@ -2,7 +2,9 @@
 
 mod consistency;
 pub mod diff;
+mod facts;
 mod problem;
+pub mod same;
 pub mod summary;
 pub mod verify;
 

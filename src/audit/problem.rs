@@ -1,49 +1,68 @@
-//! One thing that is wrong with a report: the field, what was wanted and what was found.
+//! What can be wrong with a report, and the list that the checks fill.
 
 use std::fmt;
 
 use serde::Serialize;
 
-use crate::text::{clip, json, printable};
+use crate::text::{Invalid, clip, json, printable};
 
-#[derive(Debug, PartialEq, Serialize)]
-pub struct Problem {
-    pub field: String,
-    pub wanted: String,
-    pub found: String,
-    /// What the wanted value comes from.
-    pub against: String,
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(into = "Mismatch")]
+pub enum Problem {
+    /// The file as a whole is not a report that can be read.
+    Unreadable(Invalid),
+    Mismatch(Mismatch),
 }
 
-impl Problem {
-    /// The field of a problem with the file as a whole.
-    pub(super) const FILE: &str = "file";
+/// A field that has the wrong value. `verify --json` gives every problem this shape.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Mismatch {
+    field: String,
+    wanted: String,
+    found: String,
+    /// What the wanted value comes from.
+    against: String,
+}
+
+impl From<Problem> for Mismatch {
+    fn from(problem: Problem) -> Self {
+        match problem {
+            Problem::Mismatch(mismatch) => mismatch,
+            Problem::Unreadable(cause) => Self {
+                field: "file".into(),
+                wanted: "a whole report".into(),
+                found: cause.0,
+                against: "the format".into(),
+            },
+        }
+    }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            field,
-            wanted,
-            found,
-            against,
-        } = self;
-        let line = match field.as_str() {
-            Self::FILE => format!("not a readable report: {}", clip(found, 400)),
-            _ => format!(
-                "{field}: wanted {}, found {} ({against})",
-                clip(wanted, 300),
-                clip(found, 400)
+        let line = match self {
+            Self::Unreadable(cause) => format!("not a readable report: {}", clip(&cause.0, 400)),
+            Self::Mismatch(mismatch) => format!(
+                "{}: wanted {}, found {} ({})",
+                mismatch.field,
+                clip(&mismatch.wanted, 300),
+                clip(&mismatch.found, 400),
+                mismatch.against,
             ),
         };
         f.write_str(&printable(&line))
     }
 }
 
+/// The mismatches found in one report so far.
 #[derive(Default)]
-pub(super) struct Problems(pub Vec<Problem>);
+pub(super) struct Problems(Vec<Mismatch>);
 
 impl Problems {
+    /// A hand-made file can hold any number of faults, and the first few settle the verdict.
+    const MOST: usize = 50;
+
+    /// Adds a mismatch, unless another check has found the same one.
     pub fn add(
         &mut self,
         field: &str,
@@ -51,22 +70,22 @@ impl Problems {
         found: impl Into<String>,
         against: &str,
     ) {
-        let problem = Problem {
+        let new = Mismatch {
             field: field.into(),
             wanted: wanted.into(),
             found: found.into(),
             against: against.into(),
         };
-        let repeats = |p: &Problem| {
-            (&p.field, &p.wanted, &p.found) == (&problem.field, &problem.wanted, &problem.found)
-        };
-        // A hand-made file can hold any number of faults, and the first few settle the matter.
-        if self.0.len() < 50 && !self.0.iter().any(repeats) {
-            self.0.push(problem);
+        let is_repeat = self.0.iter().any(|old| {
+            old.field == new.field && old.wanted == new.wanted && old.found == new.found
+        });
+        if self.0.len() < Self::MOST && !is_repeat {
+            self.0.push(new);
         }
     }
 
-    pub fn agree<T: PartialEq + Serialize>(
+    /// Adds a mismatch if `found` is not `wanted`.
+    pub fn expect_equal<T: PartialEq + Serialize>(
         &mut self,
         field: &str,
         found: T,
@@ -74,8 +93,17 @@ impl Problems {
         against: &str,
     ) {
         if found != wanted {
-            let words = |value: &T| json::words(&json::tree(value));
-            self.add(field, words(&wanted), words(&found), against);
+            let wanted = json::words(&json::tree(&wanted));
+            let found = json::words(&json::tree(&found));
+            self.add(field, wanted, found, against);
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn into_vec(self) -> Vec<Problem> {
+        self.0.into_iter().map(Problem::Mismatch).collect()
     }
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
 use serde::Serialize;
-use serde_json::Value;
 
-use super::verify::Verdict;
+use super::same::{Finding, SameCheck, SameField};
+use super::verify::{SkipReason, Verdict};
 use crate::report::Report;
-use crate::text::{join, json, or_unknown};
+use crate::text::{join, or_unknown};
 
 /// The hardware of a run, as a paper would state it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -26,83 +26,77 @@ pub struct Tally {
     pub failed: usize,
 }
 
-/// The runs in which a `--same` field had one value.
-#[derive(Debug, Serialize)]
-pub struct Group {
-    pub value: Value,
-    pub runs: usize,
-    pub example: String,
+impl Tally {
+    fn count(&mut self, passed: bool) {
+        if passed {
+            self.passed += 1;
+        } else {
+            self.failed += 1;
+        }
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Summary {
     pub total: Tally,
-    /// Counts by reason: an outcome, or "not_a_report".
-    pub skipped: BTreeMap<&'static str, usize>,
+    pub skipped: BTreeMap<SkipReason, usize>,
     pub hardware: BTreeMap<Hardware, Tally>,
-    /// For each `--same` field, its groups by value.
-    pub same: Vec<(String, BTreeMap<String, Group>)>,
+    /// One for each `--same` field.
+    pub same: Vec<SameCheck>,
     /// Reports whose run id was seen before: copies, which would overstate the number of runs.
     pub copies: usize,
+    /// Hashes of the run ids, which take less memory than the ids.
     run_ids: HashSet<u64>,
     hasher: RandomState,
 }
 
 impl Summary {
-    pub fn new(same: &[String]) -> Self {
+    pub fn new(same: &[SameField]) -> Self {
         Self {
-            same: same
-                .iter()
-                .map(|field| (field.clone(), BTreeMap::new()))
-                .collect(),
+            same: same.iter().cloned().map(SameCheck::new).collect(),
             ..Self::default()
         }
     }
 
     pub fn add(&mut self, path: &str, verdict: &Verdict) {
-        let (problems, report) = match verdict {
-            Verdict::Judged(problems, report) => (problems, report),
-            Verdict::NotLaunched(outcome) => {
-                return *self.skipped.entry(outcome.into()).or_default() += 1;
+        match verdict {
+            Verdict::Skipped(reason) => *self.skipped.entry(*reason).or_default() += 1,
+            Verdict::Judged(problems, launch) => {
+                let passed = problems.is_empty();
+                self.total.count(passed);
+                if let Some(report) = launch {
+                    self.add_launch(path, report, passed);
+                }
             }
-            Verdict::NotAReport => return *self.skipped.entry("not_a_report").or_default() += 1,
-        };
-        let count = |tally: &mut Tally| {
-            if problems.is_empty() {
-                tally.passed += 1
-            } else {
-                tally.failed += 1
-            }
-        };
-        count(&mut self.total);
-        let Some(report) = report else { return };
-        count(self.hardware.entry(Hardware::of(report)).or_default());
+        }
+    }
+
+    fn add_launch(&mut self, path: &str, report: &Report, passed: bool) {
+        self.hardware
+            .entry(Hardware::of(report))
+            .or_default()
+            .count(passed);
+        // A six-field report has no run id.
         if !report.run_id.is_empty() && !self.run_ids.insert(self.hasher.hash_one(&report.run_id)) {
             self.copies += 1;
         }
-        for (field, groups) in &mut self.same {
-            for (key, value) in values_of(report, field) {
-                groups
-                    .entry(key)
-                    .or_insert_with(|| Group {
-                        value,
-                        runs: 0,
-                        example: path.into(),
-                    })
-                    .runs += 1;
-            }
+        for check in &mut self.same {
+            check.add(path, report);
         }
     }
 
-    /// `null` never matches, even itself.
-    pub fn is_same(groups: &BTreeMap<String, Group>) -> bool {
-        groups.len() == 1 && groups.values().all(|group| !group.value.is_null())
+    pub fn skipped_count(&self) -> usize {
+        self.skipped.values().sum()
     }
 
+    /// An audit that found no launch proves nothing, and so does not pass.
     pub fn passes(&self) -> bool {
         self.total.passed > 0
             && self.total.failed == 0
-            && self.same.iter().all(|(_, groups)| Self::is_same(groups))
+            && self
+                .same
+                .iter()
+                .all(|check| check.finding() == Finding::Same)
     }
 }
 
@@ -125,22 +119,4 @@ impl Hardware {
             simulated: report.simulated,
         }
     }
-}
-
-/// The distinct values of a field in one run, by their JSON text.
-fn values_of(report: &Report, field: &str) -> BTreeMap<String, Value> {
-    let values = match field {
-        "driver_version" => vec![json::tree(&report.driver_version)],
-        "cuda_version" => vec![json::tree(&report.cuda_version)],
-        _ if report.gpus.is_empty() => vec![Value::Null],
-        _ => report
-            .gpus
-            .iter()
-            .map(|gpu| json::tree(gpu)[field].take())
-            .collect(),
-    };
-    values
-        .into_iter()
-        .map(|value| (value.to_string(), value))
-        .collect()
 }

@@ -1,9 +1,9 @@
 //! Whether a report passes an audit.
 
-use super::contradictions;
+use super::consistency::check_consistency;
 use super::problem::{Problem, Problems};
-use crate::gpu::{Gpu, is_whole_uuid};
-use crate::policy::Policy;
+use crate::gpu::is_whole_uuid;
+use crate::policy::{Policy, TestedField};
 use crate::report::{Document, Kind, Outcome, Report};
 use crate::text::{json, or_unknown};
 
@@ -17,157 +17,143 @@ pub struct Requirements {
 pub enum Verdict {
     /// With no problems, it passed. A launch comes with its report, for the summary.
     Judged(Vec<Problem>, Option<Box<Report>>),
-    NotLaunched(Outcome),
+    Skipped(SkipReason),
+}
+
+/// Why a file in a folder is counted and not judged. Summaries list the reasons in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum SkipReason {
+    #[strum(to_string = "dry run")]
+    DryRun,
+    #[strum(to_string = "exec failed")]
+    ExecFailed,
+    #[strum(to_string = "not a report")]
     NotAReport,
+    #[strum(to_string = "refused")]
+    Refused,
 }
 
 impl Requirements {
     /// A file that the auditor `named` must be a launch's report. A folder may hold anything.
     pub fn judge(&self, document: Document, named: bool) -> Verdict {
-        let (report, kind) = match document {
-            Document::Report(report, kind) => (report, kind),
-            Document::Other(_) if !named => return Verdict::NotAReport,
+        match document {
+            Document::Report(report, kind) => self.judge_report(report, kind, named),
+            Document::Other(_) if !named => Verdict::Skipped(SkipReason::NotAReport),
             Document::Damaged(cause) | Document::Other(cause) => {
-                let mut problems = Problems::default();
-                problems.add(Problem::FILE, "a whole report", cause.0, "the format");
-                return Verdict::Judged(problems.0, None);
-            }
-        };
-        let mut problems = Problems(if kind == Kind::Full {
-            contradictions(&report)
-        } else {
-            Vec::new()
-        });
-        match report.outcome {
-            Outcome::Launched => {
-                self.check_launch(&report, kind, &mut problems);
-                Verdict::Judged(problems.0, Some(report))
-            }
-            outcome if !named && problems.0.is_empty() => Verdict::NotLaunched(outcome),
-            outcome => {
-                problems.add(
-                    "outcome",
-                    "launched",
-                    outcome.to_string(),
-                    "the command did not run",
-                );
-                Verdict::Judged(problems.0, None)
+                Verdict::Judged(vec![Problem::Unreadable(cause)], None)
             }
         }
+    }
+
+    fn judge_report(&self, report: Box<Report>, kind: Kind, named: bool) -> Verdict {
+        let mut problems = Problems::default();
+        if kind == Kind::Full {
+            check_consistency(&report, &mut problems);
+        }
+        let not_launched = match report.outcome {
+            Outcome::Launched => {
+                self.check_launch(&report, kind, &mut problems);
+                return Verdict::Judged(problems.into_vec(), Some(report));
+            }
+            Outcome::Refused => SkipReason::Refused,
+            Outcome::ExecFailed => SkipReason::ExecFailed,
+            Outcome::DryRun => SkipReason::DryRun,
+        };
+        if !named && problems.is_empty() {
+            return Verdict::Skipped(not_launched);
+        }
+        let outcome = report.outcome.to_string();
+        problems.add("outcome", "launched", outcome, "the command did not run");
+        Verdict::Judged(problems.into_vec(), None)
     }
 
     fn check_launch(&self, report: &Report, kind: Kind, problems: &mut Problems) {
         if report.simulated && !self.allow_simulated {
-            problems.add(
-                "simulated",
-                "false",
-                "true",
-                "no real GPU was checked; --allow-simulated accepts that",
-            );
+            let against = "no real GPU was checked; --allow-simulated accepts that";
+            problems.add("simulated", "false", "true", against);
         }
         match kind {
-            Kind::Full => problems.check_rules(report, &report.policy, "its own policy"),
-            Kind::Bare => problems.check_bare(report, self.profile.as_ref()),
+            Kind::Full => check_rules(report, &report.policy, "its own policy", problems),
+            Kind::SixFields => check_six_fields(report, self.profile.as_ref(), problems),
         }
         if let Some(profile) = &self.profile {
-            problems.check_rules(report, profile, &format!("profile {}", profile.profile));
+            check_rules(
+                report,
+                profile,
+                &format!("profile {}", profile.profile),
+                problems,
+            );
         }
     }
 }
 
-impl Problems {
-    fn check_rules(&mut self, report: &Report, policy: &Policy, against: &str) {
-        for (rule, value) in policy
-            .unknown_rules
-            .iter()
-            .filter(|(_, value)| !value.is_null())
-        {
-            let wanted = "a rule that this release can evaluate";
-            self.add(
+/// Holds a launch against the rules of `policy`, which messages call `against`.
+fn check_rules(report: &Report, policy: &Policy, against: &str, problems: &mut Problems) {
+    for (rule, value) in &policy.unknown_rules {
+        if !value.is_null() {
+            problems.add(
                 &format!("policy.{rule}"),
-                wanted,
+                "a rule that this release can evaluate",
                 json::words(value),
                 "verify it with a newer gpurun",
             );
         }
-        let count = report.gpus.len();
-        if count == 0 && !policy.rules.is_empty() {
-            self.add("gpus", "a GPU that meets the rules", "none", against);
-        }
-        if count > 1 && policy.rules.single_gpu_per_process {
-            self.add(
-                "gpus.length",
-                "1",
-                count.to_string(),
-                &format!("single_gpu_per_process in {against}"),
-            );
-        }
-        let driver = report.driver();
-        for (at, gpu) in report.gpus.iter().enumerate() {
-            for violation in policy.rules.violations(gpu, Some(&driver)) {
-                let field = match violation.field {
-                    of_the_host @ ("driver_version" | "cuda_version") => of_the_host.into(),
-                    of_the_gpu => format!("gpus[{at}].{of_the_gpu}"),
-                };
-                self.add(
-                    &field,
-                    violation.wanted,
-                    or_unknown(violation.found),
-                    against,
-                );
-            }
-        }
     }
-
-    fn check_bare(&mut self, report: &Report, profile: Option<&Policy>) {
-        let Some(profile) = profile else {
-            return self.add(
-                "policy",
-                "-p PROFILE",
-                "none",
-                "a six-field report has no rules of its own",
-            );
-        };
-        self.agree(
-            "hardware_profile",
-            &report.hardware_profile,
-            &profile.profile,
-            "-p",
-        );
-        let uuid = report.physical_gpu_uuid.as_deref();
-        if !uuid.is_some_and(is_whole_uuid) {
-            self.add(
-                "physical_gpu_uuid",
-                "a GPU's whole UUID",
-                or_unknown(uuid),
-                "its shape",
-            );
-        }
-        match report.physical_gpu_index.map(|index| index.to_string()) {
-            None => self.add(
-                "physical_gpu_index",
-                "a number",
-                "unknown",
-                "a six-field report needs one",
-            ),
-            index => self.agree(
-                "cuda_visible_devices",
-                &report.cuda_visible_devices,
-                &index,
-                "physical_gpu_index",
-            ),
+    let count = report.gpus.len();
+    if count == 0 && !policy.rules.is_empty() {
+        problems.add("gpus", "a GPU that meets the rules", "none", against);
+    }
+    if count > 1 && policy.rules.single_gpu_per_process {
+        let against = format!("single_gpu_per_process in {against}");
+        problems.add("gpus.length", "1", count.to_string(), &against);
+    }
+    let driver = report.driver();
+    for (index, gpu) in report.gpus.iter().enumerate() {
+        for violation in policy.rules.violations(gpu, Some(&driver)) {
+            let field = match violation.field() {
+                TestedField::OfGpu(name) => format!("gpus[{index}].{name}"),
+                TestedField::OfReport(name) => name.into(),
+            };
+            problems.add(&field, violation.wanted(), violation.found(), against);
         }
     }
 }
 
-/// The names that `--same` takes.
-pub fn comparable_fields() -> Vec<String> {
-    let gpu = json::tree(&Gpu::default());
-    let of_gpus = gpu
-        .as_object()
-        .into_iter()
-        .flat_map(|fields| fields.keys().cloned());
-    of_gpus
-        .chain(["driver_version".into(), "cuda_version".into()])
-        .collect()
+/// A six-field report has no policy of its own, so it needs the auditor's profile.
+fn check_six_fields(report: &Report, profile: Option<&Policy>, problems: &mut Problems) {
+    let Some(profile) = profile else {
+        let against = "a six-field report has no rules of its own";
+        problems.add("policy", "-p PROFILE", "none", against);
+        return;
+    };
+    problems.expect_equal(
+        "hardware_profile",
+        &report.hardware_profile,
+        &profile.profile,
+        "-p",
+    );
+    let uuid = report.physical_gpu_uuid.as_deref();
+    if !uuid.is_some_and(is_whole_uuid) {
+        problems.add(
+            "physical_gpu_uuid",
+            "a GPU's whole UUID",
+            or_unknown(uuid),
+            "its shape",
+        );
+    }
+    match report.physical_gpu_index {
+        None => problems.add(
+            "physical_gpu_index",
+            "a number",
+            "unknown",
+            "a six-field report needs one",
+        ),
+        Some(index) => problems.expect_equal(
+            "cuda_visible_devices",
+            &report.cuda_visible_devices,
+            &Some(index.to_string()),
+            "physical_gpu_index",
+        ),
+    }
 }

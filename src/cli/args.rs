@@ -1,17 +1,21 @@
 //! The command line as typed. Nothing here consults the system.
+//!
+//! The first paragraph of a flag's comment is its line in `--help`, and the whole comment is its
+//! entry in the man page. The flags that are also profile keys are declared in `policy::Request`.
+
+#[cfg(test)]
+mod manual;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueHint};
 
-use crate::gpu::{DeviceId, Size};
-use crate::policy::{
-    Count, NamePattern, ProgramPattern, Request, VisibleAs, Wait, parse_duration, parse_workers,
-};
-use crate::text::{Invalid, nearest};
+use crate::audit::same::SameField;
+use crate::policy::{NamePattern, Request, WHICH_GPUS, parse_duration};
+use crate::text::Invalid;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,25 +24,9 @@ Examples:
   gpurun --memory 10GiB -- python eval.py  share a GPU with whatever else fits
   gpurun --simulate lab -- env             try it on a made-up machine
 
-Exit status: the command's, or 121 busy (retry later), 122 nothing here can do, 123 driver broken,
-125 bad usage or input, 126 not executable, 127 not found. See also: man gpurun, man gpurun-profile.";
-
-const WHICH: &str = "Which GPUs";
-const HOW_MUCH: &str = "How much";
-const GETS: &str = "What the command gets";
-
-trait OptionalValue {
-    /// The value needs its equals sign, or `--wait python` would take the command for one.
-    fn true_if_bare(self) -> Self;
-}
-
-impl OptionalValue for clap::Arg {
-    fn true_if_bare(self) -> Self {
-        self.num_args(0..=1)
-            .require_equals(true)
-            .default_missing_value("true")
-    }
-}
+Exit status: the command's, or 121 busy (retry later), 122 nothing here can do,
+123 driver or GPU broken, 125 bad usage or input, 126 not executable, 127 not found.
+See also: man gpurun, man gpurun-profile.";
 
 /// Pick and verify a GPU, write an audit report, and become the command: env(1) for GPUs, with a record.
 #[derive(Parser)]
@@ -51,13 +39,18 @@ impl OptionalValue for clap::Arg {
     max_term_width = 110,
     args_conflicts_with_subcommands = true,
     args_override_self = true,
-    disable_help_subcommand = true
+    disable_help_subcommand = true,
+    disable_help_flag = true
 )]
 pub struct Cli {
     #[command(subcommand)]
     pub subcommand: Option<Action>,
     #[command(flatten)]
     pub launch: LaunchArgs,
+    // clap's own `--help` would print whole comments, which are the man page's.
+    /// Print help
+    #[arg(short, long, global = true, action = ArgAction::HelpShort, help_heading = None, display_order = 998)]
+    help: (),
 }
 
 #[derive(Subcommand)]
@@ -76,13 +69,14 @@ pub enum Action {
     Completions { shell: clap_complete::Shell },
 }
 
-const SUBCOMMANDS: [&str; 5] = ["list", "verify", "report", "profile", "completions"];
-
 #[derive(Args)]
 pub struct LaunchArgs {
     #[command(flatten)]
     pub choice: ChoiceArgs,
     /// A file or folder for the report [default: $GPURUN_REPORT_DIR, else ./gpurun-reports/]
+    ///
+    /// PATH is a folder if it is one or ends in /. A launch keeps an earlier file as NAME.1.json,
+    /// a refusal writes beside it, and ranks write NAME.rankN.json.
     #[arg(long, value_name = "PATH", help_heading = "Report")]
     pub report: Option<PathBuf>,
     /// Write no report
@@ -109,88 +103,33 @@ pub struct LaunchArgs {
 #[derive(Args)]
 pub struct ChoiceArgs {
     /// The hardware profile: a name, or a path [default: $GPURUN_PROFILE, else "default"]
-    #[arg(short, long, help_heading = WHICH)]
+    ///
+    /// It is a path if it has a / or ends in .toml. See gpurun-profile(5).
+    #[arg(short, long, help_heading = WHICH_GPUS)]
     pub profile: Option<OsString>,
     /// Require this whole name as well; * is the only wildcard
-    #[arg(long, value_name = "NAME", help_heading = WHICH)]
+    #[arg(long, value_name = "NAME", help_heading = WHICH_GPUS)]
     pub model: Vec<NamePattern>,
-    /// Exactly these, in this order: driver index, UUID or its prefix, or PCI address
-    #[arg(short, long, value_name = "ID,...", value_delimiter = ',', help_heading = WHICH)]
-    device: Option<Vec<DeviceId>>,
     /// Hardware like that of an earlier run
-    #[arg(long, value_name = "REPORT", help_heading = WHICH)]
+    ///
+    /// It requires that run's architecture, prefers its model and its card, and warns of any
+    /// difference.
+    #[arg(long, value_name = "REPORT", help_heading = WHICH_GPUS)]
     pub like: Option<PathBuf>,
-
-    /// N, MIN-MAX (as many as are free) or all [default: 1, and in a scheduler job all]
-    #[arg(short = 'n', long, value_name = "COUNT", help_heading = HOW_MUCH)]
-    gpus: Option<Count>,
-    /// Need SIZE on each GPU (such as 10GiB), and share it with whatever else fits
-    #[arg(long, value_name = "SIZE", help_heading = HOW_MUCH)]
-    memory: Option<Size>,
-    /// The fewest unclaimed GPUs whose free memory adds up to SIZE; 0 takes them all
-    #[arg(long, value_name = "SIZE", help_heading = HOW_MUCH)]
-    combined_memory: Option<Size>,
-    /// Take the most free memory, whatever runs or is claimed there
-    #[arg(long, help_heading = HOW_MUCH, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
-    allow_busy: Option<bool>,
-    /// These programs do not make a GPU busy; * is the only wildcard
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',', help_heading = HOW_MUCH)]
-    ignore_processes: Option<Vec<ProgramPattern>>,
-    /// Queue until GPUs are free; --wait=30m sets a limit
-    #[arg(long, help_heading = HOW_MUCH, value_name = "TIME", true_if_bare())]
-    wait: Option<Wait>,
-    /// One GPU for each rank of srun, mpirun or torchrun
-    #[arg(long, help_heading = HOW_MUCH, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
-    per_rank: Option<bool>,
-    /// With no GPU hardware, or none granted, run on mps or cpu
-    #[arg(long, help_heading = HOW_MUCH, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
-    fallback: Option<bool>,
-
-    /// How the masks name the GPUs: auto, index, uuid, or keep them as they are [default: auto]
-    #[arg(long, value_name = "HOW", help_heading = GETS)]
-    visible_as: Option<VisibleAs>,
-    /// Start it only if the CUDA driver shows exactly the chosen GPUs
-    #[arg(long, help_heading = GETS, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
-    check_cuda: Option<bool>,
-    /// Pin it to the CPUs nearest its GPUs
-    #[arg(long, help_heading = GETS, value_name = "BOOL", value_parser = parse_bool, true_if_bare())]
-    bind_cpus: Option<bool>,
-    /// The length of GPURUN_DEVICES [default: one entry a GPU]
-    #[arg(long, value_name = "N", value_parser = parse_workers, help_heading = GETS)]
-    workers: Option<usize>,
-    /// Kept back from GPURUN_MAX_MEMORY on each GPU [default: 2GiB]
-    #[arg(long, value_name = "SIZE", help_heading = GETS)]
-    headroom: Option<Size>,
-    /// Kept back on the first GPU as well [default: 3GiB]
-    #[arg(long, value_name = "SIZE", help_heading = GETS)]
-    first_gpu_headroom: Option<Size>,
-
+    #[command(flatten)]
+    request: Request,
     #[command(flatten)]
     pub source: SourceArgs,
 }
 
 impl ChoiceArgs {
+    /// The request that the flags make, before a profile's keys are laid under it.
     pub fn request(&self) -> Request {
-        Request {
-            gpus: self.gpus,
-            device: self.device.clone(),
-            memory: self.memory,
-            combined_memory: self.combined_memory,
-            allow_busy: self.allow_busy,
-            wait: self.wait,
-            per_rank: self.per_rank,
-            bind_cpus: self.bind_cpus,
-            visible_as: self.visible_as,
-            fallback: self.fallback,
-            ignore_processes: self.ignore_processes.clone(),
-            check_cuda: self.check_cuda,
-            workers: self.workers,
-            headroom: self.headroom,
-            first_gpu_headroom: self.first_gpu_headroom,
-        }
+        self.request.clone()
     }
 }
 
+/// The options that say where the list of GPUs comes from.
 #[derive(Args)]
 pub struct SourceArgs {
     /// Made-up GPUs: lab, amd, or a file that `gpurun list --json` wrote
@@ -217,8 +156,11 @@ pub struct VerifyArgs {
     #[arg(short, long)]
     pub profile: Option<OsString>,
     /// These must not vary: fields of gpus[] (such as name), driver_version or cuda_version
-    #[arg(long, value_name = "FIELD,...", value_delimiter = ',', value_parser = parse_field)]
-    pub same: Vec<String>,
+    ///
+    /// For name, the GPUs must be one model: one name, whatever its brand and letter case, and
+    /// total memory within 10% of the largest.
+    #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
+    pub same: Vec<SameField>,
     /// Let runs on simulated GPUs pass
     #[arg(long)]
     pub allow_simulated: bool,
@@ -251,41 +193,36 @@ pub enum ProfileAction {
 }
 
 impl Cli {
+    /// Parses the program's arguments, of which the first is its own name.
     pub fn parse_words(mut words: Vec<OsString>) -> Result<Self, clap::Error> {
         let cli = Self::try_parse_from(&words)?;
-        let LaunchArgs {
-            command, dry_run, ..
-        } = &cli.launch;
-        let at = words.len() - command.len();
-        match command.first() {
-            // `gpurun -p a100 list`. Only after `--` is such a word a command.
-            Some(word) if SUBCOMMANDS.iter().any(|name| word == name) && words[at - 1] != "--" => {
-                let has_action = (word == "profile" || word == "report") && command.len() > 1;
-                words[1..=at + usize::from(has_action)].rotate_right(1 + usize::from(has_action));
-                Self::try_parse_from(words)
+        let command = &cli.launch.command;
+        let Some(program) = command.first() else {
+            if cli.subcommand.is_some() || cli.launch.dry_run {
+                return Ok(cli);
             }
-            None if cli.subcommand.is_none() && !dry_run => {
-                let message = "no command to run; try gpurun -- python train.py, or gpurun list";
-                Err(Self::command().error(ErrorKind::MissingRequiredArgument, message))
-            }
-            _ => Ok(cli),
+            let message = "no command to run; try gpurun -- python train.py, or gpurun list";
+            return Err(Self::command().error(ErrorKind::MissingRequiredArgument, message));
+        };
+        let program_at = words.len() - command.len();
+        let is_subcommand = program.to_str().is_some_and(Action::has_subcommand);
+        if !is_subcommand || words[program_at - 1] == "--" {
+            return Ok(cli);
         }
+        // In `gpurun -p a100 list`, clap took the subcommand for a command because options came
+        // first. Move it to the front, with its action if it has one, and parse again.
+        let has_action = (program == "profile" || program == "report") && command.len() > 1;
+        let moved = if has_action { 2 } else { 1 };
+        words[1..program_at + moved].rotate_right(moved);
+        Self::try_parse_from(words)
     }
 }
 
-fn parse_bool(text: &str) -> Result<bool, Invalid> {
-    text.trim()
-        .to_ascii_lowercase()
-        .parse()
-        .map_err(|_| Invalid("write true or false".into()))
-}
-
 fn parse_label(text: &str) -> Result<(String, String), Invalid> {
-    let pair = text
-        .split_once('=')
-        .filter(|(key, _)| !key.trim().is_empty());
-    pair.map(|(key, value)| (key.trim().into(), value.into()))
-        .ok_or_else(|| Invalid("write it as KEY=VALUE".into()))
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().into(), value.into())),
+        _ => Err(Invalid("write it as KEY=VALUE".into())),
+    }
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, Invalid> {
@@ -294,22 +231,5 @@ fn parse_timeout(text: &str) -> Result<Duration, Invalid> {
         Err(Invalid("no driver answers in no time".into()))
     } else {
         Ok(timeout)
-    }
-}
-
-fn parse_field(text: &str) -> Result<String, Invalid> {
-    let (field, known) = (
-        text.trim().to_ascii_lowercase(),
-        crate::audit::verify::comparable_fields(),
-    );
-    if known.contains(&field) {
-        Ok(field)
-    } else {
-        let nearest =
-            nearest(&field, known.iter().map(String::as_str)).filter(|_| field != "model");
-        let nearest = nearest.map_or("name", |(name, _)| name);
-        Err(Invalid(format!(
-            "did you mean {nearest}? `gpurun report schema` lists the fields of gpus[]"
-        )))
     }
 }

@@ -1,26 +1,36 @@
 //! What a launch wants: a profile's rules and requests, with the flags laid over them.
 
 pub mod builtin;
+mod document;
 mod name;
 mod profile;
 mod request;
 mod rules;
 mod syntax;
 pub mod template;
+mod violation;
 
 pub use name::{NamePattern, ProgramPattern};
 pub use profile::{MAX_BYTES, ProfileError};
+#[cfg(test)]
+pub use request::Conflict;
 pub use request::{
-    Count, Request, RequestError, Sharing, VisibleAs, Wait, parse_duration, parse_workers,
+    Count, REQUEST_KEYS, Request, RequestError, Sharing, VisibleAs, WHICH_GPUS, Wait, Weight,
+    parse_duration,
 };
 pub use rules::Rules;
+pub use violation::{TestedField, Violation};
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::text::printable;
 
 /// A profile, resolved. Every key not listed here is a rule; later releases add other things only under `request`.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Policy {
     /// The profile's name.
@@ -31,7 +41,6 @@ pub struct Policy {
     /// Of the profile's bytes.
     #[serde(default)]
     pub sha256: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     #[serde(flatten)]
     pub rules: Rules,
@@ -70,15 +79,10 @@ impl Policy {
 
     /// What a refusal says was wanted: "profile a100 and --model *80GB*".
     pub fn wanted(&self) -> String {
-        let models = self
-            .rules
-            .models
-            .iter()
-            .map(|model| format!(" and --model {model}"));
-        crate::text::printable(&format!(
-            "profile {}{}",
-            self.profile,
-            models.collect::<String>()
-        ))
+        let mut wanted = format!("profile {}", self.profile);
+        for model in &self.rules.models {
+            wanted += &format!(" and --model {model}");
+        }
+        printable(&wanted)
     }
 }

@@ -1,4 +1,4 @@
-//! Matching a card's name. Whole names only: an L40S is not an L4.
+//! Matching the names of cards and of programs. Whole names only: an L40S is not an L4.
 
 use std::fmt;
 use std::str::FromStr;
@@ -16,13 +16,15 @@ pub struct NamePattern(String);
 impl NamePattern {
     pub fn matches(&self, name: &str, vendor: Vendor) -> bool {
         let pattern = PlainName::of(&self.0);
-        // In "AMD *" the brand is all that the pattern says, so there it does matter.
+        // A leading brand is usually ignored, since drivers differ on it. In "AMD *" it is all that
+        // the pattern says, so there it must be the GPU's vendor.
         let other_brand =
             pattern.words.starts_with('*') && pattern.brand.is_some_and(|brand| brand != vendor);
         !other_brand && glob(&pattern.words, &PlainName::of(name).words)
     }
 
-    /// As "A6000" is of "RTX A6000": the usual way to get a name wrong.
+    /// Whether the pattern is only the end of `name`, as "A6000" is of "RTX A6000". That is the
+    /// usual way to get a name wrong, so it gets a hint.
     pub fn is_last_word_of(&self, name: &str) -> bool {
         let ending = format!(" {}", PlainName::of(&self.0).words);
         PlainName::of(name).words.ends_with(&ending)
@@ -63,6 +65,7 @@ impl fmt::Display for ProgramPattern {
     }
 }
 
+/// Whether the whole of `name` fits `pattern`, in which only `*` is special.
 fn glob(pattern: &str, name: &str) -> bool {
     let Some((head, rest)) = pattern.split_once('*') else {
         return pattern == name;
@@ -71,13 +74,16 @@ fn glob(pattern: &str, name: &str) -> bool {
     let between = name
         .strip_prefix(head)
         .and_then(|name| name.strip_suffix(tail));
-    between
-        .and_then(|name| {
-            middle
-                .split('*')
-                .try_fold(name, |name, part| Some(name.split_once(part)?.1))
-        })
-        .is_some()
+    let Some(mut unmatched) = between else {
+        return false;
+    };
+    for part in middle.split('*') {
+        match unmatched.split_once(part) {
+            Some((_, after)) => unmatched = after,
+            None => return false,
+        }
+    }
+    true
 }
 
 impl FromStr for NamePattern {

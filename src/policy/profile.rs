@@ -1,12 +1,13 @@
-//! A profile's TOML, key by key.
-
-use std::ops::Range;
+//! Turning a profile into a `Policy`, key by key, with errors that name the file and the line.
 
 use sha2::{Digest, Sha256};
-use toml::de::{DeTable, DeValue};
+use toml::de::DeValue;
 
-use super::syntax::{self, boolean, choices, index, list, parsed, scalar, string, version_choices};
-use super::{Policy, parse_workers};
+use super::document::{self, Mistake};
+use super::syntax::{
+    boolean, choices, index, list, name, parsed, scalar, string, version_choices, wrong_type,
+};
+use super::{Policy, REQUEST_KEYS};
 use crate::gpu::masks;
 use crate::text::{self, Invalid, clip, printable};
 
@@ -21,172 +22,206 @@ pub struct ProfileError {
     cause: String,
 }
 
+impl ProfileError {
+    fn new(file: &str, line: Option<usize>, cause: &str) -> Self {
+        Self {
+            file: file.into(),
+            line,
+            cause: clip(cause, 400),
+        }
+    }
+}
+
 type Setter = fn(&mut Policy, &DeValue) -> Result<(), Invalid>;
 
-macro_rules! keys {
-    ($value:ident; $($key:literal => $($field:ident).+ = $parse:expr,)*) => {
-        &[$(($key, |policy, $value| {
-            policy.$($field).+ = $parse;
-            Ok(())
-        })),*]
-    };
+/// A profile's keys, other than `ENV_KEY` and the requests, which are in `REQUEST_KEYS`.
+const KEYS: &[(&str, Setter)] = &[
+    ("description", |policy, value| {
+        set(&mut policy.description, string(value)?)
+    }),
+    ("vendor", |policy, value| {
+        set(&mut policy.rules.vendor, parsed(value)?)
+    }),
+    ("allowed_device_names", |policy, value| {
+        set(
+            &mut policy.rules.allowed_device_names,
+            choices(value, name)?,
+        )
+    }),
+    ("allowed_physical_gpu_indices", |policy, value| {
+        set(
+            &mut policy.rules.allowed_physical_gpu_indices,
+            choices(value, index)?,
+        )
+    }),
+    ("allowed_uuids", |policy, value| {
+        set(&mut policy.rules.allowed_uuids, choices(value, uuid)?)
+    }),
+    ("single_gpu_per_process", |policy, value| {
+        policy.rules.single_gpu_per_process = boolean(value)?;
+        Ok(())
+    }),
+    ("architecture", |policy, value| {
+        set(&mut policy.rules.architecture, version_choices(value)?)
+    }),
+    ("min_total_memory", |policy, value| {
+        set(&mut policy.rules.min_total_memory, parsed(value)?)
+    }),
+    ("driver_version", |policy, value| {
+        set(&mut policy.rules.driver_version, version_choices(value)?)
+    }),
+    ("cuda_version", |policy, value| {
+        set(&mut policy.rules.cuda_version, version_choices(value)?)
+    }),
+    ("ecc", |policy, value| {
+        set(&mut policy.rules.ecc, boolean(value)?)
+    }),
+    ("mig", |policy, value| {
+        set(&mut policy.rules.mig, boolean(value)?)
+    }),
+    ("unset_env", |policy, value| {
+        policy.unset_env = list(value, |item| variable_name(string(item)?.trim()))?;
+        Ok(())
+    }),
+];
+
+/// The one table of a profile. Its entries have lines of their own, so it is read apart.
+const ENV_KEY: &str = "env";
+
+fn set<T>(field: &mut Option<T>, value: T) -> Result<(), Invalid> {
+    *field = Some(value);
+    Ok(())
 }
 
-/// Every key but `env`, whose entries have lines of their own.
-const KEYS: &[(&str, Setter)] = keys! { value;
-    "description" => description = Some(string(value)?),
-    "vendor" => rules.vendor = Some(parsed(value)?),
-    "allowed_device_names" => rules.allowed_device_names = choices(value, |name| string(name)?.parse())?,
-    "allowed_physical_gpu_indices" => rules.allowed_physical_gpu_indices = choices(value, index)?,
-    "allowed_uuids" => rules.allowed_uuids = choices(value, |uuid| Ok(string(uuid)?.trim().into()))?,
-    "single_gpu_per_process" => rules.single_gpu_per_process = boolean(value)?,
-    "architecture" => rules.architecture = version_choices(value)?,
-    "min_total_memory" => rules.min_total_memory = Some(parsed(value)?),
-    "driver_version" => rules.driver_version = version_choices(value)?,
-    "cuda_version" => rules.cuda_version = version_choices(value)?,
-    "ecc" => rules.ecc = Some(boolean(value)?),
-    "mig" => rules.mig = Some(boolean(value)?),
-    "gpus" => request.gpus = Some(parsed(value)?),
-    "memory" => request.memory = Some(parsed(value)?),
-    "combined_memory" => request.combined_memory = Some(parsed(value)?),
-    "allow_busy" => request.allow_busy = Some(boolean(value)?),
-    "wait" => request.wait = Some(parsed(value)?),
-    "per_rank" => request.per_rank = Some(boolean(value)?),
-    "bind_cpus" => request.bind_cpus = Some(boolean(value)?),
-    "visible_as" => request.visible_as = Some(parsed(value)?),
-    "fallback" => request.fallback = Some(boolean(value)?),
-    "workers" => request.workers = Some(parse_workers(&scalar(value)?)?),
-    "headroom" => request.headroom = Some(parsed(value)?),
-    "first_gpu_headroom" => request.first_gpu_headroom = Some(parsed(value)?),
-    "ignore_processes" => request.ignore_processes = Some(list(value, |name| string(name)?.parse())?),
-    "check_cuda" => request.check_cuda = Some(boolean(value)?),
-    "unset_env" => unset_env = list(value, |name| variable_name(string(name)?.trim()))?,
-};
+fn uuid(value: &DeValue) -> Result<String, Invalid> {
+    Ok(string(value)?.trim().into())
+}
 
 fn key_names() -> impl Iterator<Item = &'static str> {
-    KEYS.iter().map(|(name, _)| *name).chain(["env"])
+    let requests = REQUEST_KEYS.iter().filter(|key| key.in_profiles);
+    KEYS.iter()
+        .map(|(name, _)| *name)
+        .chain(requests.map(|key| key.name))
+        .chain([ENV_KEY])
 }
 
-/// A cause, and the bytes of the profile that it is about.
-type Located = (Option<Range<usize>>, String);
-
 impl Policy {
+    /// Reads the profile called `name`, whose `bytes` came from `source`.
     pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Self, ProfileError> {
-        let error = |line, cause: String| ProfileError {
-            file: source.into(),
-            line,
-            cause: clip(&cause, 400),
-        };
-        let text = text::decode(bytes).map_err(|invalid| error(None, invalid.0))?;
+        let mut text =
+            text::decode(bytes).map_err(|why| ProfileError::new(source, None, &why.0))?;
         // Some old editors end lines with a carriage return alone.
-        let text = syntax::quote_long_versions(&if text.contains('\n') {
-            text
-        } else {
-            text.replace('\r', "\n").into()
-        });
-        let sha256 = hex::encode(Sha256::digest(bytes));
+        if !text.contains('\n') {
+            text = text.replace('\r', "\n").into();
+        }
         let mut policy = Self {
             profile: name.into(),
             source: source.into(),
-            sha256,
+            sha256: hex::encode(Sha256::digest(bytes)),
             ..Self::default()
         };
-        match policy.fill(&text) {
+        match policy.read_keys(&text) {
             Ok(()) => Ok(policy),
-            Err((span, cause)) => Err(error(span.map(|span| line_at(&text, span.start)), cause)),
+            Err(mistake) => Err(ProfileError::new(
+                source,
+                mistake.line(&text),
+                &mistake.cause,
+            )),
         }
     }
 
-    fn fill(&mut self, text: &str) -> Result<(), Located> {
-        let table = DeTable::parse(text).map_err(|error| {
-            let line = error
-                .span()
-                .and_then(|span| text.lines().nth(line_at(text, span.start) - 1));
-            let cause = line.and_then(syntax::cure).unwrap_or(error.message());
-            (error.span(), format!("not valid TOML: {cause}"))
-        })?;
-        let mut entries: Vec<_> = table.get_ref().iter().collect();
+    fn read_keys(&mut self, text: &str) -> Result<(), Mistake> {
+        let table = document::parse(text)?;
+        let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(key, _)| key.span().start);
         for (key, value) in entries {
-            let (name, at) = (key.get_ref().as_ref(), Some(key.span()));
-            match KEYS.iter().find(|(known, _)| *known == name) {
-                Some((_, set)) => set(self, value.get_ref())
-                    .map_err(|why| (at.clone(), format!("{name}: {why}")))?,
-                None if name == "env" => self.fill_env(value.get_ref(), at.clone())?,
-                None if value.get_ref().is_table() => {
-                    return Err((
-                        at,
-                        format!("a profile is flat, and its only table is [env]; remove [{name}]"),
-                    ));
+            match value.get_ref() {
+                DeValue::Table(variables) if key.get_ref() == ENV_KEY => {
+                    for (name, value) in variables {
+                        self.read_variable(name.get_ref(), value.get_ref())
+                            .map_err(|why| Mistake::at(name, format!("env.{name}: {why}")))?;
+                    }
                 }
-                None => return Err((at, unknown_key(name))),
+                value => self
+                    .read_key(key.get_ref(), value)
+                    .map_err(|why| Mistake::at(key, why.0))?,
             }
-            // After each key, so that the line is that of the key which completes a contradiction.
-            self.check_consistency().map_err(|cause| (at, cause))?;
+            // Checked after each key, so that the error names the line that completes a contradiction.
+            self.check_consistency()
+                .map_err(|why| Mistake::at(key, why.0))?;
         }
         Ok(())
     }
 
-    fn fill_env(&mut self, value: &DeValue, at: Option<Range<usize>>) -> Result<(), Located> {
-        let table = value
-            .as_table()
-            .ok_or_else(|| (at, format!("env: {}", syntax::wrong_type("a table", value))))?;
-        for (key, value) in table {
-            let name = key.get_ref().as_ref();
-            let entry = || match scalar(value.get_ref())? {
-                // TOML puts every line after [env] into it, where a rule would be lost without a word.
-                _ if key_names().any(|key| key == name) => Err(Invalid(
-                    "this is a profile key, not a variable; move it above [env]".into(),
-                )),
-                value if value.contains('\0') => {
-                    Err(Invalid("a variable cannot hold a NUL character".into()))
-                }
-                value => Ok((variable_name(name)?, value)),
-            };
-            let (name, value) =
-                entry().map_err(|why| (Some(key.span()), format!("env.{name}: {why}")))?;
-            self.env.insert(name, value);
+    fn read_key(&mut self, name: &str, value: &DeValue) -> Result<(), Invalid> {
+        let request_key = REQUEST_KEYS
+            .iter()
+            .find(|key| key.in_profiles && key.name == name);
+        let read = if let Some(key) = request_key {
+            (key.read)(&mut self.request, value)
+        } else if let Some((_, set)) = KEYS.iter().find(|(known, _)| *known == name) {
+            set(self, value)
+        } else if name == ENV_KEY {
+            Err(wrong_type("a table", value))
+        } else {
+            return Err(unknown_key(name, value));
+        };
+        read.map_err(|why| Invalid(format!("{name}: {why}")))
+    }
+
+    fn read_variable(&mut self, name: &str, value: &DeValue) -> Result<(), Invalid> {
+        let value = scalar(value)?;
+        // TOML puts every line after [env] into that table, where a rule would silently not apply.
+        if key_names().any(|key| key == name) {
+            return Err(Invalid(
+                "this is a profile key, not a variable; move it above [env]".into(),
+            ));
         }
+        if value.contains('\0') {
+            return Err(Invalid("a variable cannot hold a NUL character".into()));
+        }
+        self.env.insert(variable_name(name)?, value);
         Ok(())
     }
 
-    fn check_consistency(&self) -> Result<(), String> {
+    fn check_consistency(&self) -> Result<(), Invalid> {
         if let Some((first, second)) = self.request.conflict() {
-            return Err(format!("{first} and {second} conflict; keep one of them"));
+            return Err(Invalid(format!(
+                "{first} and {second} conflict; keep one of them"
+            )));
         }
         if let Some(name) = self
             .unset_env
             .iter()
             .find(|name| self.env.contains_key(*name))
         {
-            return Err(format!("{name} is in both [env] and unset_env"));
+            return Err(Invalid(format!("{name} is in both [env] and unset_env")));
         }
         self.request
             .check_against(&self.rules)
-            .map_err(|error| error.to_string())
+            .map_err(|error| Invalid(error.to_string()))
     }
 }
 
-fn line_at(text: &str, offset: usize) -> usize {
-    1 + text
-        .bytes()
-        .take(offset)
-        .filter(|&byte| byte == b'\n')
-        .count()
-}
-
-fn unknown_key(name: &str) -> String {
+fn unknown_key(name: &str, value: &DeValue) -> Invalid {
+    if value.is_table() {
+        return Invalid(format!(
+            "a profile is flat, and its only table is [env]; remove [{name}]"
+        ));
+    }
     let nearest = match name {
         "device" => {
-            return "`device` is a flag only; a profile has allowed_physical_gpu_indices".into();
+            return Invalid(
+                "`device` is a flag only; a profile has allowed_physical_gpu_indices".into(),
+            );
         }
         "model" | "models" | "name" => "allowed_device_names",
         _ => text::nearest(name, key_names()).map_or("description", |(key, _)| key),
     };
-    format!(
+    Invalid(format!(
         "unknown key `{}`; the nearest valid key is `{nearest}`",
         clip(name, 60)
-    )
+    ))
 }
 
 fn variable_name(name: &str) -> Result<String, Invalid> {

@@ -1,73 +1,30 @@
 //! Which hardware qualifies. This is the one evaluation that a launch, `list` and `verify` share.
 
-use std::fmt::Display;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
-use super::NamePattern;
+use super::{NamePattern, Violation};
 use crate::gpu::{Architecture, ComputeMode, Driver, Gpu, Size, Vendor, VersionRange};
-use crate::text::{join, or_unknown};
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rules {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub vendor: Option<Vendor>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_device_names: Option<Vec<NamePattern>>,
     /// From `--model`: the name must match each of these as well.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub models: Vec<NamePattern>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_physical_gpu_indices: Option<Vec<u32>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_uuids: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub single_gpu_per_process: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub architecture: Option<Vec<Architecture>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub min_total_memory: Option<Size>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub driver_version: Option<Vec<VersionRange>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cuda_version: Option<Vec<VersionRange>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ecc: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mig: Option<bool>,
-}
-
-/// One way in which a GPU falls short.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Violation {
-    /// The report's name for the value that was tested.
-    pub field: &'static str,
-    pub wanted: String,
-    /// `None` when the value could not be read, which fails any rule that needs it.
-    pub found: Option<String>,
-}
-
-impl Violation {
-    /// The line for this GPU in a refusal.
-    pub fn reason(&self, gpu: &Gpu) -> String {
-        let (wanted, found) = (&self.wanted, or_unknown(self.found.as_ref()));
-        match self.field {
-            "fault" => found,
-            "compute_mode" => "in prohibited compute mode".into(),
-            "remap_failed" => "its row remapping has failed".into(),
-            "physical_index" if gpu.physical_index == Some(gpu.driver_index) => {
-                format!("not among the allowed indices {wanted}")
-            }
-            "physical_index" => {
-                format!("its index on the host is {found}; the allowed indices are {wanted}")
-            }
-            "name" if self.found.is_some() => format!("is {found}; wanted {wanted}"),
-            "mig" if gpu.mig == Some(true) => format!("is a MIG instance; wanted {wanted}"),
-            "total_memory_mib" => format!("total memory is {found}; wanted {wanted}"),
-            field => format!("{} is {found}; wanted {wanted}", field.replace('_', " ")),
-        }
-    }
 }
 
 impl Rules {
@@ -75,150 +32,174 @@ impl Rules {
         *self == Self::default()
     }
 
-    /// Everything that keeps `gpu` from qualifying, the most basic first.
+    /// Everything that keeps `gpu` from qualifying, the most basic first. A value that could not be
+    /// read fails any rule that needs it.
     pub fn violations(&self, gpu: &Gpu, driver: Option<&Driver>) -> Vec<Violation> {
-        let mut checks = Checks(Vec::new());
-        checks.forbid("fault", "none", gpu.fault.as_ref());
-        let prohibited = gpu.compute_mode == Some(ComputeMode::Prohibited);
-        checks.forbid(
-            "compute_mode",
-            "shared or exclusive",
-            prohibited.then_some("prohibited"),
-        );
-        checks.forbid(
-            "remap_failed",
-            "false",
-            gpu.remap_failed.filter(|&failed| failed),
-        );
+        // Every rule is named here, without `..`, so that a new one cannot go unchecked.
+        let Self {
+            vendor,
+            allowed_device_names,
+            models,
+            allowed_physical_gpu_indices,
+            allowed_uuids,
+            // It limits the count, which `Request::check_against` and `verify` check.
+            single_gpu_per_process: _,
+            architecture,
+            min_total_memory,
+            driver_version,
+            cuda_version,
+            ecc,
+            mig,
+        } = self;
+        let mut violations = defects(gpu);
 
-        checks.equal(
-            "vendor",
-            self.vendor.map(Vendor::key),
-            Some(gpu.vendor.key()),
-        );
-        self.check_names(gpu, &mut checks);
-        if let Some(allowed) = &self.allowed_physical_gpu_indices
+        if let Some(wanted) = *vendor
+            && gpu.vendor != wanted
+        {
+            violations.push(Violation::Vendor {
+                wanted,
+                found: gpu.vendor,
+            });
+        }
+        // The profile's list is one rule, and each `--model` is another.
+        let name_rules = allowed_device_names
+            .as_deref()
+            .into_iter()
+            .chain(models.chunks(1));
+        violations.extend(name_violations(name_rules, *mig, gpu));
+        if let Some(allowed) = allowed_physical_gpu_indices
             && !gpu
                 .physical_index
                 .is_some_and(|index| allowed.contains(&index))
         {
-            checks.fail("physical_index", join(allowed, ", "), gpu.physical_index);
+            violations.push(Violation::PhysicalIndex {
+                allowed: allowed.clone(),
+                found: gpu.physical_index,
+            });
         }
-        // A slice passes for its card only where the profile has said that slices will do.
-        let uuids = || {
-            gpu.uuids()
-                .chain(gpu.parent_uuid().filter(|_| self.mig == Some(true)))
-        };
-        checks.any_of(
-            "uuid",
-            &self.allowed_uuids,
-            gpu.uuid.as_deref(),
-            |allowed, _| uuids().any(|uuid| uuid.eq_ignore_ascii_case(allowed)),
-        );
-        checks.any_of(
-            "architecture",
-            &self.architecture,
-            gpu.architecture.as_deref(),
-            Architecture::accepts,
-        );
-        if let Some(Size(floor)) = self.min_total_memory
-            && gpu.total_memory_mib.is_none_or(|total| total < floor)
+        if let Some(allowed) = allowed_uuids
+            && !has_allowed_uuid(gpu, allowed, *mig)
         {
-            let found = gpu.total_memory_mib.map(|total| format!("{total} MiB"));
-            checks.fail("total_memory_mib", format!("at least {floor} MiB"), found);
+            violations.push(Violation::Uuid {
+                allowed: allowed.clone(),
+                found: gpu.uuid.clone(),
+            });
         }
-        let driver_version = driver.and_then(|driver| driver.version.as_deref());
-        checks.any_of(
-            "driver_version",
-            &self.driver_version,
-            driver_version,
-            VersionRange::accepts,
-        );
-        let cuda_version = driver.and_then(|driver| driver.cuda_version.as_deref());
-        checks.any_of(
-            "cuda_version",
-            &self.cuda_version,
-            cuda_version,
-            VersionRange::accepts,
-        );
-        checks.equal("ecc", self.ecc, gpu.ecc);
-        checks.equal("mig", self.mig, gpu.mig);
-        checks.0
-    }
-
-    fn check_names(&self, gpu: &Gpu, checks: &mut Checks) {
-        let card_name = gpu
-            .mig_instance
-            .as_ref()
-            .and_then(|instance| instance.parent_name.as_deref());
-        let names = || gpu.name.as_deref().into_iter().chain(card_name);
-        let rules = self
-            .allowed_device_names
-            .as_deref()
-            .into_iter()
-            .chain(self.models.chunks(1));
-        let mut met_by_name = false;
-        for patterns in rules {
-            if patterns
-                .iter()
-                .any(|pattern| names().any(|name| pattern.matches(name, gpu.vendor)))
-            {
-                met_by_name = true;
-            } else {
-                checks.fail("name", join(patterns, " or "), gpu.name.as_ref());
-            }
+        if let Some(allowed) = architecture
+            && !any_accepts(allowed, gpu.architecture.as_deref(), Architecture::accepts)
+        {
+            violations.push(Violation::Architecture {
+                allowed: allowed.clone(),
+                found: gpu.architecture.clone(),
+            });
         }
-        if met_by_name && self.mig.is_none() && gpu.mig != Some(false) {
-            checks.fail(
-                "mig",
-                "a whole card, since the profile lacks mig = true".into(),
-                gpu.mig,
-            );
+        if let Some(Size(least_mib)) = *min_total_memory
+            && gpu.total_memory_mib.is_none_or(|total| total < least_mib)
+        {
+            violations.push(Violation::TotalMemory {
+                least_mib,
+                found_mib: gpu.total_memory_mib,
+            });
         }
+        let found = driver.and_then(|driver| driver.version.as_deref());
+        if let Some(allowed) = driver_version
+            && !any_accepts(allowed, found, VersionRange::accepts)
+        {
+            violations.push(Violation::DriverVersion {
+                allowed: allowed.clone(),
+                found: found.map(String::from),
+            });
+        }
+        let found = driver.and_then(|driver| driver.cuda_version.as_deref());
+        if let Some(allowed) = cuda_version
+            && !any_accepts(allowed, found, VersionRange::accepts)
+        {
+            violations.push(Violation::CudaVersion {
+                allowed: allowed.clone(),
+                found: found.map(String::from),
+            });
+        }
+        if let Some(wanted) = *ecc
+            && gpu.ecc != Some(wanted)
+        {
+            violations.push(Violation::Ecc {
+                wanted,
+                found: gpu.ecc,
+            });
+        }
+        if let Some(wanted) = *mig
+            && gpu.mig != Some(wanted)
+        {
+            violations.push(Violation::Mig {
+                wanted,
+                found: gpu.mig,
+            });
+        }
+        violations
     }
 }
 
-struct Checks(Vec<Violation>);
-
-impl Checks {
-    fn fail(&mut self, field: &'static str, wanted: String, found: Option<impl Display>) {
-        self.0.push(Violation {
-            field,
-            wanted,
-            found: found.map(|found| found.to_string()),
-        });
+/// What rules a GPU out under every profile.
+fn defects(gpu: &Gpu) -> Vec<Violation> {
+    let mut defects = Vec::new();
+    if let Some(fault) = &gpu.fault {
+        defects.push(Violation::Fault(fault.clone()));
     }
+    if gpu.compute_mode == Some(ComputeMode::Prohibited) {
+        defects.push(Violation::Prohibited);
+    }
+    if gpu.remap_failed == Some(true) {
+        defects.push(Violation::RemapFailed);
+    }
+    defects
+}
 
-    fn forbid(&mut self, field: &'static str, wanted: &str, found: Option<impl Display>) {
-        if found.is_some() {
-            self.fail(field, wanted.into(), found);
+/// Each rule lists patterns, of which one must match the GPU's name or, for a MIG instance, its card's.
+fn name_violations<'a>(
+    rules: impl Iterator<Item = &'a [NamePattern]>,
+    mig_rule: Option<bool>,
+    gpu: &Gpu,
+) -> Vec<Violation> {
+    let mut violations = Vec::new();
+    let mut met_by_name = false;
+    for patterns in rules {
+        if patterns.iter().any(|pattern| is_named(gpu, pattern)) {
+            met_by_name = true;
+        } else {
+            violations.push(Violation::Name {
+                allowed: patterns.to_vec(),
+                found: gpu.name.clone(),
+            });
         }
     }
-
-    fn equal<T: PartialEq + Display>(
-        &mut self,
-        field: &'static str,
-        wanted: Option<T>,
-        found: Option<T>,
-    ) {
-        if let Some(wanted) = wanted
-            && found.as_ref() != Some(&wanted)
-        {
-            self.fail(field, wanted.to_string(), found);
-        }
+    // Whoever names a card means all of it, unless the profile has a `mig` rule.
+    if met_by_name && mig_rule.is_none() && gpu.mig != Some(false) {
+        violations.push(Violation::NotAWholeCard { mig: gpu.mig });
     }
+    violations
+}
 
-    fn any_of<T: Display>(
-        &mut self,
-        field: &'static str,
-        allowed: &Option<Vec<T>>,
-        found: Option<&str>,
-        accepts: impl Fn(&T, &str) -> bool,
-    ) {
-        if let Some(allowed) = allowed
-            && !found.is_some_and(|found| allowed.iter().any(|choice| accepts(choice, found)))
-        {
-            self.fail(field, join(allowed, " or "), found);
-        }
-    }
+fn is_named(gpu: &Gpu, pattern: &NamePattern) -> bool {
+    let card_name = gpu
+        .mig_instance
+        .as_ref()
+        .and_then(|instance| instance.parent_name.as_deref());
+    let mut names = gpu.name.as_deref().into_iter().chain(card_name);
+    names.any(|name| pattern.matches(name, gpu.vendor))
+}
+
+/// A MIG instance passes by its card's UUID only where the profile has `mig = true`.
+fn has_allowed_uuid(gpu: &Gpu, allowed: &[String], mig_rule: Option<bool>) -> bool {
+    let card_uuid = gpu.parent_uuid().filter(|_| mig_rule == Some(true));
+    let mut uuids = gpu.uuids().chain(card_uuid);
+    gpu.uuid.is_some()
+        && uuids.any(|uuid| {
+            allowed
+                .iter()
+                .any(|choice| choice.eq_ignore_ascii_case(uuid))
+        })
+}
+
+fn any_accepts<T>(choices: &[T], found: Option<&str>, accepts: fn(&T, &str) -> bool) -> bool {
+    found.is_some_and(|found| choices.iter().any(|choice| accepts(choice, found)))
 }

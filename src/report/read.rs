@@ -20,7 +20,7 @@ pub(super) const SIX_FIELDS: [&str; 6] = [
 pub enum Kind {
     Full,
     /// The six fields that users' own scripts write, dressed as a report whose other values are unknown.
-    Bare,
+    SixFields,
 }
 
 #[derive(Debug)]
@@ -54,7 +54,7 @@ impl Document {
             Ok(Ok(Value::Object(fields))) if is_full(&fields) => Self::Damaged(cause),
             Ok(Ok(Value::Object(fields))) if six_field_count(&fields) >= 3 => {
                 from_six_fields(&fields).map_or_else(Self::Damaged, |report| {
-                    Self::Report(report.into(), Kind::Bare)
+                    Self::Report(report.into(), Kind::SixFields)
                 })
             }
             _ if is_generated_name(file_name) => Self::Damaged(cause),

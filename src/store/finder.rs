@@ -1,9 +1,9 @@
-//! Finding the reports in a results folder.
+//! Finding the reports among the files and folders that an auditor names.
 
 use std::collections::HashSet;
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
@@ -13,64 +13,97 @@ use crate::os::files::read_up_to;
 use crate::report::Document;
 use crate::text::{Invalid, json};
 
-/// Meets each file once, however many paths and links lead to it.
-#[derive(Default)]
-pub struct Finder {
-    seen: HashSet<(u64, u64)>,
+/// A file that is, or may be, a report.
+pub struct Found<'a> {
+    pub path: &'a Path,
+    pub document: Document,
+    /// Whether it was named itself, rather than met in a folder.
+    pub named: bool,
 }
 
-impl Finder {
-    /// Calls `visit` for `path` itself, saying that it was named, or in order for what may be a report below it.
-    pub fn walk(&mut self, path: &Path, mut visit: impl FnMut(&Path, Document, bool)) {
-        if !path.is_dir() {
-            if path.metadata().ok().is_none_or(|file| self.is_new(&file)) {
-                visit(path, read_document(path), true);
-            }
-            return;
-        }
-        let walk = WalkDir::new(path).follow_links(true);
-        let mut entries = walk
-            .sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()))
-            .into_iter();
-        while let Some(entry) = entries.next() {
-            let entry = match entry {
-                Ok(entry) => entry,
-                // What cannot be opened may hide a report, unless it is a loop or a dead link to something else.
-                Err(error) => {
-                    let at = error.path().unwrap_or(path);
-                    if let Some(error) = error
-                        .io_error()
-                        .filter(|_| is_json(at) || at.is_dir() || !at.is_symlink())
-                    {
-                        visit(at, unopenable(error), false);
-                    }
-                    continue;
-                }
-            };
-            let at = entry.path();
-            match at.metadata() {
-                Ok(folder) if folder.is_dir() && !self.is_new(&folder) => {
-                    entries.skip_current_dir()
-                }
-                Ok(folder) if folder.is_dir() => {}
-                Ok(file) if !is_json(at) && !begins_as_a_report(at, &file) => {}
-                // Opening a FIFO would wait for ever.
-                Ok(file) if !file.is_file() => visit(
-                    at,
-                    Document::Other(Invalid("it is not a file".into())),
-                    false,
-                ),
-                Ok(file) if !self.is_new(&file) => {}
-                Err(_) if !is_json(at) => {}
-                _ => visit(at, read_document(at), false),
-            }
+/// Visits each file once, however many paths and links lead to it.
+pub fn find(paths: &[PathBuf], mut visit: impl FnMut(Found)) {
+    let mut seen = Seen::default();
+    // Files go first, so that one that is also in a named folder still counts as named.
+    let (folders, files): (Vec<_>, Vec<_>) = paths.iter().partition(|path| path.is_dir());
+    for path in files {
+        if path.metadata().ok().is_none_or(|file| seen.is_new(&file)) {
+            let document = read_document(path);
+            visit(Found {
+                path,
+                document,
+                named: true,
+            });
         }
     }
+    for folder in folders {
+        search(folder, &mut seen, &mut |path, document| {
+            visit(Found {
+                path,
+                document,
+                named: false,
+            });
+        });
+    }
+}
 
-    /// Hard links are separate files to whoever made them.
-    fn is_new(&mut self, file: &Metadata) -> bool {
-        (file.is_file() && file.nlink() > 1) || self.seen.insert((file.dev(), file.ino()))
+/// Visits what may be a report below `folder`, in the order of the names.
+fn search(folder: &Path, seen: &mut Seen, visit: &mut dyn FnMut(&Path, Document)) {
+    let mut entries = WalkDir::new(folder)
+        .follow_links(true)
+        .sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()))
+        .into_iter();
+    while let Some(entry) = entries.next() {
+        let entry = match entry {
+            Ok(entry) => entry,
+            Err(error) => {
+                let path = error.path().unwrap_or(folder);
+                // A loop of links comes without an I/O error, and hides nothing.
+                if let Some(error) = error.io_error()
+                    && may_hide_a_report(path)
+                {
+                    visit(path, unopenable(error));
+                }
+                continue;
+            }
+        };
+        let path = entry.path();
+        match path.metadata() {
+            Ok(inner) if inner.is_dir() => {
+                if !seen.is_new(&inner) {
+                    entries.skip_current_dir();
+                }
+            }
+            Ok(file) if is_json(path) && !file.is_file() => {
+                // It is not opened, because opening a FIFO would wait for ever.
+                visit(path, Document::Other(Invalid("it is not a file".into())));
+            }
+            Ok(file) => {
+                if (is_json(path) || begins_as_a_report(path, &file)) && seen.is_new(&file) {
+                    visit(path, read_document(path));
+                }
+            }
+            Err(_) if is_json(path) => visit(path, read_document(path)),
+            Err(_) => {}
+        }
     }
+}
+
+/// The device and inode of each file and folder that has been met.
+#[derive(Default)]
+struct Seen(HashSet<(u64, u64)>);
+
+impl Seen {
+    /// Hard links are always new: to whoever made them, they are separate files.
+    fn is_new(&mut self, file: &Metadata) -> bool {
+        (file.is_file() && file.nlink() > 1) || self.0.insert((file.dev(), file.ino()))
+    }
+}
+
+/// Whether a path that cannot be opened must fail the audit. Only a dead link that is not named
+/// like a report is harmless.
+fn may_hide_a_report(path: &Path) -> bool {
+    is_json(path) || path.is_dir() || !path.is_symlink()
 }
 
 fn is_json(path: &Path) -> bool {
@@ -78,7 +111,8 @@ fn is_json(path: &Path) -> bool {
         .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
 }
 
-/// `--report` takes any name, and an audit must not miss a run for that.
+/// Whether a file starts as gpurun's reports do. `--report` takes any name, and an audit must not
+/// miss a run because its report does not end in .json.
 fn begins_as_a_report(path: &Path, file: &Metadata) -> bool {
     const START: &[u8] = b"{\n  \"schema_version\"";
     file.is_file()

@@ -1,0 +1,194 @@
+//! `gpurun report show`: a report as labelled lines. What the report does not say is left out.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::environment::Job;
+use crate::gpu::Gpu;
+use crate::report::{Kind, Report, Text};
+use crate::select::grouped;
+use crate::text::{columns, elapsed, join, json, or_unknown};
+
+pub fn page(report: &Report, kind: Kind) -> String {
+    let mut page = Page::default();
+    add_outcome(&mut page, report, kind);
+    add_launch(&mut page, report);
+    add_policy(&mut page, report);
+    add_hardware(&mut page, report);
+    add_environment(&mut page, report);
+    page.lines("passed over", columns(&grouped(&report.passed_over), &[]));
+    page.lines("warnings", &report.warnings);
+    columns(&page.rows, &[]).join("\n") + "\n"
+}
+
+#[derive(Default)]
+struct Page {
+    /// Each has a label and a line.
+    rows: Vec<Vec<String>>,
+}
+
+impl Page {
+    /// Adds the lines that are not empty, with the label beside the first.
+    fn lines(&mut self, mut label: &str, lines: impl IntoIterator<Item = impl Display>) {
+        for line in lines {
+            let line = line.to_string();
+            if !line.is_empty() {
+                self.rows.push(vec![label.into(), line]);
+                label = "";
+            }
+        }
+    }
+
+    /// Adds one line of the phrases that are known.
+    fn phrases(&mut self, label: &str, phrases: impl IntoIterator<Item = Option<String>>) {
+        self.lines(label, [join_known(phrases)]);
+    }
+}
+
+fn add_outcome(page: &mut Page, report: &Report, kind: Kind) {
+    let outcome = match kind {
+        Kind::Full => report.outcome.to_string(),
+        Kind::SixFields => "not recorded: this is a six-field report".into(),
+    };
+    let simulated = report.simulated.then(|| "on SIMULATED hardware".into());
+    let waited = report
+        .waited_ms
+        .filter(|&ms| ms >= 1000)
+        .map(|ms| elapsed(Duration::from_millis(ms)));
+    page.phrases(
+        "outcome",
+        [Some(outcome), simulated, named("after waiting", waited)],
+    );
+    if let Some(failure) = &report.error {
+        let headline = failure.message.lines().next().unwrap_or_default();
+        page.lines(
+            "error",
+            [format!("{headline} (exit {})", failure.exit_code)],
+        );
+    }
+}
+
+/// What was launched, when, where and by whom.
+fn add_launch(page: &mut Page, report: &Report) {
+    page.lines("time", [&report.time]);
+    page.lines("run id", [&report.run_id]);
+    page.lines("command", [join(report.command.iter().map(quoted), " ")]);
+    page.lines("folder", &report.working_directory);
+    page.phrases(
+        "host",
+        [
+            report.host.name.clone(),
+            named("user", report.user.as_ref()),
+            named("pid", report.pid),
+        ],
+    );
+    let mut job: Vec<_> = report.job.iter().flat_map(job_phrases).collect();
+    if let Some(rank) = &report.rank {
+        job.push(named("rank", rank.global));
+        job.push(named("local rank", Some(rank.local)));
+    }
+    page.phrases("job", job);
+}
+
+fn job_phrases(job: &Job) -> [Option<String>; 5] {
+    [
+        Some(job.title()),
+        named("task", job.array_task.as_ref()),
+        named("step", job.step.as_ref()),
+        named("restart", job.restart_count.filter(|&count| count > 0)),
+        named("node", job.node.as_ref()),
+    ]
+}
+
+fn add_policy(page: &mut Page, report: &Report) {
+    let policy = &report.policy;
+    let source = Some(policy.source.clone()).filter(|source| !source.is_empty());
+    page.phrases("profile", [Some(policy.profile.clone()), source]);
+    page.lines(
+        "rules",
+        [settings(&policy.rules), settings(&policy.unknown_rules)].concat(),
+    );
+    page.lines("request", settings(&policy.request));
+}
+
+fn add_hardware(page: &mut Page, report: &Report) {
+    for gpu in &report.gpus {
+        page.lines(&format!("GPU {}", gpu.label()), gpu_lines(gpu));
+    }
+    if report.gpus.is_empty() {
+        page.lines("device", report.device);
+    }
+    let cuda = named("CUDA", report.cuda_version.as_ref());
+    let rocm = named("ROCm", report.rocm_version.as_ref());
+    page.phrases("driver", [report.driver_version.clone(), cuda, rocm]);
+}
+
+fn gpu_lines(gpu: &Gpu) -> [String; 4] {
+    let processes = gpu.processes.as_ref().map(Vec::len);
+    let model = join_known([
+        Some(or_unknown(gpu.name.as_ref())),
+        named("architecture", gpu.architecture.as_ref()),
+    ]);
+    let identity = join_known([
+        gpu.uuid.clone(),
+        named("host index", Some(or_unknown(gpu.physical_index))),
+        named("PCI", gpu.pci_address),
+    ]);
+    let partition = join_known([
+        named("MIG instance of", gpu.parent_uuid()),
+        named("partition", gpu.partition),
+        gpu.partition_mode.clone(),
+    ]);
+    let state = join_known([
+        gpu.total_memory_mib.map(|mib| format!("{mib} MiB total")),
+        gpu.free_memory_mib.map(|mib| format!("{mib} MiB free")),
+        named("other processes:", processes.filter(|&count| count > 0)),
+        named("ECC", gpu.ecc.map(|on| if on { "on" } else { "off" })),
+        gpu.power_limit_watts
+            .map(|watts| format!("limit {watts} W")),
+    ]);
+    [model, identity, partition, state]
+}
+
+fn add_environment(page: &mut Page, report: &Report) {
+    if let Some(masks) = &report.masks {
+        page.lines("inherited", masks.inherited.iter().map(assignment));
+        let set = masks
+            .set
+            .iter()
+            .filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        page.lines("exported", set.map(assignment));
+    }
+    page.lines("variables", report.variables.iter().map(assignment));
+    page.lines("labels", report.labels.iter().map(assignment));
+    page.lines("CPUs", &report.bound_cpus);
+}
+
+fn join_known(phrases: impl IntoIterator<Item = Option<String>>) -> String {
+    join(phrases.into_iter().flatten(), ", ")
+}
+
+/// "pid 42", if there is a value.
+fn named(name: &str, value: Option<impl Display>) -> Option<String> {
+    value.map(|value| format!("{name} {value}"))
+}
+
+fn assignment((name, value): (&String, impl Display)) -> String {
+    format!("{name}={value}")
+}
+
+/// A line of "key = value" for each entry of a table.
+fn settings(table: &impl Serialize) -> Vec<String> {
+    let tree = json::tree(table);
+    let entries = tree.as_object().into_iter().flatten();
+    entries
+        .map(|(key, value)| format!("{key} = {}", json::words(value)))
+        .collect()
+}
+
+/// An argument as a shell would need it, so that the boundaries of arguments show.
+fn quoted(argument: &Text) -> String {
+    shell_escape::unix::escape(argument.to_string().into()).into()
+}

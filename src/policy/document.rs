@@ -1,0 +1,113 @@
+//! Parsing a profile's text as TOML, with a hint for each common slip.
+
+use std::ops::Range;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+/// The keys whose values are versions, which people often leave unquoted.
+const VERSION_KEYS: [&str; 3] = ["architecture", "driver_version", "cuda_version"];
+
+/// Something wrong in a profile.
+pub struct Mistake {
+    /// Where it starts in the text, in bytes.
+    offset: Option<usize>,
+    pub cause: String,
+}
+
+impl Mistake {
+    pub fn at<T>(place: &Spanned<T>, cause: String) -> Self {
+        Self {
+            offset: Some(place.span().start),
+            cause,
+        }
+    }
+
+    /// The number of its line in `text`, from 1.
+    pub fn line(&self, text: &str) -> Option<usize> {
+        self.offset.map(|offset| 1 + lines_before(text, offset))
+    }
+}
+
+/// Parses TOML, with one extension: `driver_version = 535.104.05` needs no quotes.
+pub fn parse(text: &str) -> Result<DeTable<'_>, Mistake> {
+    let (table, errors) = DeTable::parse_recoverable(text);
+    let mut table = table.into_inner();
+    let versions = accept_unquoted_versions(&mut table, text);
+    match errors.iter().find(|error| !is_within(error, &versions)) {
+        Some(error) => Err(explain(error, text)),
+        None => Ok(table),
+    }
+}
+
+/// The parser takes 535.104.05 for a malformed number, reports it and goes on. This puts the typed
+/// text in that value's place, and returns the spans whose errors no longer count.
+fn accept_unquoted_versions<'a>(table: &mut DeTable<'a>, text: &'a str) -> Vec<Range<usize>> {
+    let mut spans = Vec::new();
+    for key in VERSION_KEYS {
+        if let Some(value) = table.get_mut(key)
+            && let Some(typed) = text.get(value.span())
+            && typed.matches('.').count() > 1
+            && typed.chars().all(|c| c.is_ascii_digit() || c == '.')
+        {
+            *value.get_mut() = DeValue::String(typed.into());
+            spans.push(value.span());
+        }
+    }
+    spans
+}
+
+fn is_within(error: &toml::de::Error, spans: &[Range<usize>]) -> bool {
+    error
+        .span()
+        .is_some_and(|at| spans.iter().any(|span| span.contains(&at.start)))
+}
+
+fn explain(error: &toml::de::Error, text: &str) -> Mistake {
+    let offset = error.span().map(|span| span.start);
+    let line = offset.and_then(|offset| text.lines().nth(lines_before(text, offset)));
+    let cause = line.and_then(hint_for_line).unwrap_or(error.message());
+    Mistake {
+        offset,
+        cause: format!("not valid TOML: {cause}"),
+    }
+}
+
+fn lines_before(text: &str, offset: usize) -> usize {
+    text.bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count()
+}
+
+/// What to do about a line that is not TOML, where the cause is a common one.
+fn hint_for_line(line: &str) -> Option<&'static str> {
+    if line.trim_start().starts_with("```") {
+        Some("remove the ``` lines, which come from Markdown")
+    } else if line.contains(['“', '”', '‘', '’', '„']) {
+        Some("it has curly quotes; replace them with straight ones")
+    } else if line.contains(['\u{a0}', '\u{202f}', '\u{200b}', '\u{feff}']) {
+        Some("it has a non-breaking or invisible space; retype the spaces")
+    } else if let Some((_, rest)) = line.split_once('=') {
+        let before_comment = rest.split('#').next().unwrap_or_default();
+        hint_for_value(before_comment.trim())
+    } else if line.contains(':') {
+        Some("write key = value, with an equals sign")
+    } else {
+        None
+    }
+}
+
+fn hint_for_value(value: &str) -> Option<&'static str> {
+    let is_text = !matches!(value, "true" | "false")
+        && value.contains(|c: char| c.is_alphabetic() || "<>*-".contains(c));
+    if matches!(value, "True" | "False" | "TRUE" | "FALSE") {
+        Some("write true and false in lower case")
+    } else if value.contains(',') && !value.starts_with(['[', '{']) {
+        Some("it has a comma: a list goes in [brackets], and decimals take a point")
+    } else if is_text && !value.contains(['"', '\'']) {
+        Some("text goes in \"quotes\"")
+    } else {
+        None
+    }
+}
