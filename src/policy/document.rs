@@ -47,14 +47,18 @@ fn accept_unquoted_versions<'a>(table: &mut DeTable<'a>, text: &'a str) -> Vec<R
     for key in VERSION_KEYS {
         if let Some(value) = table.get_mut(key)
             && let Some(typed) = text.get(value.span())
-            && typed.matches('.').count() > 1
-            && typed.chars().all(|c| c.is_ascii_digit() || c == '.')
+            && is_long_version(typed)
         {
             *value.get_mut() = DeValue::String(typed.into());
             spans.push(value.span());
         }
     }
     spans
+}
+
+/// Numbers with more than one point between them, which TOML has no type for.
+fn is_long_version(text: &str) -> bool {
+    text.matches('.').count() > 1 && text.chars().all(|c| c.is_ascii_digit() || c == '.')
 }
 
 fn is_within(error: &toml::de::Error, spans: &[Range<usize>]) -> bool {
@@ -105,7 +109,7 @@ fn hint_for_value(value: &str) -> Option<&'static str> {
         Some("write true and false in lower case")
     } else if value.contains(',') && !value.starts_with(['[', '{']) {
         Some("it has a comma: a list goes in [brackets], and decimals take a point")
-    } else if is_text && !value.contains(['"', '\'']) {
+    } else if is_long_version(value) || (is_text && !value.contains(['"', '\''])) {
         Some("text goes in \"quotes\"")
     } else {
         None

@@ -7,6 +7,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::six_fields;
 use crate::environment::{Device, Job, Masks, Rank};
 use crate::gpu::masks;
 use crate::gpu::{CpuList, Driver, Gpu};
@@ -55,10 +56,27 @@ impl From<&OsStr> for Text {
     }
 }
 
+impl Text {
+    /// The readable form.
+    pub fn as_str(&self) -> &str {
+        let (Self::Unicode(text) | Self::Bytes { text, .. }) = self;
+        text
+    }
+
+    /// Itself if `masked` is no different. Otherwise only `masked`, without the exact bytes, which
+    /// would give the secret away again.
+    pub(super) fn masked_as(self, masked: String) -> Self {
+        if masked == self.as_str() {
+            self
+        } else {
+            Self::Unicode(masked)
+        }
+    }
+}
+
 impl fmt::Display for Text {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Unicode(text) | Self::Bytes { text, .. }) = self;
-        f.write_str(text)
+        f.write_str(self.as_str())
     }
 }
 
@@ -171,15 +189,11 @@ impl Report {
     }
 
     pub fn set_driver(&mut self, driver: Option<&Driver>) {
-        let Driver {
-            version,
-            cuda_version,
-            nvml_version,
-            rocm_version,
-            ..
-        } = driver.cloned().unwrap_or_default();
-        (self.driver_version, self.cuda_version) = (version, cuda_version);
-        (self.nvml_version, self.rocm_version) = (nvml_version, rocm_version);
+        let driver = driver.cloned().unwrap_or_default();
+        self.driver_version = driver.version;
+        self.cuda_version = driver.cuda_version;
+        self.nvml_version = driver.nvml_version;
+        self.rocm_version = driver.rocm_version;
     }
 
     /// As much of the driver as rules ask about.
@@ -190,57 +204,18 @@ impl Report {
             ..Driver::default()
         }
     }
-
-    /// A name that sorts by time, says whose report it is, and is no other report's.
-    pub fn file_name(&self) -> String {
-        let tagged = |tag: &str, value: Option<&str>| {
-            let word = value?
-                .rsplit('/')
-                .next()?
-                .split('.')
-                .next()?
-                .chars()
-                .take(32);
-            Some(
-                tag.chars()
-                    .chain(word.map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }))
-                    .collect::<String>(),
-            )
-        };
-        let job = self.job.as_ref();
-        let restarts = job
-            .and_then(|job| job.restart_count)
-            .filter(|&count| count > 0);
-        let parts = [
-            Some(self.time.replace(['-', ':'], "")),
-            tagged(
-                "",
-                job.and_then(|job| job.node.as_deref())
-                    .or(self.host.name.as_deref()),
-            ),
-            tagged("job", job.map(|job| job.id.as_str())),
-            tagged("task", job.and_then(|job| job.array_task.as_deref())),
-            restarts.map(|count| format!("restart{count}")),
-            tagged("step", job.and_then(|job| job.step.as_deref())),
-            self.rank
-                .as_ref()
-                .map(|rank| format!("rank{}", rank.global.unwrap_or(rank.local))),
-            Some(self.run_id.chars().take(12).collect()),
-        ];
-        crate::text::join(parts.into_iter().flatten(), "-") + ".json"
-    }
 }
 
 /// The JSON Schema of a report. It requires only what the first release wrote and every later one will.
 pub fn schema() -> serde_json::Value {
     let mut schema = schemars::schema_for!(Report).to_value();
     if let Some(required) = schema["required"].as_array_mut() {
-        // Optional to the reader, which takes a missing one for null; present in every report.
-        required.extend(
-            super::read::SIX_FIELDS[1..]
-                .iter()
-                .map(|&field| field.into()),
-        );
+        // The derive requires no `Option`, but every report has the six fields, if only as null.
+        for field in six_fields::NAMES {
+            if !required.contains(&field.into()) {
+                required.push(field.into());
+            }
+        }
     }
     schema
 }

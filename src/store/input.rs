@@ -18,19 +18,21 @@ pub struct InputError {
     pub cause: Invalid,
 }
 
+/// The bytes of a file of at most `limit` bytes. Errors call it `what`, such as "profile".
 pub fn read_input(what: &'static str, path: &Path, limit: usize) -> Result<Vec<u8>, InputError> {
     let cause = match File::open(path).and_then(|file| read_up_to(&file, limit)) {
         Ok(bytes) if bytes.len() <= limit => return Ok(bytes),
-        Ok(_) => format!("it is larger than the limit of {} MiB", limit >> 20),
-        Err(error) => describe(&error),
+        Ok(_) => Invalid::too_large(limit),
+        Err(error) => Invalid(describe(&error)),
     };
     Err(InputError {
         what,
         path: path.into(),
-        cause: Invalid(cause),
+        cause,
     })
 }
 
+/// Reads a file that may be a report. One that cannot be opened counts as damaged.
 pub fn read_document(path: &Path) -> Document {
     match File::open(path).and_then(|file| read_up_to(&file, json::MAX_BYTES)) {
         Ok(bytes) => Document::read(
@@ -45,6 +47,7 @@ pub(super) fn unopenable(error: &io::Error) -> Document {
     Document::Damaged(Invalid(format!("it cannot be opened: {}", describe(error))))
 }
 
+/// Reads a file that must be a report.
 pub fn read_report(path: &Path) -> Result<(Report, Kind), InputError> {
     read_document(path)
         .into_report()

@@ -30,6 +30,7 @@ pub enum LookupError {
     Invalid(#[from] ProfileError),
 }
 
+/// A profile that has been found, and not yet read.
 pub struct Entry {
     pub name: String,
     origin: Origin,
@@ -79,6 +80,7 @@ fn has_extension(path: &Path) -> bool {
         .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
+/// The folders that a name is looked for in, in order.
 fn folders(env: &Environment) -> Vec<PathBuf> {
     let listed = env
         .setting("GPURUN_PROFILE_PATH")
@@ -101,21 +103,21 @@ fn folders(env: &Environment) -> Vec<PathBuf> {
 
 /// Every profile in the order of lookup, so that a name's first entry is the one in force.
 pub fn all(env: &Environment) -> Vec<Entry> {
-    let in_folder = |folder: PathBuf| {
-        let paths = fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let mut paths: Vec<PathBuf> = paths.filter(|path| has_extension(path)).collect();
-        paths.sort();
-        paths.into_iter().map(Entry::at)
-    };
-    folders(env)
+    let files = folders(env)
         .into_iter()
-        .flat_map(in_folder)
-        .chain(built_in())
-        .collect()
+        .flat_map(|folder| profile_files(&folder));
+    files.map(Entry::at).chain(built_in()).collect()
+}
+
+/// In the order of their names. A folder that cannot be read has none.
+fn profile_files(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    let paths = entries.flatten().map(|entry| entry.path());
+    let mut paths: Vec<PathBuf> = paths.filter(|path| has_extension(path)).collect();
+    paths.sort();
+    paths
 }
 
 fn built_in() -> impl Iterator<Item = Entry> {
@@ -125,41 +127,51 @@ fn built_in() -> impl Iterator<Item = Entry> {
     })
 }
 
+/// `wanted` is a path if it has a slash or ends in .toml, and otherwise a name.
 pub fn find(wanted: &OsStr, env: &Environment) -> Result<Entry, LookupError> {
     if wanted.as_encoded_bytes().contains(&b'/') || has_extension(Path::new(wanted)) {
         return Ok(Entry::at(wanted.into()));
     }
     let name = wanted.to_string_lossy().trim().to_owned();
-    // A file that is there but unreadable must be an error, not a reason to use a laxer profile further on.
-    let is_there = |path: &PathBuf| match fs::symlink_metadata(path) {
+    let folders = folders(env);
+    let mut candidates = folders
+        .iter()
+        .map(|folder| folder.join(format!("{name}.toml")));
+    if let Some(path) = candidates.find(|path| may_exist(path)) {
+        return Ok(Entry::at(path));
+    }
+    let mut entries = all(env);
+    match entries
+        .iter()
+        .position(|entry| entry.name.eq_ignore_ascii_case(&name))
+    {
+        Some(index) => Ok(entries.swap_remove(index)),
+        None => Err(LookupError::Unknown {
+            nearest: suggestion(&name, &entries),
+            name,
+            folders,
+        }),
+    }
+}
+
+/// True for a dead link, and for any name in a folder that cannot be searched. A profile that is
+/// there but unreadable must be an error, not a reason to use a laxer one further on.
+fn may_exist(path: &Path) -> bool {
+    match fs::symlink_metadata(path) {
         Ok(_) => true,
         Err(error) => {
             error.kind() == ErrorKind::PermissionDenied && path.parent().is_some_and(Path::is_dir)
         }
-    };
-    let exact = folders(env)
-        .into_iter()
-        .map(|folder| folder.join(format!("{name}.toml")))
-        .find(is_there)
-        .map(Entry::at);
-    let in_any_case = || {
-        all(env)
-            .into_iter()
-            .find(|entry| entry.name.eq_ignore_ascii_case(&name))
-    };
-    exact.or_else(in_any_case).ok_or_else(|| {
-        let entries = all(env);
-        let nearest = text::nearest(&name, entries.iter().map(|entry| entry.name.as_str()));
-        let nearest = nearest
-            .filter(|(_, likeness)| *likeness > 0.55)
-            .map(|(name, _)| name.to_owned());
-        let nearest = Some(format!("./{name}.toml"))
-            .filter(|here| Path::new(here).exists())
-            .or(nearest);
-        LookupError::Unknown {
-            name: name.clone(),
-            nearest,
-            folders: folders(env),
-        }
-    })
+    }
+}
+
+/// What an unknown name may have meant: a file in the working folder, or a profile of a like name.
+fn suggestion(name: &str, entries: &[Entry]) -> Option<String> {
+    const LEAST_LIKENESS: f64 = 0.55;
+    let here = format!("./{name}.toml");
+    if Path::new(&here).exists() {
+        return Some(here);
+    }
+    let (nearest, likeness) = text::nearest(name, entries.iter().map(|entry| entry.name.as_str()))?;
+    (likeness > LEAST_LIKENESS).then(|| nearest.into())
 }

@@ -1,46 +1,59 @@
-//! Reading JSON files within stated limits, with errors that name the field and the line.
+//! Reading JSON files, with errors that name the field and the line, and writing JSON values out.
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Deserializer, Error, Value};
 
 use super::{Invalid, clip, printable};
 
 /// The largest report or snapshot that is read. Real ones are a few kilobytes.
 pub const MAX_BYTES: usize = 16 << 20;
-/// The deepest nesting that is read. Real files reach 5.
-pub const MAX_DEPTH: usize = 64;
+/// The deepest nesting that serde_json reads, for messages. Real files reach 5. Fields that gpurun
+/// does not know are skipped without recursion, at any depth.
+const MAX_DEPTH: usize = 127;
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Invalid> {
-    if too_deep(text) {
-        return Err(Invalid(format!(
-            "it is nested deeper than the limit of {MAX_DEPTH} levels"
-        )));
+    let error = match serde_json::from_str(text) {
+        Ok(value) => return Ok(value),
+        Err(error) if error.is_data() => error,
+        Err(error) => return Err(explain_syntax(text, &error)),
+    };
+    // A value does not fit its field. That is only worth saying if the rest is JSON at all.
+    let mut tree: Value =
+        serde_json::from_str(text).map_err(|error| explain_syntax(text, &error))?;
+    if restore_integers(&mut tree)
+        && let Ok(value) = serde_json::from_value(tree)
+    {
+        return Ok(value);
     }
-    serde_json::from_str(text).or_else(|error| {
-        let with_integers =
-            || serde_json::from_value(restore_integers(serde_json::from_str(text).ok()?)).ok();
-        let is_float = error.to_string().contains("floating point");
-        is_float
-            .then(with_integers)
-            .flatten()
-            .ok_or_else(|| Invalid(printable(&explain::<T>(text, &error))))
-    })
+    Err(explain_data::<T>(text, &error))
 }
 
-/// Some programs write 8192 back as 8192.0.
-fn restore_integers(value: Value) -> Value {
+/// Turns 8192.0, as some programs write it back, into 8192. Returns whether it changed anything.
+fn restore_integers(value: &mut Value) -> bool {
+    let mut changed = false;
     match value {
-        Value::Array(items) => items.into_iter().map(restore_integers).collect(),
-        Value::Object(fields) => fields
-            .into_iter()
-            .map(|(key, value)| (key, restore_integers(value)))
-            .collect(),
-        _ => value
-            .as_f64()
-            .filter(|&number| number == number as u32 as f64)
-            .map_or(value, |whole| (whole as u32).into()),
+        Value::Array(items) => {
+            for item in items {
+                changed |= restore_integers(item);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                changed |= restore_integers(field);
+            }
+        }
+        Value::Number(number) if number.is_f64() => {
+            let float = number.as_f64().unwrap_or(f64::NAN);
+            let whole = float as u32;
+            if f64::from(whole) == float {
+                *value = whole.into();
+                changed = true;
+            }
+        }
+        _ => {}
     }
+    changed
 }
 
 /// A value as the tree that it serializes to.
@@ -64,47 +77,45 @@ pub fn pretty(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
 }
 
-fn explain<T: DeserializeOwned>(text: &str, error: &serde_json::Error) -> String {
-    if text.trim().is_empty() {
-        return "it is empty".into();
-    }
-    if error.is_eof() {
-        return format!("it is cut short at line {}", error.line());
-    }
-    if error.is_syntax() {
-        let line = text
-            .lines()
-            .nth(error.line().saturating_sub(1))
-            .unwrap_or_default();
-        let hint = if line.contains(['“', '”']) {
-            "; replace the curly quotes with straight ones"
-        } else {
-            ""
-        };
-        return format!("it is not JSON: {error}{hint}");
-    }
-    // Tracking the path is slow, so only a file already known to be wrong pays for it.
-    let tracked =
-        serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
-    let cause = clip(&error.to_string(), 300);
-    match tracked.err().map(|error| error.path().to_string()) {
-        Some(path) if path != "." => format!("{}: {cause}", clip(&path, 100)),
-        _ => cause,
-    }
+/// Words an error in text that serde_json cannot read as any type.
+fn explain_syntax(text: &str, error: &Error) -> Invalid {
+    let line = text
+        .lines()
+        .nth(error.line().saturating_sub(1))
+        .unwrap_or_default();
+    let cause = if text.trim().is_empty() {
+        "it is empty".into()
+    } else if error.is_eof() {
+        format!("it is cut short at line {}", error.line())
+    } else if is_too_deep(text, line, error) {
+        format!("it is nested deeper than the limit of {MAX_DEPTH} levels")
+    } else if line.contains(['“', '”']) {
+        format!("it is not JSON: {error}; replace the curly quotes with straight ones")
+    } else {
+        format!("it is not JSON: {error}")
+    };
+    Invalid(printable(&cause))
 }
 
-fn too_deep(text: &str) -> bool {
-    let (mut depth, mut in_string) = (0usize, false);
-    let mut bytes = text.bytes();
-    while let Some(byte) = bytes.next() {
-        match (byte, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => drop(bytes.next()),
-            (b'[' | b'{', false) if depth == MAX_DEPTH => return true,
-            (b'[' | b'{', false) => depth += 1,
-            (b']' | b'}', false) => depth = depth.saturating_sub(1),
-            _ => {}
-        }
+/// serde_json gives its limit no category of its own. It shows as an error at an opening bracket
+/// that skipping, which has no limit, gets past.
+fn is_too_deep(text: &str, line: &str, error: &Error) -> bool {
+    let culprit = line.as_bytes().get(error.column().saturating_sub(1));
+    let skipping = serde_json::from_str::<IgnoredAny>(text).err();
+    matches!(culprit, Some(b'[' | b'{'))
+        && skipping
+            .is_none_or(|later| later.line() > error.line() || later.column() > error.column())
+}
+
+/// Words an error in JSON that does not fit `T`, with the path of the field.
+fn explain_data<T: DeserializeOwned>(text: &str, error: &Error) -> Invalid {
+    let mut cause = clip(&error.to_string(), 300);
+    // Tracking the path is slow, so only a file already known to be wrong pays for it.
+    if let Err(tracked) =
+        serde_path_to_error::deserialize::<_, T>(&mut Deserializer::from_str(text))
+        && tracked.path().iter().next().is_some()
+    {
+        cause = format!("{}: {cause}", clip(&tracked.path().to_string(), 100));
     }
-    false
+    Invalid(printable(&cause))
 }

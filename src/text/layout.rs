@@ -7,10 +7,9 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Text from outside, with everything that a terminal would act on written as an escape.
 pub fn printable(text: &str) -> String {
-    let reorders = |c| matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || reorders(c) {
+        if c.is_control() || reorders_text(c) {
             shown.extend(c.escape_default())
         } else {
             shown.push(c)
@@ -19,18 +18,32 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Unicode's direction marks and line separators, which can make a line read as something else.
+fn reorders_text(c: char) -> bool {
+    matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// At most `width` columns of `text`, ending in dots if any was left out.
 pub fn clip(text: &str, width: usize) -> String {
-    let column = |c: char| c.width().unwrap_or(1).max(1);
-    if text.chars().map(column).sum::<usize>() <= width {
+    const DOTS: &str = "...";
+    if text.chars().map(columns_taken).sum::<usize>() <= width {
         return text.into();
     }
-    let mut used = 3;
-    let fits = |&c: &char| {
-        used += column(c);
-        used <= width
-    };
-    text.chars().take_while(fits).chain("...".chars()).collect()
+    let mut clipped = String::new();
+    let mut used = DOTS.len();
+    for c in text.chars() {
+        used += columns_taken(c);
+        if used > width {
+            break;
+        }
+        clipped.push(c);
+    }
+    clipped + DOTS
+}
+
+/// Never 0, so that a limit on columns also limits the length of text made of invisible characters.
+fn columns_taken(c: char) -> usize {
+    c.width().unwrap_or(1).max(1)
 }
 
 pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
@@ -52,15 +65,20 @@ pub fn counted(count: usize, noun: &str) -> String {
 
 /// Labels with runs of three or more consecutive numbers folded: "0-4, 6".
 pub fn ranges(labels: &[impl AsRef<str>]) -> String {
-    let number = |label: &str| label.parse::<u64>().ok();
-    let follows = |a: &str, b: &str| number(a).is_some_and(|a| number(b) == a.checked_add(1));
     let runs = labels
-        .chunk_by(|a, b| follows(a.as_ref(), b.as_ref()))
+        .chunk_by(|a, b| are_consecutive(a.as_ref(), b.as_ref()))
         .map(|run| match run {
             [first, _, .., last] => format!("{}-{}", first.as_ref(), last.as_ref()),
             _ => join(run.iter().map(AsRef::as_ref), ", "),
         });
     join(runs, ", ")
+}
+
+fn are_consecutive(a: &str, b: &str) -> bool {
+    match (a.parse::<u64>(), b.parse::<u64>()) {
+        (Ok(a), Ok(b)) => a.checked_add(1) == Some(b),
+        _ => false,
+    }
 }
 
 /// A length of time in its two largest units: "2h13m".
@@ -85,28 +103,32 @@ pub fn columns(rows: &[Vec<String>], aligns: &[Align]) -> Vec<String> {
         .iter()
         .map(|row| row.iter().map(|cell| printable(cell)).collect())
         .collect();
-    let width = |column| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell: &String| cell.width())
-            .max()
-    };
-    let widths: Vec<usize> = (0..).map_while(width).collect();
-    let pad = |(column, cell): (usize, &String)| {
-        let padding = " ".repeat(widths[column] - cell.width());
-        if aligns.get(column) == Some(&Align::Right) {
-            padding + cell
-        } else {
-            format!("{cell}{padding}")
-        }
-    };
+    let widths: Vec<usize> = (0..)
+        .map_while(|column| widest_cell(&rows, column))
+        .collect();
     rows.iter()
-        .map(|row| {
-            join(row.iter().enumerate().map(pad), "  ")
-                .trim_end()
-                .to_owned()
-        })
+        .map(|row| line_up(row, &widths, aligns))
         .collect()
+}
+
+/// `None` if no row has that column.
+fn widest_cell(rows: &[Vec<String>], column: usize) -> Option<usize> {
+    rows.iter()
+        .filter_map(|row| row.get(column))
+        .map(|cell| cell.width())
+        .max()
+}
+
+fn line_up(row: &[String], widths: &[usize], aligns: &[Align]) -> String {
+    let mut line = String::new();
+    for (column, cell) in row.iter().enumerate() {
+        let padding = " ".repeat(widths[column] - cell.width());
+        line += &match aligns.get(column) {
+            Some(Align::Right) => format!("{padding}{cell}  "),
+            Some(Align::Left) | None => format!("{cell}{padding}  "),
+        };
+    }
+    line.trim_end().into()
 }
 
 #[cfg(test)]

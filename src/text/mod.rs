@@ -12,6 +12,15 @@ pub use layout::{Align, clip, columns, counted, elapsed, join, or_unknown, print
 #[error("{0}")]
 pub struct Invalid(pub String);
 
+impl Invalid {
+    pub fn too_large(limit_bytes: usize) -> Self {
+        Self(format!(
+            "it is larger than the limit of {} MiB",
+            limit_bytes >> 20
+        ))
+    }
+}
+
 /// The candidate that `typed` is most likely a slip for, with how alike they are from 0 to 1.
 pub fn nearest<'a>(
     typed: &str,
@@ -26,14 +35,13 @@ pub fn nearest<'a>(
         .collect();
     candidates
         .into_iter()
-        .map(|candidate| {
-            (
-                candidate,
-                strsim::sorensen_dice(&typed, candidate) + strsim::jaro(&typed, candidate),
-            )
-        })
-        .map(|(candidate, score)| (candidate, score / 2.0))
+        .map(|candidate| (candidate, likeness(&typed, candidate)))
         .max_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+/// The mean of two measures: the first notices shared words, and the second swapped letters.
+fn likeness(a: &str, b: &str) -> f64 {
+    f64::midpoint(strsim::sorensen_dice(a, b), strsim::jaro(a, b))
 }
 
 /// A whole number in its one plain spelling: no sign, spaces or leading zeros.

@@ -70,6 +70,35 @@ fn moments_are_not_differences_and_another_card_of_the_kind_is_a_note() {
 }
 
 #[test]
+fn cards_of_one_name_differ_if_their_memory_is_far_apart() {
+    let rig = Rig::new(&[49140, 24564, 46068].map(|mib| format!("name=RTX 4090;total={mib}")));
+    for index in 0..3 {
+        rig.launch(&format!("-d {index} --report {index}.json"))
+            .ok();
+    }
+    rig.sh("gpurun report diff 0.json 1.json")
+        .exits(1)
+        .prints("results:\n  gpus[0].total_memory_mib  49140 -> 24564\n");
+    rig.sh("gpurun report diff 0.json 2.json")
+        .ok()
+        .prints("gpus[0].total_memory_mib  49140 -> 46068");
+}
+
+#[test]
+fn a_request_is_a_difference_or_a_note_as_it_is_declared() {
+    against_plain(Rig::of(1, A6000), "--workers 2")
+        .exits(1)
+        .prints("policy.request.workers  unset -> 2");
+    against_plain(
+        Rig::of(1, A6000),
+        "--ignore-processes ollama --check-cuda=false",
+    )
+    .ok()
+    .prints("policy.request.ignore_processes  unset -> ollama")
+    .prints("policy.request.check_cuda");
+}
+
+#[test]
 fn show_tells_a_person_what_happened() {
     let rig = Rig::new(&cards![A6000, GTX1080]);
     rig.sh("gpurun -p a6000 --label seed=1 --report r.json -- echo 'a b'")

@@ -36,7 +36,9 @@ fn a_refusal_says_what_was_wanted_what_each_gpu_had_and_what_to_try() {
     cards[7] += ";procs=977:2012;used=2012";
     let rig = Rig::new(&cards);
     let holder = rig.hold("-p timan107_gtx1080");
-    let run = rig.launch("-p timan107_gtx1080").refuses(121, "");
+    let run = rig
+        .launch("-p timan107_gtx1080")
+        .refuses(121, "no free GPU");
     let lines: Vec<&str> = run.stderr.lines().collect();
     assert_eq!(
         lines[..2],
@@ -112,8 +114,12 @@ fn built_in_profiles_take_real_spellings_and_no_near_namesake() {
     for (owner, name) in names {
         rig.set_cards(&vec![format!("name={name};total=8192"); 6]);
         for &profile in &profiles {
-            rig.launch(&format!("-p {profile} --no-report"))
-                .exits(if profile == owner { 0 } else { 122 });
+            let run = rig.launch(&format!("-p {profile} --no-report"));
+            if profile == owner {
+                run.ok();
+            } else {
+                run.refuses(122, &format!("is {name}; wanted"));
+            }
         }
     }
 }
@@ -181,7 +187,7 @@ fn each_rule_admits_and_refuses() {
         rig.launch("-p p").gets("0");
         rig.profile("p", unmet);
         rig.launch("-p p").refuses(122, reason);
-        rig.launch("-p p -d 0 --allow-busy").refuses(122, "");
+        rig.launch("-p p -d 0 --allow-busy").refuses(122, reason);
     }
 }
 
@@ -388,6 +394,62 @@ fn env_and_unset_env_reach_the_command_and_its_lookup() {
         .has("OLD", None)
         .has("OMP_NUM_THREADS", Some("8"))
         .has("RATE", Some("0.10"));
+}
+
+#[test]
+fn a_variable_that_looks_like_a_profile_reaches_the_command_unchanged() {
+    let rig = Rig::of(1, A6000);
+    let lines = "first\ndriver_version = 535.104.05\nlast";
+    rig.profile(
+        "p",
+        format!("driver_version = 550.54.15\n[env]\nCONFIG = \'\'\'{lines}\'\'\'\n"),
+    );
+    let run = rig.sh("gpurun -p p printenv CONFIG").ok();
+    assert_eq!(run.stdout, format!("{lines}\n"));
+}
+
+#[test]
+fn an_unquoted_version_is_a_rule_and_hides_no_mistake() {
+    let rig = Rig::of(1, A6000);
+    rig.profile("p", "driver_version = 535.104.05");
+    rig.launch("-p p")
+        .refuses(122, "is 550.54.15; wanted 535.104.05");
+    let mistakes = [
+        ("ecc = True", "lower case"),
+        ("driver_version = '550'", "duplicate key"),
+        ("cuda_version = 12.4.0 x", "text goes in \"quotes\""),
+        ("gpus = 1.2.3", "text goes in \"quotes\""),
+    ];
+    for (line, cause) in mistakes {
+        rig.profile("p", format!("driver_version = 550.54.15\n{line}\n"));
+        rig.launch("-p p").refuses(125, "p.toml:2: ").says(cause);
+    }
+}
+
+#[test]
+fn lists_of_ignored_programs_add_up() {
+    let rig = Rig::of(1, A6000);
+    rig.profile("p", "ignore_processes = 'ollama'");
+    let report = rig
+        .launch("-p p --ignore-processes a,b --ignore-processes 'c*'")
+        .report();
+    assert_eq!(
+        report["policy"]["request"]["ignore_processes"],
+        json!(["ollama", "a", "b", "c*"])
+    );
+}
+
+#[test]
+fn keeping_the_masks_conflicts_with_combined_memory() {
+    let rig = Rig::of(1, A6000);
+    rig.launch("--visible-as keep --combined-memory 1G")
+        .refuses(125, "--combined-memory and --visible-as=keep conflict");
+    rig.profile("p", "visible_as = 'keep'");
+    let report = rig.launch("-p p --combined-memory 1G").report();
+    assert_eq!(
+        report["policy"]["request"],
+        json!({"combined_memory": "1GiB"})
+    );
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What a report says, and what it keeps to itself.
 
+mod secrets;
+
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -57,7 +59,9 @@ fn a_report_has_the_state_of_the_card_and_the_reason_for_each_other() {
 #[test]
 fn a_refusal_is_reported_with_its_reasons() {
     let rig = Rig::of(1, GTX1080);
-    let run = rig.launch("-p a6000").exits(122);
+    let run = rig
+        .launch("-p a6000")
+        .refuses(122, "no GPU here meets profile a6000");
     let report = rig.last_report();
     assert_eq!(
         [
@@ -84,7 +88,8 @@ fn secrets_reach_the_command_and_no_file() {
         .ok()
         .prints("hunter1 --hf-token hunter4 API_KEY=hunter5");
     assert!(!run.stderr.contains("hunter"));
-    rig.sh("gpurun 'train --password hunter6'").exits(127);
+    rig.sh("gpurun 'train --password hunter6'")
+        .refuses(127, "train --password");
     rig.sh("grep -r hunter gpurun-reports claims").exits(1);
     assert_eq!(
         rig.reports()[0]["policy"]["env"]["URL"],
@@ -132,7 +137,10 @@ fn a_dry_run_prints_the_report_and_claims_writes_and_runs_nothing() {
     let _holder = rig.hold("");
     assert_eq!(rig.sh("gpurun --dry-run").json()["physical_gpu_index"], 1);
     assert_eq!(
-        rig.sh("gpurun --dry-run --wait -n 2").exits(121).json()["outcome"],
+        rig.sh("gpurun --dry-run --wait -n 2")
+            .exits(121)
+            .says("claimed by")
+            .json()["outcome"],
         "refused"
     );
     assert_eq!((rig.files("claims").len(), rig.reports().len()), (1, 1));
@@ -154,10 +162,12 @@ fn a_dry_run_on_a_login_node_checks_the_profile_alone() {
             (&Value::Null, &Value::Null)
         );
         assert_eq!(schema_errors(&report), None);
-        rig.sh("gpurun --dry-run -p nonsense").exits(125);
+        rig.sh("gpurun --dry-run -p nonsense")
+            .refuses(125, "no profile is named 'nonsense'");
     }
     Rig::of(1, A6000)
         .driver("init=18")
         .sh("gpurun --dry-run")
-        .exits(123);
+        .exits(123)
+        .says("version");
 }

@@ -54,7 +54,8 @@ fn a_launch_keeps_the_earlier_file_and_a_refusal_writes_beside_it() {
         })
         .collect();
     for _ in 0..2 {
-        rig.launch("--report out/r.json -p h100").exits(122);
+        rig.launch("--report out/r.json -p h100")
+            .refuses(122, "no GPU here meets profile h100");
     }
     assert_eq!(rig.read("out/r.1.json"), "mine");
     for (name, run_id) in ["r.2", "r.3", "r.4", "r.5", "r.6", "r"]

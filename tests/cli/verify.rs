@@ -143,7 +143,7 @@ fn the_auditors_profile_is_checked_as_a_launch_would_check_it() {
         .exits(1)
         .prints("gpus[1].name: wanted NVIDIA GeForce GTX 1080");
     run.prints("gpus.length: wanted 1, found 2");
-    verify(&report, "-p nonsense").exits(125);
+    verify(&report, "-p nonsense").refuses(125, "no profile is named 'nonsense'");
     let laptop = Rig::bare().with("GPURUN_PROFILE", "h100");
     laptop.write("r.json", report.to_string());
     laptop.sh("gpurun verify r.json").ok();
@@ -272,10 +272,8 @@ fn a_folder_with_no_launch_proves_nothing() {
 
 #[test]
 fn a_report_cut_short_anywhere_is_a_failure() {
-    let (rig, text) = (
-        Rig::bare(),
-        serde_json::to_string_pretty(&timan_report()).unwrap(),
-    );
+    let rig = Rig::bare();
+    let text = serde_json::to_string_pretty(&timan_report()).unwrap();
     let lengths: Vec<usize> = (0..200).chain((200..text.len()).step_by(97)).collect();
     for &length in &lengths {
         rig.write(&format!("runs/{length}.json"), &text[..length]);
@@ -317,8 +315,63 @@ fn same_fails_when_a_field_varies_or_is_unknown() {
 }
 
 #[test]
+fn same_name_means_one_model() {
+    let rig = Rig::new(&cards![
+        "name=NVIDIA GeForce RTX 4090;total=49140",
+        "name=geforce rtx 4090;total=46068",
+        "name=NVIDIA GeForce RTX 4090;total=24564"
+    ]);
+    for flags in ["-d 0 --report a/", "-d 0,1 --report b/", "-d 2 --report c/"] {
+        rig.launch(flags).ok();
+    }
+    let same = &rig.sh("gpurun verify --json --same name a b").ok().json()["same"][0];
+    assert_eq!(same["groups"].as_array().unwrap().len(), 1);
+    assert_eq!(same["groups"][0]["value"], "NVIDIA GeForce RTX 4090");
+    assert_eq!(same["groups"][0]["runs"], 2);
+    rig.sh("gpurun verify --same name a c")
+        .exits(1)
+        .prints("it varies, since total memory more than 10% below the largest")
+        .prints("1 run  NVIDIA GeForce RTX 4090 with 24564 MiB  such as c/")
+        .prints("1 run  NVIDIA GeForce RTX 4090 with 49140 MiB  such as a/");
+    let same = &rig
+        .sh("gpurun verify --json --same name a c")
+        .exits(1)
+        .json()["same"][0];
+    assert_eq!(same["ok"], false);
+    assert_eq!(same["groups"][0]["total_memory_mib"], 24564);
+}
+
+#[test]
+fn deep_nesting_in_any_field_overflows_no_stack() {
+    let rig = Rig::bare();
+    let report = timan_report().to_string();
+    let deep = "[".repeat(1_000_000) + &"]".repeat(1_000_000);
+    // Unknown fields are skipped, except in the policy, where they are rules.
+    for (place, code) in [("{", 0), ("\"gpus\":[{", 0), ("\"policy\":{", 1)] {
+        rig.write(
+            "r.json",
+            report.replacen(place, &format!("{place}\"later\":{deep},"), 1),
+        );
+        let expected = if code == 0 {
+            "1 passed"
+        } else {
+            "deeper than the limit of 127"
+        };
+        rig.sh("gpurun verify r.json").exits(code).prints(expected);
+    }
+    for (levels, cause) in [
+        (127, "not a gpurun report"),
+        (128, "deeper than the limit of 127"),
+    ] {
+        rig.write("r.json", "[".repeat(levels) + &"]".repeat(levels));
+        rig.sh("gpurun verify r.json").exits(1).prints(cause);
+    }
+}
+
+#[test]
 fn a_report_saved_again_gets_the_same_verdict() {
-    let (rig, mut report) = (Rig::bare(), timan_report());
+    let rig = Rig::bare();
+    let mut report = timan_report();
     report.sort_all_objects();
     report["gpus"][0]["total_memory_mib"] = json!(8192.0);
     let forged = altered(&report, &[("/physical_gpu_index", json!(7))]);
@@ -333,11 +386,9 @@ fn a_report_saved_again_gets_the_same_verdict() {
 #[test]
 fn a_newer_report_is_read_unless_it_has_a_rule_that_cannot_be_evaluated() {
     let mut report = timan_report();
-    (
-        report["schema_version"],
-        report["later"],
-        report["gpus"][0]["later"],
-    ) = (json!(2), json!({"a": 1}), json!(1));
+    report["schema_version"] = json!(2);
+    report["later"] = json!({"a": 1});
+    report["gpus"][0]["later"] = json!(1);
     report["policy"]["request"]["later"] = json!(true);
     verify(&report, "").ok();
     report["policy"]["min_bandwidth"] = json!("1TB/s");
@@ -354,7 +405,7 @@ fn limits_refuse_without_reading_everything() {
         .sh("ulimit -v 200000; gpurun verify /dev/zero deep.json")
         .exits(1);
     run.prints("larger than the limit of 16 MiB")
-        .prints("deeper than the limit of 64");
+        .prints("deeper than the limit of 127");
 }
 
 #[test]

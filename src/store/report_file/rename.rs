@@ -1,0 +1,142 @@
+//! Renaming files without ever replacing one, even when several launches do it at once.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use super::parent;
+
+/// NAME.json becomes NAME.tag.json.
+pub fn tagged(path: &Path, tag: &str) -> PathBuf {
+    let mut name = OsString::from(path.file_stem().unwrap_or_default());
+    name.push(format!(".{tag}."));
+    name.push(path.extension().unwrap_or("json".as_ref()));
+    path.with_file_name(name)
+}
+
+/// NAME.json becomes NAME.1.json.
+pub fn numbered(path: &Path, number: u64) -> PathBuf {
+    tagged(path, &number.to_string())
+}
+
+/// Moves `draft` to `path`, keeping whatever is there under the next free number.
+pub fn displace(draft: &Path, path: &Path, run_id: &str) -> io::Result<PathBuf> {
+    while !move_if_free(draft, path)? {
+        if fs::symlink_metadata(path).is_ok_and(|earlier| !earlier.is_file()) {
+            return Err(io::Error::other(
+                "something that is not a regular file has that name",
+            ));
+        }
+        // The earlier file first gets a name that only this launch uses. Of two launches that try
+        // at once, one takes the file and the other finds it gone.
+        let aside = tagged(path, &run_id[..12]);
+        match fs::rename(path, &aside) {
+            Ok(()) => drop(move_to_free_number(&aside, path)?),
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(path.into())
+}
+
+/// Moves `from` to `to` or, if that is taken, to a numbered form of it.
+pub fn move_to_free_name(from: &Path, to: &Path) -> io::Result<PathBuf> {
+    if move_if_free(from, to)? {
+        Ok(to.into())
+    } else {
+        move_to_free_number(from, to)
+    }
+}
+
+fn move_to_free_number(from: &Path, base: &Path) -> io::Result<PathBuf> {
+    let mut number = first_free_number(base);
+    // Another launch may take the number first.
+    while !move_if_free(from, &numbered(base, number))? {
+        number += 1;
+    }
+    Ok(numbered(base, number))
+}
+
+/// Searches by doubling and halving, so that the cost hardly grows with the number of earlier reports.
+fn first_free_number(base: &Path) -> u64 {
+    let mut powers_of_two = (0..40).map(|power| 1 << power);
+    let mut free = powers_of_two
+        .find(|&number| !exists(&numbered(base, number)))
+        .unwrap_or(1);
+    let mut taken = free / 2;
+    while free - taken > 1 {
+        let middle = taken.midpoint(free);
+        if exists(&numbered(base, middle)) {
+            taken = middle;
+        } else {
+            free = middle;
+        }
+    }
+    free
+}
+
+/// Unlike `Path::exists`, true for a dead link too.
+fn exists(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok()
+}
+
+/// Renames unless `to` exists, by the best means that the file system has. Returns whether it did.
+pub fn move_if_free(from: &Path, to: &Path) -> io::Result<bool> {
+    was_free(rename_no_replace(from, to))
+        .or_else(|_| was_free(link_and_remove(from, to)))
+        .or_else(|_| was_free(rename_under_lock(from, to)))
+}
+
+fn was_free(moved: io::Result<()>) -> io::Result<bool> {
+    match moved {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn rename_no_replace(from: &Path, to: &Path) -> io::Result<()> {
+    use nix::libc::{AT_FDCWD, RENAME_NOREPLACE, SYS_renameat2, syscall};
+    use nix::{NixPath, errno::Errno};
+
+    // The bare system call: glibc has had a wrapper only since 2.28, and cluster nodes are older.
+    let result = from.with_nix_path(|from| {
+        // SAFETY: both paths are NUL-terminated and outlive the call.
+        to.with_nix_path(|to| unsafe {
+            syscall(
+                SYS_renameat2,
+                AT_FDCWD,
+                from.as_ptr(),
+                AT_FDCWD,
+                to.as_ptr(),
+                RENAME_NOREPLACE,
+            )
+        })
+    })??;
+    Ok(Errno::result(result).map(drop)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn rename_no_replace(_: &Path, _: &Path) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+/// For NFS, which has no rename that refuses to replace. Making a link refuses just as atomically.
+fn link_and_remove(from: &Path, to: &Path) -> io::Result<()> {
+    fs::hard_link(from, to)?;
+    fs::remove_file(from)
+}
+
+/// For file systems without hard links. Looking and then renaming is not atomic, so launches take
+/// turns where there are locks.
+fn rename_under_lock(from: &Path, to: &Path) -> io::Result<()> {
+    let folder = File::open(parent(to))?;
+    let _ = folder.lock();
+    if exists(to) {
+        return Err(ErrorKind::AlreadyExists.into());
+    }
+    fs::rename(from, to)
+}
