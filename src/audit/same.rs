@@ -134,10 +134,12 @@ impl SameCheck {
 
     /// The groups that show the finding.
     pub fn groups(&self) -> Vec<&Group> {
-        match self.finding() {
-            Finding::MemoryVaries => self.by_memory.values().collect(),
-            _ => self.by_value.values().collect(),
+        if self.finding() == Finding::MemoryVaries {
+            return self.by_memory.values().collect();
         }
+        let mut groups: Vec<&Group> = self.by_value.values().collect();
+        groups.sort_by_cached_key(|group| group.value.to_string());
+        groups
     }
 
     fn has_one_model(&self) -> bool {

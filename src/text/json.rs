@@ -83,26 +83,29 @@ fn explain_syntax(text: &str, error: &Error) -> Invalid {
         .lines()
         .nth(error.line().saturating_sub(1))
         .unwrap_or_default();
+    let from_error = line
+        .get(error.column().saturating_sub(1)..)
+        .unwrap_or_default();
     let cause = if text.trim().is_empty() {
         "it is empty".into()
     } else if error.is_eof() {
         format!("it is cut short at line {}", error.line())
-    } else if is_too_deep(text, line, error) {
+    } else if is_too_deep(text, from_error, error) {
         format!("it is nested deeper than the limit of {MAX_DEPTH} levels")
     } else if line.contains(['“', '”']) {
         format!("it is not JSON: {error}; replace the curly quotes with straight ones")
     } else {
-        format!("it is not JSON: {error}")
+        // The text shows causes that the parser has no word for: NaN, a comment, a Markdown fence.
+        format!("it is not JSON: {error}, at {:?}", clip(from_error, 20))
     };
     Invalid(printable(&cause))
 }
 
 /// serde_json gives its limit no category of its own. It shows as an error at an opening bracket
 /// that skipping, which has no limit, gets past.
-fn is_too_deep(text: &str, line: &str, error: &Error) -> bool {
-    let culprit = line.as_bytes().get(error.column().saturating_sub(1));
+fn is_too_deep(text: &str, from_error: &str, error: &Error) -> bool {
     let skipping = serde_json::from_str::<IgnoredAny>(text).err();
-    matches!(culprit, Some(b'[' | b'{'))
+    from_error.starts_with(['[', '{'])
         && skipping
             .is_none_or(|later| later.line() > error.line() || later.column() > error.column())
 }

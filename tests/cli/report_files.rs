@@ -1,21 +1,21 @@
 //! Where reports go, and that none is ever lost.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use crate::rig::*;
+
+/// The folder that a launch writes its report to, within the rig.
+fn report_folder(rig: &Rig, flags: &str) -> PathBuf {
+    let run = rig.launch(flags).ok();
+    let report = Path::new(run.var("GPURUN_REPORT").unwrap());
+    let folder = report.parent().unwrap();
+    folder.strip_prefix(rig.path("")).unwrap().into()
+}
 
 #[test]
 fn the_flag_beats_the_variable_which_beats_the_default() {
     let rig = Rig::of(1, A6000).with("GPURUN_REPORT_DIR", "from/variable");
-    let folder_of = |flags: &str| {
-        let run = rig.launch(flags).ok();
-        std::path::Path::new(run.var("GPURUN_REPORT").unwrap())
-            .parent()
-            .unwrap()
-            .strip_prefix(rig.path(""))
-            .unwrap()
-            .to_owned()
-    };
     let folders = [
         "",
         "--report new/",
@@ -23,7 +23,7 @@ fn the_flag_beats_the_variable_which_beats_the_default() {
         "--report a/b/r.json",
         "GPURUN_REPORT_DIR=",
     ]
-    .map(folder_of);
+    .map(|flags| report_folder(&rig, flags));
     assert_eq!(
         folders.each_ref().map(|folder| folder.to_str().unwrap()),
         ["from/variable", "new", "new", "a/b", "gpurun-reports"]
