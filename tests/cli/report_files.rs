@@ -93,6 +93,15 @@ fn simultaneous_launches_to_one_path_lose_nothing_on_any_file_system() {
     }
 }
 
+/// This also shows that the stand-in reaches each means, without which the test above proves nothing.
+#[test]
+fn a_launch_stops_where_every_means_of_renaming_fails() {
+    let rig = Rig::of(1, A6000).with("STANDIN_FAIL", "noreplace:out:22 link:out:1 rename:out:5");
+    rig.launch("--report out/r.json")
+        .refuses(125, "out/r.json: I/O error");
+    assert!(rig.files("out").is_empty());
+}
+
 #[test]
 fn ranks_of_one_launch_write_a_file_each() {
     let rig = Rig::of(1, A6000);

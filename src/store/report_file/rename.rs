@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
 use super::parent;
 
 /// NAME.json becomes NAME.tag.json.
@@ -96,32 +98,10 @@ fn was_free(moved: io::Result<()>) -> io::Result<bool> {
     }
 }
 
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
+/// glibc before 2.28 lacks this call. rustix looks for it at run time and otherwise makes the bare
+/// system call, so the binary still loads on older cluster nodes.
 fn rename_no_replace(from: &Path, to: &Path) -> io::Result<()> {
-    use nix::libc::{AT_FDCWD, RENAME_NOREPLACE, SYS_renameat2, syscall};
-    use nix::{NixPath, errno::Errno};
-
-    // The bare system call: glibc has had a wrapper only since 2.28, and cluster nodes are older.
-    let result = from.with_nix_path(|from| {
-        // SAFETY: both paths are NUL-terminated and outlive the call.
-        to.with_nix_path(|to| unsafe {
-            syscall(
-                SYS_renameat2,
-                AT_FDCWD,
-                from.as_ptr(),
-                AT_FDCWD,
-                to.as_ptr(),
-                RENAME_NOREPLACE,
-            )
-        })
-    })??;
-    Ok(Errno::result(result).map(drop)?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn rename_no_replace(_: &Path, _: &Path) -> io::Result<()> {
-    Err(ErrorKind::Unsupported.into())
+    Ok(renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE)?)
 }
 
 /// For NFS, which has no rename that refuses to replace. Making a link refuses just as atomically.
