@@ -6,7 +6,7 @@ use crate::claims::ClaimError;
 use crate::environment::MaskError;
 use crate::os::exec::ExecError;
 use crate::policy::RequestError;
-use crate::select::{Refusal, Retry};
+use crate::select::{PlanError, Refusal, Retry};
 use crate::store::input::InputError;
 use crate::store::profiles::LookupError;
 use crate::store::report_file::WriteError;
@@ -34,8 +34,27 @@ pub enum Error {
     Output(#[from] Errno),
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error(transparent)]
-    Exec(#[from] ExecError),
+    #[error("{error}{}", .hint.as_ref().map(|hint| format!("\n{hint}")).unwrap_or_default())]
+    Exec {
+        error: ExecError,
+        /// What the user may have meant.
+        hint: Option<String>,
+    },
+}
+
+impl From<ExecError> for Error {
+    fn from(error: ExecError) -> Self {
+        Self::Exec { error, hint: None }
+    }
+}
+
+impl From<PlanError> for Error {
+    fn from(error: PlanError) -> Self {
+        match error {
+            PlanError::Request(error) => error.into(),
+            PlanError::Refused(refusal) => refusal.into(),
+        }
+    }
 }
 
 fn usage_message(error: &clap::Error) -> String {
@@ -52,24 +71,20 @@ fn usage_message(error: &clap::Error) -> String {
 impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Refused(Refusal {
-                retry: Retry::Later,
-                ..
-            }) => 121,
-            Self::Refused(Refusal {
-                retry: Retry::Elsewhere,
-                ..
-            }) => 122,
-            Self::Refused(Refusal {
-                retry: Retry::AfterRepair,
-                ..
-            }) => 123,
-            Self::Exec(ExecError {
-                errno: Errno::ENOENT,
-                ..
-            }) => 127,
-            Self::Exec(_) => 126,
+            Self::Refused(refusal) => match refusal.retry() {
+                Retry::Later => 121,
+                Retry::Elsewhere => 122,
+                Retry::AfterRepair => 123,
+            },
+            Self::Exec { error, .. } if error.errno == Errno::ENOENT => 127,
+            Self::Exec { .. } => 126,
             _ => 125,
         }
+    }
+
+    /// What went wrong, without the advice that follows it.
+    pub fn headline(&self) -> String {
+        let message = self.to_string();
+        message.lines().next().unwrap_or_default().into()
     }
 }

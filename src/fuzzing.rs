@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use crate::audit::verify::Requirements;
 use crate::claims::record::{Name, Record};
-use crate::environment::{Changes, Device, Environment, Granted, Scope, exposes};
+use crate::environment::{Changes, Environment, Scope, expose_gpus, exposes};
 use crate::gpu::masks;
-use crate::gpu::{Architecture, CpuList, DeviceId, Gpu, Inventory, PciAddress, Size, VersionRange};
+use crate::gpu::{Architecture, CpuList, DeviceId, Inventory, PciAddress, Size, VersionRange};
 use crate::policy::{Count, NamePattern, Policy, Request, Wait};
 use crate::probe::{Properties, snapshot};
 use crate::report::{Document, secrets};
@@ -46,31 +46,22 @@ fn masks(bytes: &[u8]) {
             simulated: false,
             ..snapshot::load(machine.as_ref()).unwrap()
         };
-        let scope_of =
-            |env: &Environment| Scope::of(env, None, &inventory, inventory.vendor_for(None));
+        let vendor = inventory.vendor_for(None);
         let env: Environment = variables.into_iter().zip(text.split('|')).collect();
-        let Some(scope) = scope_of(&env).ok().filter(|scope| !scope.gpus.is_empty()) else {
+        let scope = Scope::of(&env, None, &inventory, vendor).ok();
+        let Some(scope) = scope.filter(|scope| !scope.gpus.is_empty()) else {
             continue;
         };
 
         // What gpurun exports for a scope means that scope again, to itself and to an auditor.
-        let gpus: Vec<&Gpu> = scope
-            .gpus
-            .iter()
-            .map(|&position| &inventory.gpus[position])
-            .collect();
+        let gpus = inventory.at(&scope.gpus);
         let mut changes = Changes::default();
-        changes.expose(
-            &Granted {
-                inventory: &inventory,
-                gpus: &gpus,
-                device: Device::Cuda,
-                cpus: || 1,
-            },
-            &Request::default(),
-        );
+        expose_gpus(&mut changes, &gpus, &inventory, &Request::default());
         let exported = env.with(&changes);
-        assert_eq!(scope_of(&exported).unwrap().gpus, scope.gpus);
+        assert_eq!(
+            Scope::of(&exported, None, &inventory, vendor).unwrap().gpus,
+            scope.gpus
+        );
         let set = masks::all()
             .map(|name| (name.into(), exported.get(name).map(String::from)))
             .collect();

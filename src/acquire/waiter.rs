@@ -1,60 +1,48 @@
-//! Between attempts: keeping a place in the queue, and knowing when the driver is worth asking again.
+//! Between attempts: keeping a place in the queue, and sleeping until the next attempt is due.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::Situation;
+use super::schedule::{self, FIRST_RECHECK, LastAttempt, Next};
 use super::status::Status;
-use crate::claims::{Folder, Ledger, Locked, Snapshot, Ticket, Watch};
+use super::{Invocation, booking};
+use crate::claims::{Ledger, LedgerContents, Locked, Obstructions, Ticket};
 use crate::error::Error;
-use crate::gpu::Inventory;
+use crate::gpu::GpuPosition;
 use crate::policy::Wait;
-use crate::select::{Booking, Lineages, Occupancy, Outlook, Plan, Refusal};
-use crate::text::elapsed;
+use crate::select::{Booking, Lineages, Occupancy, Plan, Refusal, Verdict};
 
-/// A job's memory can outlast its claim by a moment, so the first look again comes soon.
-const FIRST_RECHECK: Duration = Duration::from_millis(50);
-/// How often the driver is asked about processes that gpurun did not start, by those first in line alone.
-const SLOWEST_RECHECK: Duration = Duration::from_secs(3);
 /// The ledger is read again this often even if its folder looks untouched.
 const SLOWEST_REFRESH: Duration = Duration::from_secs(60);
+/// The longest that the queue is asked to wait for one attempt, whatever `--probe-timeout` says.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(300);
 
 pub(super) struct Waiter<'a> {
-    situation: &'a Situation,
+    invocation: &'a Invocation,
     started: Instant,
     ticket: Option<Ticket>,
-    /// What the last attempt saw. `None` until one has failed.
-    standing: Option<Standing>,
+    /// `None` until an attempt has failed.
+    place: Option<Place>,
+    /// What `LastAttempt::recheck` will be if the attempt under way fails.
     recheck: Duration,
     status: Status,
 }
 
-struct Standing {
+struct Place {
     me: Booking,
-    fewest: usize,
-    outlook: Outlook,
+    last: LastAttempt,
     attempted: Instant,
 }
 
 impl<'a> Waiter<'a> {
-    pub fn new(situation: &'a Situation) -> Self {
-        let (started, status) = (Instant::now(), Status::new(&situation.env, situation.quiet));
+    pub fn new(invocation: &'a Invocation) -> Self {
         Self {
-            situation,
-            started,
+            invocation,
+            started: Instant::now(),
             ticket: None,
-            standing: None,
+            place: None,
             recheck: FIRST_RECHECK,
-            status,
-        }
-    }
-
-    fn time_left(&self) -> Duration {
-        match self.situation.policy.request.wait() {
-            Wait::Forever if !self.situation.dry_run => Duration::MAX,
-            Wait::For(limit) if !self.situation.dry_run => {
-                limit.saturating_sub(self.started.elapsed())
-            }
-            _ => Duration::ZERO,
+            status: Status::new(&invocation.context.env, invocation.quiet),
         }
     }
 
@@ -62,17 +50,37 @@ impl<'a> Waiter<'a> {
         !self.time_left().is_zero()
     }
 
-    pub fn waited(&self) -> Option<Duration> {
-        self.standing.as_ref().map(|_| self.started.elapsed())
+    fn time_left(&self) -> Duration {
+        match self.invocation.context.request().wait() {
+            _ if self.invocation.dry_run => Duration::ZERO,
+            Wait::No => Duration::ZERO,
+            Wait::For(limit) => limit.saturating_sub(self.started.elapsed()),
+            Wait::Forever => Duration::MAX,
+        }
     }
 
-    pub fn beat(&self) {
-        self.ticket.iter().for_each(Ticket::beat);
+    pub fn is_queued(&self) -> bool {
+        self.place.is_some()
+    }
+
+    pub fn waited(&self) -> Duration {
+        if self.is_queued() {
+            self.started.elapsed()
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    /// A waiter that is silent for a few seconds is passed over, and a driver can take longer.
+    pub fn announce_attempt(&self) {
+        if let Some(ticket) = &self.ticket {
+            ticket.stay_alive_for(self.invocation.source.timeout.min(LONGEST_ATTEMPT));
+        }
     }
 
     /// The ticket, unless someone has removed it from the folder.
-    pub fn ticket_in(&mut self, folder: &Folder) -> Option<&Ticket> {
-        self.ticket.take_if(|ticket| !ticket.is_in(folder));
+    pub fn ticket_in(&mut self, ledger: &Ledger) -> Option<&Ticket> {
+        self.ticket.take_if(|ticket| !ticket.is_in(ledger));
         self.ticket.as_ref()
     }
 
@@ -84,99 +92,85 @@ impl<'a> Waiter<'a> {
     pub fn join(
         &mut self,
         locked: &Locked,
-        snapshot: &Snapshot,
-        occupancy: &Occupancy,
-        inventory: &Inventory,
+        contents: &LedgerContents,
         plan: &Plan,
+        occupancy: &Occupancy,
+        verdicts: &BTreeMap<GpuPosition, Verdict>,
     ) -> Result<(), Error> {
-        let me = occupancy.me.clone();
         if self.ticket.is_none() {
-            self.ticket = Some(locked.enqueue(&me, snapshot)?);
+            self.ticket = Some(locked.enqueue(occupancy.me, contents)?);
         }
-        self.status.note_attempt(occupancy, inventory, &plan.pool);
-        let outlook = occupancy.outlook(&me.gpus);
-        self.standing = Some(Standing {
-            me,
-            fewest: plan.bounds().0,
-            outlook,
+        self.status.note_attempt(plan, verdicts);
+        self.place = Some(Place {
+            me: occupancy.me.clone(),
+            last: LastAttempt {
+                outlook: occupancy.outlook(),
+                fewest: plan.fewest(),
+                recheck: self.recheck,
+            },
             attempted: Instant::now(),
         });
         Ok(())
     }
 
-    /// Returns when another attempt might succeed, or when it is time for the last.
-    pub fn wait_or_give_up(&mut self, refusal: Refusal) -> Result<(), Error> {
-        match self.standing.take() {
-            Some(standing) if self.has_time() => {
-                let waited = self.wait(&standing);
-                self.standing = Some(standing);
-                waited
-            }
-            Some(_) => {
-                let headline = format!(
-                    "gave up after {}: {}",
-                    elapsed(self.started.elapsed()),
-                    refusal.headline
-                );
-                Err(Refusal {
-                    headline,
-                    ..refusal
-                }
-                .into())
-            }
-            None => Err(refusal.into()),
+    /// Returns when the next attempt is due. With no time left, it gives up with `refusal`.
+    pub fn wait(&mut self, mut refusal: Refusal) -> Result<(), Error> {
+        if !self.has_time() {
+            refusal.gave_up_after = Some(self.started.elapsed());
+            return Err(refusal.into());
         }
+        let env = &self.invocation.context.env;
+        if let Some(ledger) = Ledger::open(env, self.invocation.is_simulated())? {
+            while !self.read_and_sleep(&ledger)? {}
+        }
+        Ok(())
     }
 
-    fn wait(&mut self, standing: &Standing) -> Result<(), Error> {
-        let situation = self.situation;
-        let Some(folder) = Folder::open(&situation.env, situation.is_simulated(), false)? else {
-            return Ok(());
+    /// Reads the ledger, and sleeps while that reading holds. Says whether an attempt is due.
+    fn read_and_sleep(&mut self, ledger: &Ledger) -> Result<bool, Error> {
+        let modified = ledger.modified();
+        let read_at = Instant::now();
+        self.ticket_in(ledger);
+        let (Some(ticket), Some(place)) = (&self.ticket, &self.place) else {
+            return Ok(true);
         };
-        let (ledger, no_processes) = (Ledger::new(folder), Lineages::new());
+        let contents = ledger.read(Some(ticket))?;
+        let no_processes = Lineages::new();
+        let occupancy = booking::occupancy(
+            self.invocation,
+            &place.me,
+            &contents.bookings,
+            &no_processes,
+        );
+        let outlook = occupancy.outlook();
+        let obstructions = Obstructions::new(ledger, &contents, &outlook);
+        // Far back in the queue, only the status line needs a fresh reading, and each costs more.
+        let refresh = Duration::from_secs(1) + Duration::from_millis(50) * outlook.place as u32;
+        let mut last_beat: Option<Instant> = None;
         loop {
-            let (stamp, read_at) = (ledger.folder.modified(), Instant::now());
-            let Some(ticket) = self.ticket_in(&ledger.folder) else {
-                return Ok(());
-            };
-            let snapshot = ledger.read(Some(ticket))?;
-            let occupancy = situation.occupancy(&standing.me, &snapshot.bookings, &no_processes);
-            let outlook = occupancy.outlook(&standing.me.gpus);
-            let hopeful = outlook.open.len() >= standing.fewest;
-            if hopeful
-                && (&outlook.open, &outlook.claims)
-                    != (&standing.outlook.open, &standing.outlook.claims)
-            {
-                self.recheck = FIRST_RECHECK;
-                return Ok(());
-            }
-            // Far back in the queue, only the status line needs a fresh reading, and each costs more.
-            let refresh = Duration::from_secs(1) + Duration::from_millis(50) * outlook.place as u32;
-            let watch = Watch::new(&ledger, &snapshot, &outlook);
-            let mut announced: Option<Instant> = None;
-            loop {
-                if announced.is_none_or(|at| at.elapsed() > Duration::from_millis(900)) {
-                    self.beat();
-                    let is_news = announced.replace(Instant::now()).is_none();
-                    self.status
-                        .show(&occupancy, outlook.place, self.started.elapsed(), is_news);
-                }
-                let until_recheck = self.recheck.saturating_sub(standing.attempted.elapsed());
-                let limit = self.time_left().min(if hopeful {
-                    until_recheck
-                } else {
-                    Duration::MAX
-                });
-                if limit.is_zero() {
-                    self.recheck = (self.recheck * 4).min(SLOWEST_RECHECK);
-                    return Ok(());
-                }
-                let is_stale = |age| {
-                    age > SLOWEST_REFRESH || (age > refresh && ledger.folder.modified() != stamp)
+            let since_attempt = place.attempted.elapsed();
+            let pause =
+                match schedule::next_step(&place.last, &outlook, since_attempt, self.time_left()) {
+                    Next::Sleep(pause) => pause,
+                    Next::Attempt { recheck } => {
+                        self.recheck = recheck;
+                        return Ok(true);
+                    }
                 };
-                if watch.sleep(limit)? || is_stale(read_at.elapsed()) {
-                    break;
-                }
+            if last_beat.is_none_or(|at| at.elapsed() > Duration::from_millis(900)) {
+                ticket.stay_alive_for(Duration::ZERO);
+                let is_news = last_beat.is_none();
+                self.status
+                    .show(&occupancy, outlook.place, self.started.elapsed(), is_news);
+                last_beat = Some(Instant::now());
+            }
+            let one_has_gone = obstructions.sleep(pause)?;
+            let age = read_at.elapsed();
+            if one_has_gone
+                || age > SLOWEST_REFRESH
+                || (age > refresh && ledger.modified() != modified)
+            {
+                return Ok(false);
             }
         }
     }

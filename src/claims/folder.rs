@@ -19,6 +19,10 @@ use crate::os::{describe, shown};
 /// How long the folder may stay locked with nothing happening in it. A launch holds it for under a millisecond.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
+/// The subfolder that keeps the claims of `--simulate` apart from real ones.
+const SIMULATED: &str = "simulated";
+
+/// For opening what anyone could have put in the folder: a link, a FIFO or a device.
 const UNTRUSTED: OFlag = OFlag::O_NOFOLLOW
     .union(OFlag::O_NONBLOCK)
     .union(OFlag::O_NOCTTY)
@@ -51,55 +55,52 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// With `create`, makes the folder for all users if it is missing; without, gives `None`.
-    pub fn open(
-        env: &Environment,
-        simulated: bool,
-        create: bool,
-    ) -> Result<Option<Self>, ClaimError> {
-        // Never under TMPDIR: all users must arrive at one folder. Anyone could have planted a link at the
-        // default paths, so only a path that the user gave may be one.
-        let folder = match env.setting("GPURUN_CLAIM_DIR") {
-            Some(path) => Self::at(path.as_ref(), OFlag::empty(), create)?,
-            None => match Self::at("/run/lock/gpurun".as_ref(), OFlag::O_NOFOLLOW, false)? {
-                None => Self::at("/tmp/gpurun-claims".as_ref(), OFlag::O_NOFOLLOW, create)?,
-                installed => installed,
-            },
-        };
-        match folder {
-            Some(real) if simulated => {
-                Self::at(&real.path.join("simulated"), OFlag::O_NOFOLLOW, create)
-            }
+    /// `None` if no launch has made the folder yet.
+    pub(super) fn open(env: &Environment, simulated: bool) -> Result<Option<Self>, ClaimError> {
+        let (path, links) = location(env)?;
+        match Self::open_at(&path, links)? {
+            Some(real) if simulated => Self::open_at(&real.path.join(SIMULATED), OFlag::O_NOFOLLOW),
             folder => Ok(folder),
         }
     }
 
-    fn at(path: &Path, links: OFlag, create: bool) -> Result<Option<Self>, ClaimError> {
-        let unusable = |error: io::Error| ClaimError::Unusable(path.into(), error);
-        let path = std::path::absolute(path).map_err(unusable)?;
-        let open = || {
-            open(
-                &path,
-                OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC | links,
-                Mode::empty(),
-            )
-        };
-        let handle = match open() {
-            Err(Errno::ENOENT) if !create => return Ok(None),
-            Err(Errno::ENOENT) => create_shared(&path).and_then(|()| Ok(open()?)),
+    /// Makes the folder for all users if it is missing.
+    pub(super) fn open_or_create(env: &Environment, simulated: bool) -> Result<Self, ClaimError> {
+        let (path, links) = location(env)?;
+        let real = Self::create_at(&path, links)?;
+        if simulated {
+            Self::create_at(&real.path.join(SIMULATED), OFlag::O_NOFOLLOW)
+        } else {
+            Ok(real)
+        }
+    }
+
+    fn open_at(given: &Path, links: OFlag) -> Result<Option<Self>, ClaimError> {
+        let path = std::path::absolute(given).map_err(|error| unusable(given, error))?;
+        let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC | links;
+        match open(&path, flags, Mode::empty()) {
+            Ok(handle) => Ok(Some(Self {
+                handle: handle.into(),
+                path,
+            })),
+            Err(Errno::ENOENT) => Ok(None),
             Err(_) if !links.is_empty() && path.is_symlink() => {
-                Err(io::Error::other("it is a symbolic link"))
+                Err(unusable(given, io::Error::other("it is a symbolic link")))
             }
-            opened => opened.map_err(io::Error::from),
-        };
-        Ok(Some(Self {
-            handle: handle.map_err(unusable)?.into(),
-            path,
-        }))
+            Err(errno) => Err(unusable(given, errno)),
+        }
+    }
+
+    fn create_at(path: &Path, links: OFlag) -> Result<Self, ClaimError> {
+        if let Some(folder) = Self::open_at(path, links)? {
+            return Ok(folder);
+        }
+        create_shared(path).map_err(|error| unusable(path, error))?;
+        Self::open_at(path, links)?.ok_or_else(|| unusable(path, Errno::ENOENT))
     }
 
     pub(super) fn unusable(&self, error: impl Into<io::Error>) -> ClaimError {
-        ClaimError::Unusable(self.path.clone(), error.into())
+        unusable(&self.path, error)
     }
 
     pub fn modified(&self) -> Option<SystemTime> {
@@ -110,27 +111,26 @@ impl Folder {
     }
 
     /// Polls rather than blocks, so that a holder who was stopped costs the others a message, not a hang.
-    pub(super) fn lock(&self, keep_alive: &dyn Fn()) -> Result<(), ClaimError> {
-        let (mut progress, mut pause) = (
-            (self.modified(), Instant::now()),
-            Duration::from_micros(200),
-        );
+    pub(super) fn lock(&self) -> Result<(), ClaimError> {
+        let mut modified = self.modified();
+        let mut last_change = Instant::now();
+        let mut pause = Duration::from_micros(200);
         loop {
             match self.handle.try_lock() {
                 Ok(()) => return Ok(()),
                 Err(TryLockError::Error(error)) => return Err(self.unusable(error)),
-                Err(TryLockError::WouldBlock) if self.modified() != progress.0 => {
-                    progress = (self.modified(), Instant::now());
-                }
-                Err(TryLockError::WouldBlock) if progress.1.elapsed() > LOCK_PATIENCE => {
-                    return Err(ClaimError::Stuck {
-                        folder: self.path.clone(),
-                        holder: self.lock_holder(),
-                    });
-                }
                 Err(TryLockError::WouldBlock) => {}
             }
-            keep_alive();
+            // While other launches get their turns, the lock is only busy.
+            if self.modified() != modified {
+                modified = self.modified();
+                last_change = Instant::now();
+            } else if last_change.elapsed() > LOCK_PATIENCE {
+                return Err(ClaimError::Stuck {
+                    folder: self.path.clone(),
+                    holder: self.lock_holder(),
+                });
+            }
             std::thread::sleep(pause);
             pause = (pause * 3 / 2).min(Duration::from_millis(50));
         }
@@ -188,32 +188,36 @@ impl Folder {
 
     /// Writes a new file that all can read, and returns it locked and read-only.
     pub(super) fn publish(&self, name: &Name, contents: &[u8]) -> Result<File, ClaimError> {
-        let file_name = name.file_name();
-        let open = |flags| {
-            openat(
-                &self.handle,
-                file_name.as_str(),
-                flags | UNTRUSTED,
-                Mode::S_IRUSR,
-            )
-            .map(File::from)
-        };
-        let mut file = open(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)
-            .map_err(|errno| self.unusable(errno))?;
-        let mut fill = || -> io::Result<File> {
-            // The sticky bit keeps systemd-tmpfiles from ageing out the claim of a long job.
-            let readable = Mode::from_bits_truncate(0o644);
-            fchmod(&file, readable | Mode::S_ISVTX).or_else(|_| fchmod(&file, readable))?;
-            // Locked before it has contents, since a reader that could parse it would test the lock.
-            let held = open(OFlag::O_RDONLY)?;
-            held.try_lock()?;
-            file.write_all(contents)?;
-            Ok(held)
-        };
-        fill().map_err(|error| {
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
+        let file = self
+            .open_own(name, flags)
+            .map_err(|error| self.unusable(error))?;
+        self.fill(name, file, contents).map_err(|error| {
             self.remove(name);
             self.unusable(error)
         })
+    }
+
+    fn fill(&self, name: &Name, mut file: File, contents: &[u8]) -> io::Result<File> {
+        // The sticky bit keeps systemd-tmpfiles from ageing out the claim of a long job.
+        let readable = Mode::from_bits_truncate(0o644);
+        fchmod(&file, readable | Mode::S_ISVTX).or_else(|_| fchmod(&file, readable))?;
+        // Locked before it has contents, since a reader that could parse it would test the lock.
+        let held = self.open_own(name, OFlag::O_RDONLY)?;
+        held.try_lock()?;
+        file.write_all(contents)?;
+        Ok(held)
+    }
+
+    fn open_own(&self, name: &Name, flags: OFlag) -> io::Result<File> {
+        let file_name = name.file_name();
+        Ok(openat(
+            &self.handle,
+            file_name.as_str(),
+            flags | UNTRUSTED,
+            Mode::S_IRUSR,
+        )?
+        .into())
     }
 
     /// In a sticky folder this fails for other users' files, which their own next launch removes.
@@ -234,6 +238,22 @@ impl Folder {
                 .map_err(|error| self.unusable(error))?,
         })
     }
+}
+
+/// The folder's path, and the flag that says whether it may be a link. Anyone could have planted a
+/// link at the default paths, so only a path that the user gave may be one.
+fn location(env: &Environment) -> Result<(PathBuf, OFlag), ClaimError> {
+    if let Some(given) = env.setting("GPURUN_CLAIM_DIR") {
+        return Ok((given.into(), OFlag::empty()));
+    }
+    // Never under TMPDIR: all users must arrive at one folder.
+    let installed = Folder::open_at(Path::new("/run/lock/gpurun"), OFlag::O_NOFOLLOW)?;
+    let path = installed.map_or("/tmp/gpurun-claims".into(), |folder| folder.path);
+    Ok((path, OFlag::O_NOFOLLOW))
+}
+
+fn unusable(path: &Path, error: impl Into<io::Error>) -> ClaimError {
+    ClaimError::Unusable(path.into(), error.into())
 }
 
 fn create_shared(path: &Path) -> io::Result<()> {

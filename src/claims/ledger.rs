@@ -1,14 +1,17 @@
 //! Reading who holds what, and adding a claim.
 
 use std::fs::{File, TryLockError};
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
+use super::folder::Folder;
 use super::record::{self, Name, Record};
-use super::{ClaimError, Folder, Ticket};
+use super::{ClaimError, Ticket};
+use crate::environment::Environment;
 use crate::os::files::read_up_to;
-use crate::os::process::{Birth, State};
+use crate::os::process::{ProcessStart, State};
 use crate::os::shown;
 use crate::select::{Booking, Bookings};
 
@@ -18,18 +21,21 @@ const SILENCE: Duration = Duration::from_secs(4);
 const CLAIM_DESCRIPTOR: i32 = 100;
 
 pub struct Ledger {
-    pub folder: Folder,
+    pub(super) folder: Folder,
 }
 
 /// The ledger at one moment.
 #[derive(Default)]
-pub struct Snapshot {
+pub struct LedgerContents {
     pub bookings: Bookings,
-    pub warnings: Vec<String>,
+    /// The path of a file that a live process holds, and that is no record.
+    pub garbled: Option<String>,
     /// The file of each booking, by run id.
     pub(super) files: Vec<(String, Name)>,
     /// The highest ticket number in use, counting stopped waiters, who keep their places.
     pub(super) last_ticket: u64,
+    /// The files of launches that have ended.
+    dead: Vec<Name>,
 }
 
 enum Status {
@@ -44,69 +50,75 @@ enum Status {
 }
 
 impl Ledger {
-    pub fn new(folder: Folder) -> Self {
-        Self { folder }
+    /// `None` if no launch has made its folder yet.
+    pub fn open(env: &Environment, simulated: bool) -> Result<Option<Self>, ClaimError> {
+        Ok(Folder::open(env, simulated)?.map(|folder| Self { folder }))
+    }
+
+    pub fn open_or_create(env: &Environment, simulated: bool) -> Result<Self, ClaimError> {
+        let folder = Folder::open_or_create(env, simulated)?;
+        Ok(Self { folder })
+    }
+
+    /// When a file was last added or removed.
+    pub fn modified(&self) -> Option<SystemTime> {
+        self.folder.modified()
     }
 
     /// Excludes other launches, so that choosing and claiming are one step.
-    pub fn lock(&self, keep_alive: &dyn Fn()) -> Result<Locked<'_>, ClaimError> {
-        self.folder.lock(keep_alive).map(|()| Locked(self))
+    pub fn lock(&self) -> Result<Locked<'_>, ClaimError> {
+        self.folder.lock()?;
+        Ok(Locked(self))
     }
 
     /// Looks without the lock and changes nothing. Waiters from `before` on are left out.
-    pub fn read(&self, before: Option<&Ticket>) -> Result<Snapshot, ClaimError> {
-        self.scan(before, |_| {})
-    }
-
-    fn scan(
-        &self,
-        before: Option<&Ticket>,
-        on_dead: impl Fn(&Name),
-    ) -> Result<Snapshot, ClaimError> {
-        let mut snapshot = Snapshot::default();
+    pub fn read(&self, before: Option<&Ticket>) -> Result<LedgerContents, ClaimError> {
+        let mut contents = LedgerContents::default();
         let names = self.folder.names()?;
         for name in &names {
-            let status = match name {
-                Name::Bell(..)
-                    if name
-                        .partner()
-                        .is_some_and(|ticket| names.binary_search(&ticket).is_err()) =>
-                {
-                    Status::Dead
-                }
-                Name::Bell(..) => continue,
-                Name::Ticket(..) if before.is_some_and(|own| *name >= own.name) => continue,
-                _ => self.status(name)?,
-            };
-            if let (Name::Ticket(number, _), Status::Live(_) | Status::Dormant) = (name, &status) {
-                snapshot.last_ticket = *number;
-            }
-            match status {
-                Status::Live(booking) => {
-                    snapshot.files.push((booking.run_id.clone(), name.clone()));
-                    let Bookings { claims, queue } = &mut snapshot.bookings;
-                    if matches!(name, Name::Claim(_)) {
-                        claims
-                    } else {
-                        queue
+            match name {
+                Name::Ticket(..) if before.is_some_and(|own| *name >= own.name) => {}
+                Name::Claim(_) | Name::Ticket(..) => self.add_file(name, &mut contents)?,
+                Name::Bell(..) => {
+                    let ticket = name.partner();
+                    if ticket.is_some_and(|ticket| names.binary_search(&ticket).is_err()) {
+                        contents.dead.push(name.clone());
                     }
-                    .push(*booking);
                 }
-                Status::Garbled if snapshot.warnings.is_empty() => {
-                    let path = shown(self.folder.path.join(name.file_name()));
-                    snapshot.warnings.push(format!(
-                        "{path} is in use but cannot be understood, so it was ignored"
-                    ));
-                }
-                Status::Dead => [name.clone()]
-                    .into_iter()
-                    .chain(name.partner())
-                    .for_each(|name| on_dead(&name)),
-                Status::Garbled | Status::Dormant | Status::Foreign => {}
             }
         }
-        snapshot.bookings.claims.sort_by_key(|claim| claim.since);
-        Ok(snapshot)
+        contents.bookings.claims.sort_by_key(|claim| claim.since);
+        Ok(contents)
+    }
+
+    fn add_file(&self, name: &Name, contents: &mut LedgerContents) -> Result<(), ClaimError> {
+        let status = self.status(name)?;
+        if let (Name::Ticket(number, _), Status::Live(_) | Status::Dormant) = (name, &status) {
+            contents.last_ticket = *number;
+        }
+        match status {
+            Status::Live(booking) => {
+                let Bookings { claims, queue } = &mut contents.bookings;
+                contents.files.push((booking.run_id.clone(), name.clone()));
+                if matches!(name, Name::Claim(_)) {
+                    claims.push(*booking);
+                } else if claims.iter().all(|claim| claim.run_id != booking.run_id) {
+                    // A waiter keeps its ticket until the GPUs that it has claimed pass their last
+                    // checks. Meanwhile it wants no others.
+                    queue.push(*booking);
+                }
+            }
+            Status::Garbled => {
+                let path = self.folder.path.join(name.file_name());
+                contents.garbled.get_or_insert(shown(path));
+            }
+            Status::Dead => {
+                contents.dead.push(name.clone());
+                contents.dead.extend(name.partner());
+            }
+            Status::Dormant | Status::Foreign => {}
+        }
+        Ok(())
     }
 
     /// No one test is right for every job. The lock covers `worker & exit` and other pid namespaces; the
@@ -126,7 +138,7 @@ impl Ledger {
         let bytes =
             read_up_to(&file, record::MAX_BYTES).map_err(|error| self.folder.unusable(error))?;
         let Some(Record {
-            mut booking, birth, ..
+            mut booking, start, ..
         }) = Record::parse(&bytes)
         else {
             return Ok(if locked {
@@ -135,16 +147,17 @@ impl Ledger {
                 Status::Dead
             });
         };
-        let state = birth.state(booking.pid);
+        let state = start.state(booking.pid);
         booking.pid_is_current = state != State::Unknown;
-        let silent = || {
-            metadata
-                .modified()
-                .is_ok_and(|beat| beat.elapsed().is_ok_and(|age| age > SILENCE))
-        };
+        // A time that is still to come is a waiter's promise to be back by then.
+        let silence = metadata
+            .modified()
+            .ok()
+            .and_then(|beat| beat.elapsed().ok());
+        let is_silent = silence > Some(SILENCE);
         Ok(match name {
             Name::Claim(_) if locked || booking.pid_is_current => Status::Live(booking.into()),
-            Name::Ticket(..) if locked && (state == State::Stopped || silent()) => Status::Dormant,
+            Name::Ticket(..) if locked && (state == State::Stopped || is_silent) => Status::Dormant,
             Name::Ticket(..) if locked => Status::Live(booking.into()),
             _ => Status::Dead,
         })
@@ -162,7 +175,8 @@ impl Ledger {
     }
 
     pub(super) fn publish(&self, name: &Name, booking: &Booking) -> Result<File, ClaimError> {
-        let record = serde_json::to_vec(&Record::new(booking, Birth::own())).unwrap_or_default();
+        let record =
+            serde_json::to_vec(&Record::new(booking, ProcessStart::own())).unwrap_or_default();
         if record.len() > record::MAX_BYTES {
             return Err(self.folder.unusable(std::io::Error::other(
                 "this launch's record is too large for others to read",
@@ -182,20 +196,19 @@ pub struct Locked<'a>(pub(super) &'a Ledger);
 
 impl Locked<'_> {
     /// As `Ledger::read`, and removes what is dead.
-    pub fn read(&self, before: Option<&Ticket>) -> Result<Snapshot, ClaimError> {
-        self.0.scan(before, |name| self.0.folder.remove(name))
+    pub fn read(&self, before: Option<&Ticket>) -> Result<LedgerContents, ClaimError> {
+        let contents = self.0.read(before)?;
+        for name in &contents.dead {
+            self.0.folder.remove(name);
+        }
+        Ok(contents)
     }
 
     pub fn claim(&self, booking: &Booking) -> Result<Claim, ClaimError> {
-        let (name, folder) = (
-            Name::Claim(booking.run_id.clone()),
-            self.0.folder.duplicate()?,
-        );
-        Ok(Claim {
-            file: self.0.publish(&name, booking)?,
-            name,
-            folder,
-        })
+        let name = Name::Claim(booking.run_id.clone());
+        let folder = self.0.folder.duplicate()?;
+        let file = self.0.publish(&name, booking)?;
+        Ok(Claim { folder, name, file })
     }
 }
 
@@ -205,14 +218,18 @@ impl Drop for Locked<'_> {
     }
 }
 
-/// Withdrawn when dropped. A successful exec drops nothing.
+/// The file that holds a booking of GPUs. Withdrawn when dropped. A successful exec drops nothing.
 pub struct Claim {
-    pub folder: Folder,
+    folder: Folder,
     name: Name,
     file: File,
 }
 
 impl Claim {
+    pub fn folder(&self) -> &Path {
+        &self.folder.path
+    }
+
     /// Gives the lock a descriptor that survives exec. Were there none to be had, the process would still count.
     pub fn hand_to_command(&self) {
         let _ = (3..=CLAIM_DESCRIPTOR)

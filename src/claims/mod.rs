@@ -8,6 +8,6 @@ mod ledger;
 mod queue;
 pub mod record;
 
-pub use folder::{ClaimError, Folder};
-pub use ledger::{Claim, Ledger, Locked, Snapshot};
-pub use queue::{Ticket, Watch};
+pub use folder::ClaimError;
+pub use ledger::{Claim, Ledger, LedgerContents, Locked};
+pub use queue::{Obstructions, Ticket};

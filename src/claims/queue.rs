@@ -14,8 +14,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::{Mode, fchmod};
 use nix::unistd::mkfifo;
 
+use super::folder::Folder;
 use super::record::Name;
-use super::{ClaimError, Folder, Ledger, Locked, Snapshot};
+use super::{ClaimError, Ledger, LedgerContents, Locked};
 use crate::os::signals::RemoveOnSignal;
 use crate::select::{Booking, Outlook};
 
@@ -26,7 +27,7 @@ const GLANCE: Duration = Duration::from_millis(25);
 /// Bells beyond these are glanced at instead, to stay within any descriptor limit.
 const MOST_BELLS: usize = 16;
 
-/// Given up when dropped, or when a signal ends gpurun.
+/// The file that holds a place in the queue. Given up when dropped, or when a signal ends gpurun.
 pub struct Ticket {
     pub(super) name: Name,
     folder: Folder,
@@ -36,12 +37,14 @@ pub struct Ticket {
 }
 
 impl Locked<'_> {
-    pub fn enqueue(&self, booking: &Booking, snapshot: &Snapshot) -> Result<Ticket, ClaimError> {
-        let (number, id) = (snapshot.last_ticket.saturating_add(1), &booking.run_id);
-        let (name, bell_name) = (
-            Name::Ticket(number, id.clone()),
-            Name::Bell(number, id.clone()),
-        );
+    pub fn enqueue(
+        &self,
+        booking: &Booking,
+        contents: &LedgerContents,
+    ) -> Result<Ticket, ClaimError> {
+        let number = contents.last_ticket.saturating_add(1);
+        let name = Name::Ticket(number, booking.run_id.clone());
+        let bell_name = Name::Bell(number, booking.run_id.clone());
         let folder = self.0.folder.duplicate()?;
         let bell_path = folder.path.join(bell_name.file_name());
         let cleanup = RemoveOnSignal::new(&[&folder.path.join(name.file_name()), &bell_path]);
@@ -68,56 +71,56 @@ fn open_bell(folder: &Folder, name: &Name, access: OFlag) -> Option<File> {
 }
 
 impl Ticket {
-    pub fn beat(&self) {
-        let _ = self.file.set_modified(SystemTime::now());
+    /// Shows the others that this waiter is running, and will not show it again for `time`.
+    pub fn stay_alive_for(&self, time: Duration) {
+        let _ = self.file.set_modified(SystemTime::now() + time);
     }
 
     /// Someone may have emptied the folder, or deleted it.
-    pub fn is_in(&self, folder: &Folder) -> bool {
-        folder
-            .open_file(&self.name, OFlag::O_RDONLY)
-            .is_ok_and(|file| file.is_some())
+    pub fn is_in(&self, ledger: &Ledger) -> bool {
+        let file = ledger.folder.open_file(&self.name, OFlag::O_RDONLY);
+        file.is_ok_and(|file| file.is_some())
     }
 }
 
 impl Drop for Ticket {
     /// The files go before the bell closes, so that whoever it wakes finds them gone.
     fn drop(&mut self) {
-        [self.name.clone()]
-            .into_iter()
-            .chain(self.name.partner())
-            .for_each(|name| self.folder.remove(&name));
+        self.folder.remove(&self.name);
+        if let Some(bell) = self.name.partner() {
+            self.folder.remove(&bell);
+        }
     }
 }
 
+/// A FIFO with no writer reads as ended. One whose waiter is still there has nothing to give yet.
+fn is_held(mut bell: &File) -> bool {
+    bell.read(&mut [0])
+        .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+}
+
 /// The claims and waiters directly in a waiter's way.
-pub struct Watch<'a> {
+pub struct Obstructions<'a> {
     ledger: &'a Ledger,
     watched: Vec<Name>,
     bells: Vec<File>,
 }
 
-impl<'a> Watch<'a> {
-    pub fn new(ledger: &'a Ledger, snapshot: &Snapshot, outlook: &Outlook) -> Self {
-        let is_watched = |(run_id, name): &&(String, Name)| match name {
-            Name::Claim(_) => outlook.claims.contains(run_id),
-            _ => outlook.predecessors.contains(run_id),
-        };
-        let watched: Vec<Name> = snapshot
+impl<'a> Obstructions<'a> {
+    pub fn new(ledger: &'a Ledger, contents: &LedgerContents, outlook: &Outlook) -> Self {
+        let watched: Vec<Name> = contents
             .files
             .iter()
-            .filter(is_watched)
+            .filter(|(run_id, name)| match name {
+                Name::Claim(_) => outlook.claims.contains(run_id),
+                _ => outlook.predecessors.contains(run_id),
+            })
             .map(|(_, name)| name.clone())
             .collect();
-        let is_held = |mut bell: &File| {
-            bell.read(&mut [0])
-                .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-        };
         let bells = watched
             .iter()
-            .filter_map(|name| open_bell(&ledger.folder, &name.partner()?, OFlag::O_RDONLY));
-        let bells = bells
-            .filter(|bell| is_held(bell))
+            .filter_map(|name| open_bell(&ledger.folder, &name.partner()?, OFlag::O_RDONLY))
+            .filter(is_held)
             .take(MOST_BELLS)
             .collect();
         Self {

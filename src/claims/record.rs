@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::os::process::Birth;
+use crate::os::process::ProcessStart;
 use crate::select::Booking;
 use crate::text::json;
 
@@ -15,16 +15,16 @@ pub struct Record {
     #[serde(default)]
     pub format: u32,
     pub booking: Booking,
-    #[serde(default)]
-    pub birth: Birth,
+    #[serde(default, rename = "birth")]
+    pub start: ProcessStart,
 }
 
 impl Record {
-    pub fn new(booking: &Booking, birth: &Birth) -> Self {
+    pub fn new(booking: &Booking, start: &ProcessStart) -> Self {
         Self {
             format: 1,
             booking: booking.clone(),
-            birth: birth.clone(),
+            start: start.clone(),
         }
     }
 
@@ -50,16 +50,18 @@ pub enum Name {
 impl Name {
     pub fn parse(file_name: &str) -> Option<Self> {
         let (stem, extension) = file_name.rsplit_once('.')?;
-        let numbered = || {
-            stem.split_once('-')
-                .and_then(|(number, id)| Some((number.parse().ok()?, id.into())))
+        let name = if extension == "claim" {
+            Self::Claim(stem.into())
+        } else {
+            let (number, run_id) = stem.split_once('-')?;
+            let number = number.parse().ok()?;
+            match extension {
+                "ticket" => Self::Ticket(number, run_id.into()),
+                "bell" => Self::Bell(number, run_id.into()),
+                _ => return None,
+            }
         };
-        let name = match extension {
-            "claim" => Self::Claim(stem.into()),
-            "ticket" => numbered().map(|(number, id)| Self::Ticket(number, id))?,
-            "bell" => numbered().map(|(number, id)| Self::Bell(number, id))?,
-            _ => return None,
-        };
+        // "01" and "+1" are numbers too, but not as gpurun writes them.
         (name.file_name() == file_name).then_some(name)
     }
 

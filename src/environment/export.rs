@@ -1,14 +1,13 @@
-//! What the command gets.
+//! The variables that tell the command what it got.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Environment, dialect};
-use crate::gpu::masks;
-use crate::gpu::{Gpu, Inventory, Size, Vendor};
-use crate::policy::{Policy, Request, VisibleAs};
+use super::{Changes, Environment, mask};
+use crate::gpu::{Gpu, Inventory, Size, Vendor, masks};
+use crate::policy::{Request, VisibleAs};
 use crate::text::join;
 
 pub const REPORT: &str = "GPURUN_REPORT";
@@ -27,7 +26,8 @@ pub enum Device {
     Cpu,
 }
 
-/// Where a launch with no GPU runs. Without PyTorch's own fallback, an operator that MPS lacks would end the job.
+/// Where a launch with no GPU runs. Without PyTorch's own fallback, an operator that MPS lacks
+/// would end the job.
 pub fn fallback_device(os: &str, arch: &str, env: &Environment) -> Device {
     let opted_in = env.get("PYTORCH_ENABLE_MPS_FALLBACK").as_deref() == Some("1");
     if (os, arch) == ("macos", "aarch64") && opted_in {
@@ -37,111 +37,81 @@ pub fn fallback_device(os: &str, arch: &str, env: &Environment) -> Device {
     }
 }
 
-/// Variables to set, and to unset (`None`).
-#[derive(Debug, Default)]
-pub struct Changes(Vec<(String, Option<OsString>)>);
-
-/// What a launch got.
-pub struct Granted<'a> {
-    pub inventory: &'a Inventory,
-    pub gpus: &'a [&'a Gpu],
-    pub device: Device,
-    /// Counts the CPUs, which only a fallback needs.
-    pub cpus: fn() -> usize,
+/// Shows the command these GPUs and no others. There is at least one.
+pub fn expose_gpus(changes: &mut Changes, gpus: &[&Gpu], inventory: &Inventory, request: &Request) {
+    let vendor = gpus[0].vendor;
+    if request.visible_as() != VisibleAs::Keep {
+        reset_masks(changes, inventory.vendors_besides(vendor));
+    }
+    mask::dialect_of(vendor).write(gpus, request.visible_as(), inventory, changes);
+    let devices: Vec<String> = (0..gpus.len())
+        .map(|ordinal| format!("cuda:{ordinal}"))
+        .collect();
+    describe_grant(changes, gpus, Device::Cuda, &devices, request);
 }
 
-impl Changes {
-    pub fn of_profile(policy: &Policy) -> Self {
-        let set = policy
-            .env
-            .iter()
-            .map(|(name, value)| (name.clone(), Some(value.into())));
-        Self(
-            set.chain(policy.unset_env.iter().map(|name| (name.clone(), None)))
-                .collect(),
-        )
-    }
+/// Hides every GPU from a command that falls back to `device`.
+pub fn expose_no_gpu(
+    changes: &mut Changes,
+    device: Device,
+    cpus: usize,
+    inventory: &Inventory,
+    request: &Request,
+) {
+    let present = Vendor::all().filter(|&vendor| inventory.has_hardware(vendor));
+    reset_masks(changes, present);
+    // Also where no GPU was found: the command must see none, whatever the probe missed.
+    changes.set(masks::CUDA, "");
+    let count = if device == Device::Cpu { cpus } else { 1 };
+    let devices = vec![device.to_string(); count];
+    describe_grant(changes, &[], device, &devices, request);
+}
 
-    pub fn put(&mut self, name: &str, value: Option<OsString>) {
-        self.0.retain(|(earlier, _)| earlier != name);
-        self.0.push((name.into(), value));
+/// Empties the masks of the `hidden` vendors, and unsets all others: where a vendor has no GPU,
+/// even an empty mask confuses some programs.
+fn reset_masks(changes: &mut Changes, hidden: impl Iterator<Item = Vendor>) {
+    for mask in masks::all() {
+        changes.put(mask, None);
     }
-
-    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
-        self.put(name, Some(value.into()));
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, Option<&OsStr>)> {
-        self.0
-            .iter()
-            .map(|(name, value)| (name.as_str(), value.as_deref()))
-    }
-
-    /// Adds the masks and the variables that describe the grant.
-    pub fn expose(&mut self, granted: &Granted, request: &Request) {
-        self.set_masks(granted, request.visible_as());
-        self.set("GPURUN_GPU_COUNT", granted.gpus.len().to_string());
-        self.set("GPURUN_DEVICE", granted.device.to_string());
-        self.set("GPURUN_DEVICES", devices(granted, request.workers));
-        self.put(
-            "GPURUN_MAX_MEMORY",
-            max_memory(granted.gpus, request).map(OsString::from),
-        );
-    }
-
-    fn set_masks(&mut self, granted: &Granted, visible_as: VisibleAs) {
-        let vendor = granted.gpus.first().map(|gpu| gpu.vendor);
-        if visible_as != VisibleAs::Keep || vendor.is_none() {
-            masks::all().for_each(|mask| self.put(mask, None));
-            // Empty hides a vendor's GPUs, but where it has none, even an empty mask confuses some programs.
-            for other in [Vendor::Nvidia, Vendor::Amd]
-                .into_iter()
-                .filter(|&other| Some(other) != vendor)
-            {
-                if granted.inventory.has_hardware(other) {
-                    dialect::of(other)
-                        .masks()
-                        .iter()
-                        .for_each(|mask| self.set(mask, ""));
-                }
-            }
-        }
-        match vendor {
-            Some(vendor) => {
-                dialect::of(vendor).write(granted.gpus, visible_as, granted.inventory, self)
-            }
-            // Also where no GPU was found: the command must see none, whatever the probe missed.
-            None => self.set(masks::CUDA, ""),
-        }
+    for mask in hidden.flat_map(Vendor::masks) {
+        changes.set(mask, "");
     }
 }
 
-fn devices(granted: &Granted, workers: Option<usize>) -> String {
-    let each: Vec<String> = match granted.device {
-        Device::Cuda => (0..granted.gpus.len())
-            .map(|ordinal| format!("cuda:{ordinal}"))
-            .collect(),
-        Device::Mps => vec!["mps".into()],
-        Device::Cpu => vec!["cpu".into(); (granted.cpus)()],
-    };
-    join(each.iter().cycle().take(workers.unwrap_or(each.len())), ",")
+fn describe_grant(
+    changes: &mut Changes,
+    gpus: &[&Gpu],
+    device: Device,
+    devices: &[String],
+    request: &Request,
+) {
+    let workers = request.workers.unwrap_or(devices.len());
+    changes.set("GPURUN_GPU_COUNT", gpus.len().to_string());
+    changes.set("GPURUN_DEVICE", device.to_string());
+    changes.set(
+        "GPURUN_DEVICES",
+        join(devices.iter().cycle().take(workers), ","),
+    );
+    changes.put(
+        "GPURUN_MAX_MEMORY",
+        max_memory(gpus, request).map(OsString::from),
+    );
 }
 
 /// A Python literal rather than JSON, because Accelerate needs integer keys.
 fn max_memory(gpus: &[&Gpu], request: &Request) -> Option<String> {
-    let entry = |(ordinal, gpu): (usize, &&Gpu)| {
-        let first = if ordinal == 0 {
-            request.first_gpu_headroom.unwrap_or(FIRST_GPU_HEADROOM).0
-        } else {
-            0
+    let mut entries = Vec::new();
+    for (ordinal, gpu) in gpus.iter().enumerate() {
+        let mut kept_back = request.headroom.unwrap_or(HEADROOM).0;
+        if ordinal == 0 {
+            kept_back += request.first_gpu_headroom.unwrap_or(FIRST_GPU_HEADROOM).0;
+        }
+        let mib = match request.memory {
+            Some(share) => share.0,
+            None => gpu.free_memory_mib?.saturating_sub(kept_back),
         };
-        let kept_back = request.headroom.unwrap_or(HEADROOM).0 + first;
-        let mib = request.memory.map(|size| size.0).or(gpu
-            .free_memory_mib
-            .map(|free| free.saturating_sub(kept_back)));
-        Some(format!("{ordinal}: \"{}MiB\"", mib?))
-    };
-    let entries: Vec<String> = gpus.iter().enumerate().map(entry).collect::<Option<_>>()?;
+        entries.push(format!("{ordinal}: \"{mib}MiB\""));
+    }
     (!entries.is_empty()).then(|| format!("{{{}}}", entries.join(", ")))
 }
 
@@ -151,29 +121,37 @@ mod tests {
 
     #[test]
     fn mps_needs_apple_silicon_and_the_opt_in() {
-        let decide = |os, arch, value: Option<&str>| {
-            let env = value
-                .map(|value| ("PYTORCH_ENABLE_MPS_FALLBACK", value))
-                .into_iter()
-                .collect();
-            fallback_device(os, arch, &env)
-        };
-        assert_eq!(decide("macos", "aarch64", Some("1")), Device::Mps);
-        assert_eq!(decide("macos", "aarch64", Some("0")), Device::Cpu);
-        assert_eq!(decide("macos", "aarch64", None), Device::Cpu);
-        assert_eq!(decide("macos", "x86_64", Some("1")), Device::Cpu);
-        assert_eq!(decide("linux", "aarch64", Some("1")), Device::Cpu);
+        let cases = [
+            ("macos", "aarch64", Some("1"), Device::Mps),
+            ("macos", "aarch64", Some("0"), Device::Cpu),
+            ("macos", "aarch64", None, Device::Cpu),
+            ("macos", "x86_64", Some("1"), Device::Cpu),
+            ("linux", "aarch64", Some("1"), Device::Cpu),
+        ];
+        for (os, arch, opt_in, expected) in cases {
+            let variable = opt_in.map(|value| ("PYTORCH_ENABLE_MPS_FALLBACK", value));
+            let env = variable.into_iter().collect();
+            assert_eq!(fallback_device(os, arch, &env), expected);
+        }
     }
 
     #[test]
     fn every_worker_shares_the_one_mps_device() {
-        let granted = Granted {
-            inventory: &Inventory::default(),
-            gpus: &[],
-            device: Device::Mps,
-            cpus: || 8,
-        };
-        assert_eq!(devices(&granted, None), "mps");
-        assert_eq!(devices(&granted, Some(3)), "mps,mps,mps");
+        for (workers, expected) in [(None, "mps"), (Some(3), "mps,mps,mps")] {
+            let request = Request {
+                workers,
+                ..Request::default()
+            };
+            let mut changes = Changes::default();
+            expose_no_gpu(
+                &mut changes,
+                Device::Mps,
+                8,
+                &Inventory::default(),
+                &request,
+            );
+            let env = Environment::default().with(&changes);
+            assert_eq!(env.get("GPURUN_DEVICES").as_deref(), Some(expected));
+        }
     }
 }

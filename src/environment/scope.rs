@@ -1,21 +1,22 @@
 //! The GPUs that gpurun was given. It only ever narrows them.
 
-use super::dialect::{self, MaskError, means_none};
+use super::mask::{self, Mask, MaskError, MaskWarning, Surroundings, means_none};
 use super::{Environment, Job};
-use crate::gpu::{Inventory, Vendor};
-use crate::text::{clip, join, printable};
+use crate::gpu::{Gpu, GpuPosition, Inventory, Vendor};
+use crate::text::join;
 
 #[derive(Debug)]
 pub struct Scope {
     pub vendor: Vendor,
-    /// Positions in the inventory, in the order that the masks list them.
-    pub gpus: Vec<usize>,
+    /// In the order that the masks list them.
+    pub gpus: Vec<GpuPosition>,
     pub limit: Limit,
-    pub warnings: Vec<String>,
+    /// Doubts about how the masks were read.
+    pub warnings: Vec<MaskWarning>,
 }
 
 /// What bounds the scope.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Limit {
     Nothing,
     /// The masks, as `NAME=value`.
@@ -37,28 +38,21 @@ impl Scope {
         inventory: &Inventory,
         vendor: Vendor,
     ) -> Result<Self, MaskError> {
-        let dialect = dialect::of(vendor);
-        let masks = dialect.in_effect(env, inventory, job.is_some());
-        let shown = inventory.of(vendor).count();
-        let named = |(variable, mask): &(&str, String)| {
-            format!("{variable}={}", printable(&clip(mask, 100)))
+        let around = Surroundings {
+            env,
+            inventory,
+            in_job: job.is_some(),
         };
-        let is_none =
-            |mask: &str| means_none(mask) || job.is_some_and(|job| job.is_no_gpu_mask(mask));
-        let limit = match (masks.iter().find(|(_, mask)| is_none(mask)), job) {
-            (Some(empty), _) => Limit::EmptyMask(named(empty)),
-            _ if !masks.is_empty() => Limit::Mask(join(masks.iter().map(named), " ")),
-            (_, None) => Limit::Nothing,
-            // The scheduler's count does not say whose GPUs they are, but the other vendor's mask does.
-            (_, Some(_)) if other_vendor_was_granted(env, inventory, vendor) => Limit::NoGrant,
-            (_, Some(job)) => match job.granted_gpus {
-                None | Some(0) => Limit::NoGrant,
-                Some(granted) if granted as usize == shown => Limit::Nothing,
-                Some(granted) => Limit::Indistinct { granted, shown },
-            },
+        let dialect = mask::dialect_of(vendor);
+        let masks = dialect.in_effect(around);
+        let limit = match job {
+            _ if !masks.is_empty() => limit_of_masks(&masks, job),
+            Some(job) => limit_of_job(job, around, vendor),
+            None => Limit::Nothing,
         };
+        let has_gpus = inventory.of(vendor).next().is_some();
         let (gpus, warnings) = match limit {
-            Limit::Nothing | Limit::Mask(_) if shown > 0 => dialect.read(&masks, env, inventory)?,
+            Limit::Nothing | Limit::Mask(_) if has_gpus => dialect.read(&masks, around)?,
             _ => Default::default(),
         };
         Ok(Self {
@@ -69,29 +63,57 @@ impl Scope {
         })
     }
 
-    /// Whether gpurun was told that no GPU is its to use, so that the driver's state is beside the point.
+    /// Whether gpurun was told that no GPU is its to use, so that the driver's state does not matter.
     pub fn none_granted(&self) -> bool {
         matches!(self.limit, Limit::EmptyMask(_) | Limit::NoGrant)
     }
 
     /// Whether running without a GPU would hide none that is busy, unsuitable or broken.
     pub fn may_fall_back(&self, inventory: &Inventory, in_job: bool) -> bool {
+        if self.none_granted() {
+            return true;
+        }
         let has_hardware = inventory.has_hardware(self.vendor);
-        let fault = inventory
-            .driver(self.vendor)
-            .and_then(|driver| driver.fault.as_ref());
-        let broken = fault.is_some_and(|fault| has_hardware || !fault.missing);
-        let expected_some = in_job || (has_hardware && self.limit != Limit::Nothing);
-        self.none_granted()
-            || (self.gpus.is_empty()
-                && !broken
-                && !expected_some
-                && !inventory.has_hardware(self.vendor.other()))
+        let is_broken = inventory
+            .driver_fault(self.vendor)
+            .is_some_and(|fault| has_hardware || !fault.missing);
+        let some_are_expected = in_job || (has_hardware && self.limit != Limit::Nothing);
+        let has_other_gpus = inventory.vendors_besides(self.vendor).next().is_some();
+        self.gpus.is_empty() && !is_broken && !some_are_expected && !has_other_gpus
+    }
+
+    /// The doubts about the masks, now that the GPUs are chosen.
+    pub fn warnings_for(&self, chosen: &[&Gpu], env: &Environment) -> Vec<MaskWarning> {
+        let mut warnings = self.warnings.clone();
+        if self.limit == Limit::Nothing {
+            warnings.extend(mask::dialect_of(self.vendor).ignored_mask(chosen, env));
+        }
+        warnings
     }
 }
 
-fn other_vendor_was_granted(env: &Environment, inventory: &Inventory, vendor: Vendor) -> bool {
-    let masks = dialect::of(vendor.other()).masks();
-    inventory.has_hardware(vendor.other())
-        && env.first_of(masks).is_some_and(|mask| !means_none(&mask))
+fn limit_of_masks(masks: &[Mask], job: Option<&Job>) -> Limit {
+    let empty = masks.iter().find(|mask| {
+        means_none(&mask.value) || job.is_some_and(|job| job.is_no_gpu_mask(&mask.value))
+    });
+    match empty {
+        Some(empty) => Limit::EmptyMask(empty.to_string()),
+        None => Limit::Mask(join(masks, " ")),
+    }
+}
+
+/// The limit of a job that has no mask for this vendor.
+fn limit_of_job(job: &Job, around: Surroundings, vendor: Vendor) -> Limit {
+    // The scheduler's count does not say whose GPUs they are, but another vendor's mask does.
+    let another_vendor_was_granted = around.inventory.vendors_besides(vendor).any(|other| {
+        let mask = around.env.first_of(other.masks());
+        mask.is_some_and(|mask| !means_none(&mask))
+    });
+    let shown = around.inventory.of(vendor).count();
+    match job.granted_gpus {
+        _ if another_vendor_was_granted => Limit::NoGrant,
+        None | Some(0) => Limit::NoGrant,
+        Some(granted) if granted as usize == shown => Limit::Nothing,
+        Some(granted) => Limit::Indistinct { granted, shown },
+    }
 }

@@ -43,6 +43,15 @@ pub struct Process {
     pub graphics: bool,
 }
 
+impl Process {
+    /// The server of NVIDIA's Multi-Process Service, which stays after its last client has left.
+    pub fn is_mps_server(&self) -> bool {
+        // The kernel cuts the name to this, where the command line cannot complete it.
+        let name = self.name.as_deref().unwrap_or_default();
+        matches!(name, "nvidia-cuda-mps-server" | "nvidia-cuda-mps")
+    }
+}
+
 /// The host's memory, as a GPU that has none of its own finds it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HostMemory {
@@ -160,35 +169,54 @@ impl Gpu {
         self.mig_instance.as_ref()?.parent_uuid.as_deref()
     }
 
-    /// The memory that would be free if nothing ran: the total, less what the driver keeps.
-    pub fn capacity_mib(&self) -> Option<u64> {
-        let usable = self
-            .free_memory_mib
-            .zip(self.used_memory_mib)
-            .map(|(free, used)| free.saturating_add(used));
-        usable.or(self.total_memory_mib)
+    pub fn runs_mps_server(&self) -> bool {
+        self.processes.iter().flatten().any(Process::is_mps_server)
     }
 
-    /// True of itself, and of the other compute instances of a MIG GPU instance.
+    /// The memory that a job could allocate now. With unified memory, that is what the host has.
+    pub fn available_mib(&self) -> Option<u64> {
+        match self.host_memory {
+            Some(host) => Some(self.within_total(host.available_mib)),
+            None => self.free_memory_mib,
+        }
+    }
+
+    /// The memory that would be available if nothing ran: the total, less what the driver keeps.
+    pub fn capacity_mib(&self) -> Option<u64> {
+        match (self.host_memory, self.free_memory_mib, self.used_memory_mib) {
+            (Some(host), ..) => Some(self.within_total(host.total_mib)),
+            (None, Some(free), Some(used)) => Some(free.saturating_add(used)),
+            _ => self.total_memory_mib,
+        }
+    }
+
+    /// The driver may let an integrated GPU have only a part of the host's memory.
+    fn within_total(&self, mib: u64) -> u64 {
+        self.total_memory_mib.map_or(mib, |total| total.min(mib))
+    }
+
+    /// True of itself, of the other compute instances of a MIG GPU instance, and of any two GPUs
+    /// that use the host's memory.
     pub fn shares_memory_with(&self, other: &Self) -> bool {
-        let memory = |gpu: &Self| {
-            gpu.mig_instance
-                .as_ref()
-                .map(|instance| instance.gpu_instance.ok_or(instance.index))
-        };
-        (self.vendor, self.driver_index, memory(self))
-            == (other.vendor, other.driver_index, memory(other))
+        if self.host_memory.is_some() && other.host_memory.is_some() {
+            return true;
+        }
+        let same_card = self.vendor == other.vendor && self.driver_index == other.driver_index;
+        same_card
+            && match (&self.mig_instance, &other.mig_instance) {
+                (Some(a), Some(b)) if a.gpu_instance.is_some() => a.gpu_instance == b.gpu_instance,
+                (Some(a), Some(b)) => a.index == b.index,
+                _ => true,
+            }
     }
 
     pub fn is_linked_to(&self, other: &Self) -> bool {
-        let reaches = |a: &Self, b: &Self| {
-            a.nvlink_peers
-                .iter()
-                .flatten()
-                .any(|&peer| peer == b.driver_index)
-        };
-        reaches(self, other)
-            || reaches(other, self)
-            || (self.xgmi_hive.is_some() && self.xgmi_hive == other.xgmi_hive)
+        let same_hive = self.xgmi_hive.is_some() && self.xgmi_hive == other.xgmi_hive;
+        same_hive || self.has_nvlink_to(other) || other.has_nvlink_to(self)
+    }
+
+    fn has_nvlink_to(&self, other: &Self) -> bool {
+        let mut peers = self.nvlink_peers.iter().flatten();
+        peers.any(|&peer| peer == other.driver_index)
     }
 }

@@ -34,29 +34,31 @@ impl FromStr for PciAddress {
 
     /// Takes the kernel's spelling, NVML's (upper case, longer domain) and lspci's (no domain).
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let hex = |digits: &str| {
-            u32::from_str_radix(digits, 16)
-                .ok()
-                .filter(|_| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
-        };
-        let byte = |digits: &str| u8::try_from(hex(digits)?).ok();
-        let parse = || {
-            let (rest, function) = text.rsplit_once('.')?;
-            let (rest, device) = rest.rsplit_once(':')?;
-            let (domain, bus) = rest.rsplit_once(':').unwrap_or(("0", rest));
-            Some(Self {
-                domain: hex(domain)?,
-                bus: byte(bus)?,
-                device: byte(device)?,
-                function: byte(function)?,
-            })
-        };
-        parse().ok_or_else(|| {
+        parse_address(text).ok_or_else(|| {
             Invalid(format!(
                 "{text:?} is not a PCI address such as 0000:a1:00.0"
             ))
         })
     }
+}
+
+fn parse_address(text: &str) -> Option<PciAddress> {
+    let (rest, function) = text.rsplit_once('.')?;
+    let (rest, device) = rest.rsplit_once(':')?;
+    let (domain, bus) = rest.rsplit_once(':').unwrap_or(("0", rest));
+    Some(PciAddress {
+        domain: parse_hex(domain)?,
+        bus: parse_hex(bus)?,
+        device: parse_hex(device)?,
+        function: parse_hex(function)?,
+    })
+}
+
+/// Hex digits alone, with no sign.
+fn parse_hex<T: TryFrom<u32>>(digits: &str) -> Option<T> {
+    let is_plain = digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let number = u32::from_str_radix(digits, 16).ok().filter(|_| is_plain)?;
+    number.try_into().ok()
 }
 
 impl fmt::Display for PciAddress {

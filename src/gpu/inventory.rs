@@ -1,12 +1,15 @@
-//! What a machine has.
+//! What a machine has: its drivers and their GPUs.
+
+use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Gpu, Vendor};
 use crate::text::or_unknown;
 
+/// Why a vendor's driver cannot be used at all. Snapshots store it in these words.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fault {
+pub struct DriverFault {
     /// The driver is not there at all, as on a login node, rather than there and failing.
     pub missing: bool,
     pub cause: String,
@@ -30,13 +33,37 @@ pub struct Driver {
     /// NVIDIA's Multi-Process Service seems to be in use.
     #[serde(default)]
     pub mps: bool,
-    pub fault: Option<Fault>,
+    /// NVML works, but cannot find the library that CUDA programs need.
+    #[serde(default)]
+    pub lacks_libcuda: bool,
+    pub fault: Option<DriverFault>,
 }
+
+/// A kind of host that has a GPU even where no driver shows one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Platform {
+    /// Windows owns the GPU, and Linux sees none of its programs.
+    Wsl,
+    Jetson,
+    /// A platform that a later release added.
+    #[serde(other)]
+    Other,
+}
+
+/// A GPU's place in `Inventory::gpus`. It is no driver's index, and means nothing to another process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GpuPosition(usize);
+
+/// What claims call a GPU. It is the same for every process on the host, also inside a container.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct GpuIdentity(String);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
     #[serde(default)]
     pub simulated: bool,
+    pub platform: Option<Platform>,
     #[serde(default)]
     pub drivers: Vec<Driver>,
     /// By vendor, then in the driver's order, with a card in MIG mode replaced by its instances.
@@ -48,57 +75,91 @@ impl Inventory {
         self.drivers.iter().find(|driver| driver.vendor == vendor)
     }
 
+    pub fn driver_fault(&self, vendor: Vendor) -> Option<&DriverFault> {
+        self.driver(vendor)?.fault.as_ref()
+    }
+
     pub fn has_hardware(&self, vendor: Vendor) -> bool {
         self.driver(vendor)
             .is_some_and(|driver| driver.has_hardware)
             || self.of(vendor).next().is_some()
     }
 
-    /// The vendor of a launch: the one asked for, else AMD only where there is nothing of NVIDIA's.
-    pub fn vendor_for(&self, wanted: Option<Vendor>) -> Vendor {
-        let amd_only = self.has_hardware(Vendor::Amd) && !self.has_hardware(Vendor::Nvidia);
-        wanted.unwrap_or(if amd_only {
-            Vendor::Amd
-        } else {
-            Vendor::Nvidia
-        })
+    /// The vendors other than `vendor` whose GPUs the host has.
+    pub fn vendors_besides(&self, vendor: Vendor) -> impl Iterator<Item = Vendor> {
+        Vendor::all().filter(move |&other| other != vendor && self.has_hardware(other))
     }
 
-    /// One vendor's GPUs, each with its position in `gpus`.
-    pub fn of(&self, vendor: Vendor) -> impl Iterator<Item = (usize, &Gpu)> {
-        self.gpus
-            .iter()
-            .enumerate()
-            .filter(move |(_, gpu)| gpu.vendor == vendor)
+    /// The vendor of a launch: the one asked for, else the first that the host has.
+    pub fn vendor_for(&self, wanted: Option<Vendor>) -> Vendor {
+        wanted
+            .or_else(|| Vendor::all().find(|&vendor| self.has_hardware(vendor)))
+            .unwrap_or_default()
+    }
+
+    /// Every GPU, with its position.
+    pub fn iter(&self) -> impl Iterator<Item = (GpuPosition, &Gpu)> {
+        (0..).map(GpuPosition).zip(&self.gpus)
+    }
+
+    /// One vendor's GPUs, with their positions.
+    pub fn of(&self, vendor: Vendor) -> impl Iterator<Item = (GpuPosition, &Gpu)> {
+        self.iter().filter(move |(_, gpu)| gpu.vendor == vendor)
+    }
+
+    pub fn positions_of(&self, vendor: Vendor) -> Vec<GpuPosition> {
+        self.of(vendor).map(|(position, _)| position).collect()
+    }
+
+    pub fn at(&self, positions: &[GpuPosition]) -> Vec<&Gpu> {
+        positions.iter().map(|&position| &self[position]).collect()
+    }
+
+    /// Whether the host has GPUs, and all of them are there only to drive a screen.
+    pub fn has_only_display_adapters(&self) -> bool {
+        let has_unseen_gpus = Vendor::all()
+            .any(|vendor| self.has_hardware(vendor) && self.of(vendor).next().is_none());
+        !self.gpus.is_empty() && self.gpus.iter().all(Gpu::is_display_adapter) && !has_unseen_gpus
     }
 
     /// The GPU's UUID, if it has one that names no other.
     pub fn unique_uuid<'a>(&self, gpu: &'a Gpu) -> Option<&'a str> {
-        gpu.uuid.as_deref().filter(|_| {
-            self.gpus
-                .iter()
-                .filter(|other| other.uuid == gpu.uuid)
-                .count()
-                == 1
-        })
+        let bearers = self.gpus.iter().filter(|other| other.uuid == gpu.uuid);
+        gpu.uuid.as_deref().filter(|_| bearers.count() == 1)
     }
 
-    /// What claims call a GPU. It must be the same inside and outside a container.
-    pub fn identity(&self, gpu: &Gpu) -> String {
-        match (gpu.vendor, self.unique_uuid(gpu), gpu.pci_address) {
+    pub fn identity(&self, position: GpuPosition) -> GpuIdentity {
+        let gpu = &self[position];
+        GpuIdentity(match (gpu.vendor, self.unique_uuid(gpu), gpu.pci_address) {
             (Vendor::Nvidia, Some(uuid), _) | (_, Some(uuid), None) => uuid.into(),
             // AMD partitions can share a UUID that looks unique where a container hides the siblings.
             (_, _, Some(address)) => {
-                let part = gpu
-                    .partition
-                    .or(gpu.mig_instance.as_ref().map(|instance| instance.index));
-                format!(
-                    "{}@{address}/{}",
-                    or_unknown(gpu.uuid.as_ref()),
-                    part.unwrap_or(0)
-                )
+                let instance = gpu.mig_instance.as_ref().map(|instance| instance.index);
+                let part = gpu.partition.or(instance).unwrap_or(0);
+                format!("{}@{address}/{part}", or_unknown(gpu.uuid.as_ref()))
             }
             (vendor, None, None) => format!("{}-{}", vendor.key(), gpu.label()),
-        }
+        })
+    }
+
+    pub fn identities(&self, positions: &[GpuPosition]) -> Vec<GpuIdentity> {
+        positions
+            .iter()
+            .map(|&position| self.identity(position))
+            .collect()
+    }
+}
+
+impl Index<GpuPosition> for Inventory {
+    type Output = Gpu;
+
+    fn index(&self, position: GpuPosition) -> &Gpu {
+        &self.gpus[position.0]
+    }
+}
+
+impl IndexMut<GpuPosition> for Inventory {
+    fn index_mut(&mut self, position: GpuPosition) -> &mut Gpu {
+        &mut self.gpus[position.0]
     }
 }

@@ -14,7 +14,7 @@ pub use cpus::CpuList;
 pub use device::{ComputeMode, Gpu, HostMemory, IndexSource, MigInstance, Process};
 pub use health::{FaultKind, HealthConcern};
 pub use id::{DeviceId, PciAddress, is_whole_uuid};
-pub use inventory::{Driver, Fault, Inventory};
+pub use inventory::{Driver, DriverFault, GpuIdentity, GpuPosition, Inventory, Platform};
 pub use model::{PlainName, is_one_model, is_same_name};
 pub use size::Size;
 pub use vendor::{Vendor, masks};

@@ -31,9 +31,9 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
-        let invalid = |why: &str| Invalid(format!("{text:?} {why}"));
         if text.contains(',') {
             return Err(invalid(
+                text,
                 "has a comma, which could mark decimals or thousands; write a size like 40.5GiB or 40500MiB",
             ));
         }
@@ -45,11 +45,11 @@ impl FromStr for Size {
         // Twenty digits times the largest unit still fit in 128 bits.
         let digits = format!("{whole}{fraction}");
         let Some(scaled) = digits.parse::<u128>().ok().filter(|_| digits.len() <= 20) else {
-            return Err(invalid("is not a size; write one like 24GiB"));
+            return Err(invalid(text, "is not a size; write one like 24GiB"));
         };
         let unit_bytes: u128 = match unit.trim().to_ascii_lowercase().as_str() {
             "" if scaled == 0 => 0,
-            "" => return Err(invalid(&format!("has no unit; add {UNITS}"))),
+            "" => return Err(invalid(text, &format!("has no unit; add {UNITS}"))),
             "k" | "ki" | "kib" => 1 << 10,
             "m" | "mi" | "mib" => 1 << 20,
             "g" | "gi" | "gib" => 1 << 30,
@@ -58,13 +58,17 @@ impl FromStr for Size {
             "mb" => 1_000_000,
             "gb" => 1_000_000_000,
             "tb" => 1_000_000_000_000,
-            _ => return Err(invalid(&format!("has an unknown unit; use {UNITS}"))),
+            _ => return Err(invalid(text, &format!("has an unknown unit; use {UNITS}"))),
         };
         let mib = (scaled * unit_bytes).div_ceil(10u128.pow(fraction.len() as u32) << 20);
         u32::try_from(mib)
             .map(|mib| Self(mib.into()))
-            .map_err(|_| invalid("is larger than any machine"))
+            .map_err(|_| invalid(text, "is larger than any machine"))
     }
+}
+
+fn invalid(text: &str, why: &str) -> Invalid {
+    Invalid(format!("{text:?} {why}"))
 }
 
 impl fmt::Display for Size {

@@ -27,14 +27,6 @@ impl Vendor {
         Self::VARIANTS.iter().copied()
     }
 
-    pub fn other(self) -> Self {
-        if self == Self::Amd {
-            Self::Nvidia
-        } else {
-            Self::Amd
-        }
-    }
-
     /// The spelling in profiles and reports.
     pub fn key(self) -> &'static str {
         self.into()

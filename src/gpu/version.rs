@@ -15,11 +15,12 @@ pub struct Version(Vec<u32>);
 
 impl Version {
     fn exact(text: &str) -> Option<Self> {
-        let component = |digits: &str| digits.parse().ok().filter(|_| !digits.starts_with('+'));
-        text.split('.')
-            .map(component)
-            .collect::<Option<_>>()
-            .map(Self)
+        // `parse` would take a plus sign, which no version has.
+        if text.contains('+') {
+            return None;
+        }
+        let components = text.split('.').map(|digits| digits.parse().ok());
+        components.collect::<Option<_>>().map(Self)
     }
 
     /// The numbers that a reported version starts with: 6.8.0 of "6.8.0-45-generic".
@@ -92,13 +93,7 @@ impl FromStr for VersionRange {
                  or two bounds (\">=12.2, <13\")"
             )));
         }
-        let bound = |part: &&str| {
-            let (allowed, rest) = OPERATORS
-                .iter()
-                .find_map(|(sign, allowed)| Some((*allowed, part.strip_prefix(sign)?)))?;
-            Some((allowed, Version::exact(rest.trim())?))
-        };
-        match parts.iter().map(bound).collect() {
+        match parts.into_iter().map(parse_bound).collect() {
             Some(bounds) => Ok(Self {
                 text: text.into(),
                 bounds,
@@ -108,6 +103,14 @@ impl FromStr for VersionRange {
             ))),
         }
     }
+}
+
+/// The orderings that an operator allows, and the version after it.
+fn parse_bound(text: &str) -> Option<(&'static [Ordering], Version)> {
+    let (allowed, rest) = OPERATORS
+        .iter()
+        .find_map(|(sign, allowed)| Some((*allowed, text.strip_prefix(sign)?)))?;
+    Some((allowed, Version::exact(rest.trim())?))
 }
 
 impl fmt::Display for VersionRange {
@@ -149,9 +152,7 @@ impl FromStr for Architecture {
             .and_then(|digits| digits.parse::<u32>().ok());
         let capability = from_sm.map_or(lower, |number| format!("{}.{}", number / 10, number % 10));
         // A major number as high as 86 is 8.6 without its point, and would never match.
-        let plausible =
-            |range: &VersionRange| range.bounds.iter().all(|(_, bound)| bound.0[0] < 30);
-        capability.parse().ok().filter(plausible).map(Self::Capability).ok_or_else(|| {
+        capability.parse::<VersionRange>().ok().filter(|range| range.bounds.iter().all(|(_, bound)| bound.0[0] < 30)).map(Self::Capability).ok_or_else(|| {
             Invalid(format!(
                 "{text:?} is neither a compute capability (\"8.6\", \">=8.0\") nor an AMD target (\"gfx90a\")"
             ))

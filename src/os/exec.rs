@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, OsStr, OsString};
+use std::fmt;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -12,67 +13,83 @@ use nix::unistd::{AccessFlags, access, execvp};
 
 use super::shown;
 use crate::environment::{Changes, Environment};
-use crate::policy::parse_duration;
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "cannot run '{}': {}{}",
-    shown(.program),
-    .errno.desc(),
-    .hint.as_ref().map(|hint| format!("\n{hint}")).unwrap_or_default(),
-)]
 pub struct ExecError {
-    program: OsString,
+    pub program: OsString,
     pub errno: Errno,
-    hint: Option<String>,
+    /// Set where the error is about another file than the program's own.
+    pub interpreter: Option<MissingInterpreter>,
 }
 
-/// Predicts whether `execvp` will find something to run, so that a typo does not wait in the queue first.
-pub fn find(program: &OsStr, env: &Environment) -> Result<(), ExecError> {
-    let candidates: Vec<PathBuf> = match program.as_bytes() {
-        name if name.is_empty() || name.contains(&b'/') => vec![program.into()],
-        _ => {
-            let path = env.raw("PATH").unwrap_or(OsStr::new("/bin:/usr/bin"));
-            std::env::split_paths(path)
-                .map(|folder| folder.join(program))
-                .collect()
+#[derive(Debug)]
+pub enum MissingInterpreter {
+    /// The one that a script's `#!` line names.
+    Named(String),
+    /// The program was found, and yet the kernel says that a file is missing.
+    Suspected,
+}
+
+impl fmt::Display for ExecError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "cannot run '{}': {}",
+            shown(&self.program),
+            self.errno.desc()
+        )?;
+        match &self.interpreter {
+            None => Ok(()),
+            Some(MissingInterpreter::Named(name)) => {
+                write!(f, "\nits #! line names '{}', which does not exist", shown(name))?;
+                if name.ends_with('\r') {
+                    f.write_str("; it has Windows line endings")?;
+                }
+                Ok(())
+            }
+            Some(MissingInterpreter::Suspected) => f.write_str(
+                "\nthe file was there a moment ago, so the interpreter or loader that it names may be missing",
+            ),
         }
-    };
-    let (mut errno, mut hint) = (Errno::ENOENT, None);
-    for candidate in candidates {
+    }
+}
+
+/// Predicts what `execvp` will find to run, so that a typo does not wait in the queue first.
+pub fn find(program: &OsStr, env: &Environment) -> Result<PathBuf, ExecError> {
+    let mut errno = Errno::ENOENT;
+    let mut interpreter = None;
+    for candidate in candidates(program, env) {
         let failure = match access(&candidate, AccessFlags::X_OK) {
+            Err(errno) => errno,
             Ok(()) if !fs::metadata(&candidate).is_ok_and(|file| file.is_file()) => Errno::EACCES,
             Ok(()) => {
-                let Some(interpreter) = missing_interpreter(&candidate) else {
-                    return Ok(());
+                let Some(name) = missing_interpreter(&candidate) else {
+                    return Ok(candidate);
                 };
-                let crlf = if interpreter.ends_with('\r') {
-                    "; it has Windows line endings"
-                } else {
-                    ""
-                };
-                hint = Some(format!(
-                    "its #! line names '{}', which does not exist{crlf}",
-                    shown(&interpreter)
-                ));
+                interpreter = Some(MissingInterpreter::Named(name));
                 Errno::ENOENT
             }
-            Err(errno) => errno,
         };
         // As in execvp, a file that may not be run outranks the folders that lack one.
-        errno = if errno == Errno::EACCES {
-            errno
-        } else {
-            failure
-        };
+        if errno != Errno::EACCES {
+            errno = failure;
+        }
     }
-    let hint =
-        hint.or_else(|| misplaced_argument(program.to_str()?).filter(|_| errno == Errno::ENOENT));
     Err(ExecError {
         program: program.into(),
         errno,
-        hint,
+        interpreter,
     })
+}
+
+fn candidates(program: &OsStr, env: &Environment) -> Vec<PathBuf> {
+    if program.is_empty() || program.as_bytes().contains(&b'/') {
+        return vec![program.into()];
+    }
+    let path = env.raw("PATH").unwrap_or(OsStr::new("/bin:/usr/bin"));
+    std::env::split_paths(path)
+        .map(|folder| folder.join(program))
+        .collect()
 }
 
 fn missing_interpreter(script: &Path) -> Option<String> {
@@ -82,46 +99,20 @@ fn missing_interpreter(script: &Path) -> Option<String> {
         .take(256)
         .read_to_end(&mut head)
         .ok()?;
-    let line = &head.strip_prefix(b"#!")?[..head.iter().position(|&byte| byte == b'\n')? - 2];
-    let interpreter = line
+    let line_end = head.iter().position(|&byte| byte == b'\n')?;
+    let interpreter = head[..line_end]
+        .strip_prefix(b"#!")?
         .split(|byte| b" \t".contains(byte))
         .find(|word| !word.is_empty())?;
-    (access(interpreter, AccessFlags::F_OK) == Err(Errno::ENOENT))
-        .then(|| String::from_utf8_lossy(interpreter).into())
-}
-
-fn misplaced_argument(program: &str) -> Option<String> {
-    let program = &shown(program);
-    if parse_duration(program).is_ok() {
-        Some(format!(
-            "a time limit needs an equals sign: --wait={program}"
-        ))
-    } else if program.contains('/') {
-        None
-    } else if program.contains(' ') {
-        Some("give the command as separate words, or run it with sh -c".into())
-    } else if program.contains('=') {
-        Some(format!(
-            "set variables before gpurun, or after it with env: gpurun -- env {program} COMMAND"
-        ))
-    } else {
-        let is_near = |word: &&str| strsim::osa_distance(word, program) <= 1;
-        ["--help", "--version", "list", "verify", "report", "profile"]
-            .into_iter()
-            .find(|word| is_near(&word.trim_start_matches('-')))
-            .map(|word| format!("did you mean gpurun {word}?"))
-    }
+    let is_missing = access(interpreter, AccessFlags::F_OK) == Err(Errno::ENOENT);
+    is_missing.then(|| String::from_utf8_lossy(interpreter).into())
 }
 
 /// Returns only if the command could not be started.
 pub fn exec(command: &[OsString], inherited: &Environment, changes: &Changes) -> ExecError {
     for (name, value) in changes.iter() {
         // A stale second entry would win in any program that reads the list from its end.
-        let repeated = inherited
-            .names()
-            .filter(|inherited| inherited == name)
-            .count()
-            > 1;
+        let repeated = inherited.names().filter(|other| other == name).count() > 1;
         // SAFETY: this process has one thread; only the forked probes start others.
         unsafe {
             if value.is_none() || repeated {
@@ -138,10 +129,9 @@ pub fn exec(command: &[OsString], inherited: &Environment, changes: &Changes) ->
         .filter_map(|word| CString::new(word.as_bytes()).ok())
         .collect();
     let Err(errno) = execvp(&arguments[0], &arguments);
-    let hint = "the file was there a moment ago, so the interpreter or loader that it names may be missing";
     ExecError {
         program: command[0].clone(),
         errno,
-        hint: (errno == Errno::ENOENT).then(|| hint.into()),
+        interpreter: (errno == Errno::ENOENT).then_some(MissingInterpreter::Suspected),
     }
 }

@@ -6,16 +6,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use nix::sys::utsname::uname;
 use nix::unistd::{User, getpid, getuid};
 
-use crate::report::Host;
+pub fn name() -> Option<String> {
+    Some(uname().ok()?.nodename().to_string_lossy().into())
+}
 
-pub fn host() -> Host {
-    let names = uname().ok();
-    Host {
-        name: names.map(|names| names.nodename().to_string_lossy().into()),
-        os: Some(std::env::consts::OS.into()),
-        kernel: names.map(|names| names.release().to_string_lossy().into()),
-        architecture: Some(std::env::consts::ARCH.into()),
-    }
+pub fn kernel_release() -> Option<String> {
+    Some(uname().ok()?.release().to_string_lossy().into())
 }
 
 /// `None` for a uid with no account, as in many containers.

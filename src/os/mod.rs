@@ -1,6 +1,7 @@
 //! The operating system: processes, signals, files and the terminal.
 
 pub mod affinity;
+pub mod child;
 pub mod exec;
 pub mod files;
 pub mod host;

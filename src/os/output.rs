@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::{getpgrp, tcgetpgrp, write};
 
-use super::signals::Swallow;
+use super::signals::SuppressedSignal;
 use crate::environment::Environment;
 use crate::text::{clip, join, printable};
 
@@ -32,7 +32,7 @@ pub fn occupy_closed_descriptors() {
 }
 
 fn write_all(descriptor: BorrowedFd, mut bytes: &[u8]) -> Result<(), Errno> {
-    let broken_pipe = Swallow::new(Signal::SIGPIPE);
+    let broken_pipe = SuppressedSignal::new(Signal::SIGPIPE);
     while !bytes.is_empty() {
         match write(descriptor, bytes) {
             Ok(written) => bytes = &bytes[written..],
@@ -88,6 +88,10 @@ fn is_dumb(env: &Environment) -> bool {
     env.get("TERM").as_deref() == Some("dumb")
 }
 
+fn is_in_background() -> bool {
+    tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground != getpgrp())
+}
+
 /// A line on the terminal that is rewritten in place, and wiped at the end.
 pub struct LiveLine {
     supported: bool,
@@ -104,9 +108,7 @@ impl LiveLine {
 
     /// Shows `text`, unless standard error is a log or a background job's terminal, where someone is typing.
     pub fn show(&mut self, text: impl FnOnce() -> String) -> bool {
-        let in_background =
-            || tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground != getpgrp());
-        self.shown = self.supported && !in_background();
+        self.shown = self.supported && !is_in_background();
         if self.shown {
             // A line that wrapped could not be wiped.
             let width = terminal_size::terminal_size_of(io::stderr())

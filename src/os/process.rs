@@ -9,12 +9,13 @@ use nix::unistd::{Pid, getppid};
 use serde::{Deserialize, Serialize};
 
 use super::files::read_up_to;
+use crate::text::clip;
 
 /// What tells a process from a later one with its pid. It means something only to a process whose `view` is
 /// the same: that is, in the same boot and the same pid and time namespaces.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Birth {
+pub struct ProcessStart {
     pub view: Option<String>,
     pub start_time: Option<u64>,
 }
@@ -27,9 +28,9 @@ pub enum State {
     Unknown,
 }
 
-impl Birth {
+impl ProcessStart {
     pub fn own() -> &'static Self {
-        static OWN: OnceLock<Birth> = OnceLock::new();
+        static OWN: OnceLock<ProcessStart> = OnceLock::new();
         OWN.get_or_init(Self::read_own)
     }
 
@@ -46,7 +47,7 @@ impl Birth {
         }
     }
 
-    /// The state of the process that had `pid` and this birth.
+    /// The state of the process that had `pid` and this start.
     pub fn state(&self, pid: u32) -> State {
         let Some(pid) = i32::try_from(pid).ok().filter(|&pid| pid > 0) else {
             return State::Unknown;
@@ -118,35 +119,93 @@ pub fn namespace(kind: &str) -> String {
 
 /// A process and its ancestors, nearest first.
 pub fn lineage(pid: u32) -> Vec<u32> {
-    let parent = |&pid: &u32| {
-        Stat::read(pid)
-            .map(|stat| stat.parent)
-            .filter(|&parent| parent > 0)
-    };
     // Bounded, because pids can be reused while the chain is being read.
-    std::iter::successors(Some(pid), parent).take(64).collect()
+    std::iter::successors(Some(pid), |&pid| parent_of(pid))
+        .take(64)
+        .collect()
 }
 
-pub fn name(pid: u32) -> Option<String> {
-    Some(
-        String::from_utf8_lossy(&read(pid, "comm")?)
-            .trim_end()
-            .into(),
-    )
+fn parent_of(pid: u32) -> Option<u32> {
+    Some(Stat::read(pid)?.parent).filter(|&parent| parent > 0)
+}
+
+/// The file name of a process's program, or of the script that it was started as.
+pub fn program_name(pid: u32) -> Option<String> {
+    let short_name = read(pid, "comm")?;
+    let command_line = read(pid, "cmdline").unwrap_or_default();
+    let name = name_from(
+        String::from_utf8_lossy(&short_name).trim_end_matches('\n'),
+        &String::from_utf8_lossy(&command_line),
+    );
+    Some(clip(&name, 64))
+}
+
+/// The kernel's name for a process is cut to 15 bytes, and some libraries change it. The first word
+/// of the command line is whole, but for a script it names the interpreter.
+fn name_from(short_name: &str, command_line: &str) -> String {
+    let names: Vec<&str> = command_line.split('\0').take(3).map(file_name).collect();
+    let completed = names.iter().find(|name| name.starts_with(short_name));
+    match (completed, names.first()) {
+        (Some(name), _) | (None, Some(name)) if !name.is_empty() => (*name).into(),
+        _ => short_name.into(),
+    }
+}
+
+fn file_name(word: &str) -> &str {
+    // Browsers rewrite their whole command line as one word.
+    let program = word.split(" -").next().unwrap_or(word);
+    program.rsplit('/').next().unwrap_or(program)
 }
 
 /// The nearest ancestor that was started without `variable`: the launcher that set it for its children.
 pub fn setter_of(variable: &str) -> u32 {
-    let prefix = format!("{variable}=");
-    let inherited_it = |&pid: &u32| {
-        read(pid, "environ").is_some_and(|all| {
-            all.split(|&byte| byte == 0)
-                .any(|entry| entry.starts_with(prefix.as_bytes()))
-        })
-    };
     let parent = getppid().as_raw() as u32;
     lineage(parent)
         .into_iter()
-        .find(|pid| !inherited_it(pid))
+        .find(|&pid| !was_started_with(pid, variable))
         .unwrap_or(parent)
+}
+
+fn was_started_with(pid: u32, variable: &str) -> bool {
+    let prefix = format!("{variable}=");
+    let variables = read(pid, "environ").unwrap_or_default();
+    variables
+        .split(|&byte| byte == 0)
+        .any(|entry| entry.starts_with(prefix.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::name_from;
+
+    #[test]
+    fn a_program_is_named_by_its_file() {
+        let cases = [
+            ("ollama", "/usr/local/bin/ollama\0runner\0", "ollama"),
+            (
+                "nvidia-cuda-mps",
+                "nvidia-cuda-mps-server\0",
+                "nvidia-cuda-mps-server",
+            ),
+            (
+                "serve-the-model",
+                "/bin/sh\0./serve-the-model.sh\0",
+                "serve-the-model.sh",
+            ),
+            (
+                "pt_main_thread",
+                "/opt/env/bin/python3\0train.py\0",
+                "python3",
+            ),
+            (
+                "chrome",
+                "/opt/chrome/chrome --type=gpu --dir=/a/b\0",
+                "chrome",
+            ),
+            ("exited", "", "exited"),
+        ];
+        for (short_name, command_line, expected) in cases {
+            assert_eq!(name_from(short_name, command_line), expected);
+        }
+    }
 }

@@ -14,14 +14,15 @@ use nix::sys::signal::{
 };
 use nix::unistd::{Pid, getpid};
 
-/// Swallows a signal that gpurun's own doings raise while this lives. One that was already pending stays so.
-pub struct Swallow {
+/// While this lives, the signal is blocked; afterwards, any that gpurun's own doings raised is
+/// discarded. One that was pending before stays so.
+pub struct SuppressedSignal {
     signal: Signal,
     was_blocked: bool,
     was_pending: bool,
 }
 
-impl Swallow {
+impl SuppressedSignal {
     pub fn new(signal: Signal) -> Self {
         let before = SigSet::from(signal).thread_swap_mask(SigmaskHow::SIG_BLOCK);
         let was_blocked = before.is_ok_and(|mask| mask.contains(signal));
@@ -41,7 +42,7 @@ impl Swallow {
     }
 }
 
-impl Drop for Swallow {
+impl Drop for SuppressedSignal {
     fn drop(&mut self) {
         let set = SigSet::from(self.signal);
         if !self.was_pending && is_pending(self.signal) {
@@ -70,7 +71,7 @@ const FATAL: [Signal; 4] = [
 ];
 
 /// The process that owns the files, since a forked probe inherits the handler, and their paths.
-static DOOMED: AtomicPtr<(Pid, Vec<CString>)> = AtomicPtr::new(ptr::null_mut());
+static FILES_TO_REMOVE: AtomicPtr<(Pid, Vec<CString>)> = AtomicPtr::new(ptr::null_mut());
 
 /// Removes files if a signal ends gpurun while this lives. It still dies of that signal.
 pub struct RemoveOnSignal(Vec<(Signal, SigAction)>);
@@ -82,22 +83,21 @@ impl RemoveOnSignal {
             .filter_map(|path| CString::new(path.as_os_str().as_bytes()).ok())
             .collect();
         // Leaked, so that the handler can never see it freed.
-        DOOMED.store(Box::into_raw(Box::new((getpid(), paths))), Ordering::SeqCst);
+        FILES_TO_REMOVE.store(Box::into_raw(Box::new((getpid(), paths))), Ordering::SeqCst);
         let action = SigAction::new(
             SigHandler::Handler(remove_and_die),
             SaFlags::SA_RESETHAND,
             SigSet::all(),
         );
-        // SAFETY: the handler makes only async-signal-safe calls.
-        let install = |signal| Some((signal, unsafe { sigaction(signal, &action) }.ok()?));
+        let mut replaced = Vec::new();
         // An ignored signal is left alone: under nohup a hang-up must not end the wait.
-        Self(
-            FATAL
-                .into_iter()
-                .filter(|&signal| is_default(signal))
-                .filter_map(install)
-                .collect(),
-        )
+        for signal in FATAL.into_iter().filter(|&signal| is_default(signal)) {
+            // SAFETY: the handler makes only async-signal-safe calls.
+            if let Ok(before) = unsafe { sigaction(signal, &action) } {
+                replaced.push((signal, before));
+            }
+        }
+        Self(replaced)
     }
 }
 
@@ -120,9 +120,9 @@ fn is_default(signal: Signal) -> bool {
 }
 
 extern "C" fn remove_and_die(signal: c_int) {
-    // SAFETY: DOOMED is null or points to leaked memory; getpid, unlink and raise are async-signal-safe.
+    // SAFETY: FILES_TO_REMOVE is null or points to leaked memory; getpid, unlink and raise are async-signal-safe.
     unsafe {
-        if let Some((_, paths)) = DOOMED
+        if let Some((_, paths)) = FILES_TO_REMOVE
             .load(Ordering::SeqCst)
             .as_ref()
             .filter(|(owner, _)| *owner == getpid())

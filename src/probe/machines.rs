@@ -8,11 +8,18 @@ pub const MACHINES: [(&str, Machine); 2] = [("lab", lab), ("amd", amd)];
 
 /// Eight RTX A6000s in bridged pairs.
 fn lab() -> Inventory {
-    let gpu = |index: u32| Gpu {
-        uuid: Some(format!(
-            "GPU-{:08x}-51b0-4a60-8000-00000000000{index}",
-            0x1ab6_0000 + index * 0x1000_0000
-        )),
+    let driver = Driver {
+        version: Some("550.54.15".into()),
+        cuda_version: Some("12.4".into()),
+        ..Driver::default()
+    };
+    machine(driver, a6000)
+}
+
+fn a6000(index: u32) -> Gpu {
+    let start = 0x1ab6_0000 + index * 0x1000_0000;
+    Gpu {
+        uuid: Some(format!("GPU-{start:08x}-51b0-4a60-8000-00000000000{index}")),
         name: Some("NVIDIA RTX A6000".into()),
         physical_index_source: Some(IndexSource::Driver),
         minor: Some(index),
@@ -22,26 +29,25 @@ fn lab() -> Inventory {
         power_limit_watts: Some(300),
         nvlink_peers: Some(vec![index ^ 1]),
         ..slot(index, 49140)
-    };
-    let (version, cuda_version) = (Some("550.54.15".into()), Some("12.4".into()));
-    machine(
-        Driver {
-            version,
-            cuda_version,
-            ..Driver::default()
-        },
-        gpu,
-    )
+    }
 }
 
 /// Eight Instinct MI210s in two XGMI hives.
 fn amd() -> Inventory {
-    let gpu = |index: u32| Gpu {
+    let driver = Driver {
         vendor: Vendor::Amd,
-        uuid: Some(format!(
-            "GPU-{:08x}51b0000{index}",
-            0x1a21_0000 + index * 0x1000_0000
-        )),
+        version: Some("6.8.5".into()),
+        rocm_version: Some("6.2.0".into()),
+        ..Driver::default()
+    };
+    machine(driver, mi210)
+}
+
+fn mi210(index: u32) -> Gpu {
+    let start = 0x1a21_0000 + index * 0x1000_0000;
+    Gpu {
+        vendor: Vendor::Amd,
+        uuid: Some(format!("GPU-{start:08x}51b0000{index}")),
         name: Some("AMD Instinct MI210".into()),
         physical_index_source: Some(IndexSource::Kfd),
         minor: Some(128 + index),
@@ -49,27 +55,17 @@ fn amd() -> Inventory {
         ecc: Some(true),
         xgmi_hive: Some((1 + index / 4).to_string()),
         ..slot(index, 65520)
-    };
-    let (version, rocm_version) = (Some("6.8.5".into()), Some("6.2.0".into()));
-    machine(
-        Driver {
-            vendor: Vendor::Amd,
-            version,
-            rocm_version,
-            ..Driver::default()
-        },
-        gpu,
-    )
+    }
 }
 
-fn machine(driver: Driver, gpu: impl Fn(u32) -> Gpu) -> Inventory {
-    let drivers = vec![Driver {
-        has_hardware: true,
-        ..driver
-    }];
+fn machine(driver: Driver, gpu: fn(u32) -> Gpu) -> Inventory {
     Inventory {
         simulated: true,
-        drivers,
+        platform: None,
+        drivers: vec![Driver {
+            has_hardware: true,
+            ..driver
+        }],
         gpus: (0..8).map(gpu).collect(),
     }
 }

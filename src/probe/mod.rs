@@ -1,149 +1,181 @@
 //! Asking the machine, or a snapshot of one, what GPUs it has.
 //!
-//! Drivers hang, crash and leave things behind, so each is asked in a child process with a deadline. One that
-//! fails is a `Fault` in the inventory: whether that matters depends on the vendor of the launch.
+//! A driver that fails is not an error here, but a fault in the inventory: whether it matters
+//! depends on the vendor of the launch.
 
 mod amd;
+mod backend;
 mod bus;
-mod child;
+mod driver_process;
 mod machines;
 mod nvidia;
-mod parallel;
+mod platform;
 pub mod snapshot;
 
 #[cfg(any(test, fuzzing))]
 pub use amd::Properties;
+pub use backend::{Patience, Stage};
+pub use nvidia::cuda;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::environment::Environment;
-use crate::gpu::{Driver, Fault, Gpu, Inventory, Vendor};
-use bus::Bus;
-use child::Child;
+use crate::gpu::{Driver, DriverFault, Gpu, GpuPosition, Inventory, Vendor};
+use backend::{Backend, Host};
 
-pub enum Source {
-    Machine { timeout: Duration },
-    Snapshot(Inventory),
-}
+/// How long a driver gets when the launch only wants to know whether it has any GPU.
+const TIMEOUT_FOR_OTHER_VENDORS: Duration = Duration::from_secs(2);
 
-/// How much to ask. On a real machine the driver's answers are most of what a launch costs.
-#[derive(Clone, Copy)]
-pub struct Question {
-    pub vendor: Option<Vendor>,
-    pub links: bool,
-    /// Every value of every vendor's GPUs, for a listing.
-    pub everything: bool,
-}
-
-impl Question {
-    pub const EVERYTHING: Self = Self {
-        vendor: None,
-        links: true,
-        everything: true,
-    };
-}
-
-/// One vendor's answer. `None` where the machine has no trace of it.
-#[derive(Default, Serialize, Deserialize)]
-struct Answer {
-    driver: Option<Driver>,
-    gpus: Vec<Gpu>,
-    /// Cards that the driver counts, and denies access to.
-    denied: usize,
-}
-
-impl Answer {
-    fn failed(vendor: Vendor, fault: Fault) -> Self {
-        Self {
-            driver: Some(Driver {
-                vendor,
-                fault: Some(fault),
-                ..Driver::default()
-            }),
-            ..Self::default()
-        }
+fn backend_of(vendor: Vendor) -> Box<dyn Backend> {
+    match vendor {
+        Vendor::Nvidia => Box::new(nvidia::Nvml::default()),
+        Vendor::Amd => Box::new(amd::Kfd),
     }
 }
 
-/// A probe whose driver may still be open, to be asked for what only the report needs.
+/// Where the GPUs are looked for.
+pub struct Source {
+    /// From `--simulate`. It takes the place of the machine.
+    pub snapshot: Option<Inventory>,
+    pub timeout: Duration,
+}
+
+/// Whose GPUs a probe is for.
+#[derive(Clone, Copy)]
+pub enum Vendors {
+    /// Those of a launch: the vendor that its profile names, else the first that the host has.
+    One(Option<Vendor>),
+    All,
+}
+
+/// An inventory whose drivers are still open, so that they can be asked for more.
 pub struct Probe {
-    pub inventory: Inventory,
-    nvml: Option<Child>,
+    inventory: Inventory,
+    backends: BTreeMap<Vendor, Box<dyn Backend>>,
 }
 
 impl Probe {
-    /// `meanwhile` is called once the driver is at work, and then every second that it takes.
-    pub fn start(
-        source: &Source,
-        question: Question,
-        env: &Environment,
-        meanwhile: &dyn Fn(),
-    ) -> Self {
-        let timeout = match source {
-            Source::Snapshot(inventory) => {
-                return Self {
-                    inventory: inventory.clone(),
-                    nvml: None,
-                };
-            }
-            Source::Machine { timeout } => *timeout,
-        };
-        // A server has hundreds of PCI devices. Unless the launch is for AMD, reading them overlaps with NVML's start.
-        let early =
-            (question.vendor != Some(Vendor::Amd)).then(|| nvidia::spawn(question, timeout));
-        let bus = Bus::read();
-        let has_amd = bus.has(Vendor::Amd) || amd::has_gpu_nodes();
-        // A launch for AMD needs to know only whether NVIDIA is here too, which some sandboxes keep off the bus.
-        let nvml = early.or_else(|| {
-            let patience = if has_amd {
-                timeout.min(Duration::from_secs(2))
-            } else {
-                timeout
+    /// Finds the GPUs and their identities.
+    pub fn open(source: &Source, vendors: Vendors, env: &Environment, patience: &Patience) -> Self {
+        if let Some(snapshot) = &source.snapshot {
+            return Self::closed(snapshot.clone());
+        }
+        let host = Host::new(env);
+        let mut probe = Self::closed(Inventory::default());
+        for vendor in Vendor::all() {
+            let is_wanted = match vendors {
+                Vendors::All => true,
+                Vendors::One(Some(wanted)) => vendor == wanted,
+                Vendors::One(None) => probe.inventory.vendors_besides(vendor).next().is_none(),
             };
-            (!bus.has(Vendor::Nvidia)).then(|| nvidia::spawn(question, patience))
-        });
-        meanwhile();
-        let (answer, nvml) = nvml
-            .map(|child| nvidia::receive(child, meanwhile))
-            .unwrap_or_default();
-        let mut probe = Self {
-            inventory: Inventory::default(),
-            nvml,
-        };
-        probe.add(nvidia::place_on_host(answer, &bus, env));
-
-        if has_amd {
-            let present = Driver {
-                vendor: Vendor::Amd,
-                has_hardware: true,
-                ..Driver::default()
-            };
-            let needed = question
-                .vendor
-                .map_or(!probe.inventory.has_hardware(Vendor::Nvidia), |v| {
-                    v == Vendor::Amd
-                });
-            if needed || question.everything {
-                probe.add(amd::ask(env, timeout, meanwhile));
+            if is_wanted {
+                probe.identify(vendor, &host, patience);
+            } else if backend_of(vendor).is_on_host(&host) {
+                probe.inventory.drivers.push(unasked_driver(vendor));
             } else {
-                probe.inventory.drivers.push(present);
+                // Some sandboxes keep GPUs off the bus, and the command must not see those either.
+                let brief = Patience::new(patience.timeout.min(TIMEOUT_FOR_OTHER_VENDORS));
+                probe.identify(vendor, &host, &brief);
+                probe.backends.remove(&vendor);
             }
         }
+        probe.inventory.platform = platform::detect();
         probe
     }
 
-    fn add(&mut self, answer: Answer) {
-        self.inventory.drivers.extend(answer.driver);
-        self.inventory.gpus.extend(answer.gpus);
+    /// Tells only which vendors the host shows a trace of. It loads no driver and wakes no card.
+    pub fn without_drivers(env: &Environment) -> Self {
+        let host = Host::new(env);
+        let vendors = Vendor::all().filter(|&vendor| backend_of(vendor).is_on_host(&host));
+        Self::closed(Inventory {
+            drivers: vendors.map(unasked_driver).collect(),
+            ..Inventory::default()
+        })
     }
 
-    /// Fills in the details of the `chosen` GPUs, and sees the child process out.
-    pub fn finish(mut self, chosen: &[usize], keep_alive: &dyn Fn()) -> Result<Inventory, Fault> {
-        if let Some(child) = self.nvml.take() {
-            nvidia::finish(child, &mut self.inventory.gpus, chosen, keep_alive)?;
+    /// Every value of every vendor's GPUs, for a listing.
+    pub fn everything(source: &Source, env: &Environment) -> Result<Inventory, DriverFault> {
+        let mut probe = Self::open(source, Vendors::All, env, &Patience::new(source.timeout));
+        let all: Vec<GpuPosition> = probe
+            .inventory
+            .iter()
+            .map(|(position, _)| position)
+            .collect();
+        for stage in [Stage::InspectFully, Stage::Link, Stage::Confirm] {
+            probe.ask(stage, &all);
+        }
+        probe.close()
+    }
+
+    pub fn inventory(&self) -> &Inventory {
+        &self.inventory
+    }
+
+    /// Fills in more about these GPUs. It may find a fault in one of them, or in the driver.
+    pub fn ask(&mut self, stage: Stage, positions: &[GpuPosition]) {
+        let inventory = &mut self.inventory;
+        for (&vendor, backend) in &mut self.backends {
+            let mut asked = inventory.positions_of(vendor);
+            asked.retain(|&position| {
+                positions.contains(&position) && inventory[position].fault.is_none()
+            });
+            let mut gpus: Vec<Gpu> = inventory.at(&asked).into_iter().cloned().collect();
+            let mut drivers = inventory.drivers.iter_mut();
+            if let Some(driver) = drivers.find(|driver| driver.vendor == vendor) {
+                backend.ask(stage, driver, &mut gpus);
+            }
+            for (position, gpu) in asked.into_iter().zip(gpus) {
+                inventory[position] = gpu;
+            }
+        }
+    }
+
+    /// Whether a card was called hung before it had had the whole timeout.
+    pub fn gave_up_early(&self) -> bool {
+        self.backends
+            .values()
+            .any(|backend| backend.gave_up_early())
+    }
+
+    /// Ends the drivers' processes without waiting for them to finish. The inventory stays.
+    pub fn abandon(&mut self) {
+        self.backends.clear();
+    }
+
+    /// Waits until the drivers have let go of the GPUs.
+    pub fn close(mut self) -> Result<Inventory, DriverFault> {
+        for backend in self.backends.values_mut() {
+            backend.close()?;
         }
         Ok(self.inventory)
+    }
+
+    fn closed(inventory: Inventory) -> Self {
+        Self {
+            inventory,
+            backends: BTreeMap::new(),
+        }
+    }
+
+    fn identify(&mut self, vendor: Vendor, host: &Host, patience: &Patience) {
+        let mut backend = backend_of(vendor);
+        let Some(findings) = backend.identify(host, patience) else {
+            return;
+        };
+        if !findings.gpus.is_empty() {
+            self.backends.insert(vendor, backend);
+        }
+        self.inventory.drivers.push(findings.driver);
+        self.inventory.gpus.extend(findings.gpus);
+    }
+}
+
+/// The driver of a vendor whose GPUs are on the host, but are not the launch's.
+fn unasked_driver(vendor: Vendor) -> Driver {
+    Driver {
+        vendor,
+        has_hardware: true,
+        ..Driver::default()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::machines::MACHINES;
-use crate::gpu::{Inventory, Vendor};
+use crate::gpu::Inventory;
 use crate::store::input::{InputError, read_input};
 use crate::text::{self, Invalid, join, json};
 
@@ -55,7 +55,7 @@ pub fn parse(bytes: &[u8]) -> Result<Inventory, Invalid> {
     }
     inventory
         .gpus
-        .sort_by_key(|gpu| (gpu.vendor == Vendor::Amd, gpu.driver_index));
+        .sort_by_key(|gpu| (gpu.vendor, gpu.driver_index));
     Ok(Inventory {
         simulated: true,
         ..inventory

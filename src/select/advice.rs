@@ -1,148 +1,214 @@
-//! What a refusal tells the user to try.
+//! What a refusal can tell the user to try: its words, and the change to the request that it means.
 
-use super::plan::Shortfall;
-use super::{Demand, Obstacle, Plan};
-use crate::environment::{Job, Limit, check_nameable};
-use crate::gpu::{Gpu, Vendor};
-use crate::policy::{VisibleAs, Wait};
-use crate::text::{counted, printable};
+use std::fmt;
 
-impl Plan<'_> {
-    pub(super) fn explain_empty_scope(&self) -> Shortfall {
-        const FALLBACK: &str =
-            "to run without a GPU, add --fallback (or fallback = true, in a profile with rules)";
-        let (vendor, job) = (self.scope.vendor, self.demand.job);
-        let title = job.map(Job::title).unwrap_or_default();
-        let (headline, advice) = match &self.scope.limit {
-            Limit::EmptyMask(mask) => (
-                format!("{mask} leaves no GPU"),
-                job.map_or(format!("unset it to use this machine's GPUs; {FALLBACK}"), |job| {
-                    job.how_to_ask().into()
-                }),
-            ),
-            Limit::NoGrant => {
-                (format!("{title} was granted no GPU here"), job.map_or("", Job::how_to_ask).into())
+use super::Context;
+use crate::gpu::{DeviceId, FaultKind, Platform, Size, Vendor};
+use crate::policy::{Count, NamePattern, ProgramPattern, VisibleAs};
+use crate::text::{join, or_unknown, printable};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Advice {
+    // Changes to the request or its rules. Each is offered only after it has been tried out.
+    TakeThoseThatQualify(usize),
+    TakeUpTo(usize),
+    TakeOneInstance,
+    LessMemory(Size),
+    LessCombinedMemory(Size),
+    CombineMemory(Size),
+    MemoryOnOneGpu(Size),
+    DropMemory,
+    VisibleAsAuto,
+    WidenName(NamePattern),
+    /// Each GPU's label and UUID.
+    UseOtherIds(Vec<(String, Option<String>)>),
+    NameDisplayAdapter(String),
+    /// What the smallest occupant is called.
+    ShareWith(String),
+    IgnoreProcesses(Vec<ProgramPattern>),
+
+    // For a GPU that is busy. These follow "try".
+    Wait,
+    WaitLonger,
+    DropDryRun,
+    RankTriesLater,
+    OneGpuEach,
+    ShareAmongRanks,
+
+    // Things to do outside the request.
+    FallBack {
+        has_rules: bool,
+    },
+    Simulate,
+    UnsetMask,
+    /// The scheduler's own way to ask for a GPU.
+    AskScheduler(&'static str),
+    AskSchedulerForOthers,
+    BindGpus,
+    ExposeDevices,
+    NodeLacksGpus,
+    UseVendor(Vendor),
+    NameByUuid,
+    RunWithoutGpurun(Platform),
+    Repair(Option<FaultKind>),
+    OfDriver(String),
+    LookAround,
+}
+
+impl Advice {
+    /// The context of the launch that follows this advice. `None` if the advice is not about it.
+    pub fn followed(&self, context: &Context) -> Option<Context> {
+        let mut followed = context.clone();
+        let policy = &mut followed.policy;
+        let request = &mut policy.request;
+        match self {
+            Self::TakeThoseThatQualify(count) => {
+                request.gpus = Some(Count::Between(*count, *count))
             }
-            Limit::Indistinct { granted, shown } => (
-                format!(
-                    "{title} was granted {}, but no mask says which, and the driver shows {shown}",
-                    counted(*granted as usize, "GPU")
-                ),
-                "drop --gpu-bind=none (and leave the mask set), or ask the site for ConstrainDevices=yes"
-                    .into(),
-            ),
-            _ if self.inventory.has_hardware(vendor) => (
-                format!("this host has {vendor} GPUs, but the driver shows none to this process"),
-                "a container or cgroup may hide them: check its device options, such as docker run --gpus"
-                    .into(),
-            ),
-            _ if self.inventory.has_hardware(vendor.other()) => (
-                format!("{} wants {vendor} GPUs, and this machine's are {}", self.wanted(), vendor.other()),
-                "see `gpurun list` for what is here, and `gpurun profile list` for other profiles".into(),
-            ),
-            _ if job.is_some() => (
-                format!("{title} was granted GPUs, but none is to be found on this node"),
-                "tell the cluster's administrator; a container needs its GPU option, such as apptainer --nv"
-                    .into(),
-            ),
-            _ => (
-                "this machine has no GPU".into(),
-                format!("{FALLBACK}\nto try gpurun on made-up GPUs, add --simulate lab"),
-            ),
-        };
-        (headline, Some(advice))
+            Self::TakeUpTo(most) => request.gpus = Some(Count::Between(1, *most)),
+            Self::TakeOneInstance => request.gpus = Some(Count::ONE),
+            Self::LessMemory(size) => request.memory = Some(*size),
+            Self::LessCombinedMemory(size) => request.combined_memory = Some(*size),
+            Self::CombineMemory(size) => {
+                request.memory = None;
+                request.combined_memory = Some(*size);
+            }
+            Self::MemoryOnOneGpu(size) => {
+                request.combined_memory = None;
+                request.memory = Some(*size);
+            }
+            Self::DropMemory => {
+                request.memory = None;
+                request.combined_memory = None;
+            }
+            Self::VisibleAsAuto => request.visible_as = Some(VisibleAs::Auto),
+            Self::WidenName(narrow) => {
+                let rules = &mut policy.rules;
+                let names = rules.allowed_device_names.iter_mut().flatten();
+                for pattern in names
+                    .chain(&mut rules.models)
+                    .filter(|name| *name == narrow)
+                {
+                    *pattern = format!("* {narrow}").parse().ok()?;
+                }
+            }
+            Self::UseOtherIds(gpus) => request.device = Some(devices(&gpus.first()?.0)?),
+            Self::NameDisplayAdapter(label) => request.device = Some(devices(label)?),
+            Self::ShareWith(_) => request.memory = Some(Size(1)),
+            Self::IgnoreProcesses(names) => {
+                let ignored = request.ignore_processes.get_or_insert_default();
+                ignored.extend_from_slice(names);
+            }
+            _ => return None,
+        }
+        // Given as flags, its keys must not conflict with each other or with the rules.
+        let as_flags = policy
+            .clone()
+            .with_flags(policy.request.clone(), policy.rules.models.clone());
+        as_flags.is_ok().then_some(followed)
     }
+}
 
-    pub(super) fn general_advice(&self) -> String {
-        let Demand { policy, job, .. } = self.demand;
-        let in_scope = || self.scope.gpus.iter().map(|&position| self.gpu(position));
-        let meets_rules = |gpu: &Gpu| {
-            policy
-                .rules
-                .violations(gpu, self.inventory.driver(gpu.vendor))
-                .is_empty()
-        };
-        let unnameable = |gpu| {
-            check_nameable(
-                gpu,
-                policy.request.visible_as(),
-                self.demand.env,
-                self.inventory,
-            )
-        };
-        let mut patterns = policy
-            .rules
-            .allowed_device_names
-            .iter()
-            .flatten()
-            .chain(&policy.rules.models);
-        let partial = patterns.find(|pattern| {
-            in_scope()
-                .all(|gpu| !pattern.matches(gpu.name.as_deref().unwrap_or_default(), gpu.vendor))
-                && in_scope().any(|gpu| {
-                    gpu.name
-                        .as_ref()
-                        .is_some_and(|name| pattern.is_last_word_of(name))
-                })
-        });
-        if let Some(pattern) = partial {
-            return printable(&format!(
+fn devices(label: &str) -> Option<Vec<DeviceId>> {
+    Some(vec![label.parse().ok()?])
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match self {
+            Self::TakeThoseThatQualify(count) => {
+                &format!("to take only those that do, add --gpus {count}")
+            }
+            Self::TakeUpTo(most) => &format!("write --gpus 1-{most} to take as many as are free"),
+            Self::TakeOneInstance => {
+                "ask for one with --gpus 1, or give each process its own with --per-rank"
+            }
+            Self::LessMemory(size) => &format!("ask for less: --memory {size} is the most here"),
+            Self::LessCombinedMemory(size) => {
+                &format!("ask for less: --combined-memory {size} is the most here")
+            }
+            Self::CombineMemory(size) => {
+                &format!("to spread it over several GPUs, write --combined-memory {size} instead")
+            }
+            Self::MemoryOnOneGpu(size) => {
+                &format!("to book it on one GPU, write --memory {size} instead")
+            }
+            Self::DropMemory => "to take a whole GPU, ask for no amount of memory",
+            Self::VisibleAsAuto => "try --visible-as auto",
+            Self::WidenName(pattern) => &printable(&format!(
                 "a name must match whole; if that is the card you mean, write '* {pattern}'"
-            ));
-        }
-        if policy.rules.allowed_physical_gpu_indices.is_some()
-            && in_scope().any(|gpu| gpu.physical_index.is_none() && gpu.fault.is_none())
-        {
-            "the host's numbering cannot be seen from here; name the GPUs with allowed_uuids instead"
-        } else if policy.request.visible_as() != VisibleAs::Auto
-            && in_scope().any(|gpu| unnameable(gpu).is_some())
-        {
-            "try --visible-as auto"
-        } else if policy.request.memory.is_some() && in_scope().any(meets_rules) {
-            "ask for less --memory, or spread it over several GPUs with --combined-memory"
-        } else if in_scope().all(|gpu| gpu.fault.is_some()) {
-            "tell the machine's administrator, and use another GPU meanwhile"
-        } else if job.is_some() {
-            "ask the scheduler for the GPUs that the profile wants, or see `gpurun profile list` for another"
-        } else if self.scope.vendor == Vendor::Nvidia && self.inventory.has_hardware(Vendor::Amd) {
-            "see `gpurun list` for what is here; to use the AMD GPUs, put vendor = \"amd\" in the profile"
-        } else {
-            "see `gpurun list` for what is here, and `gpurun profile list` for other profiles"
-        }
-        .into()
-    }
-
-    pub(super) fn busy_advice(&self, obstacles: &[Obstacle]) -> String {
-        let request = &self.demand.policy.request;
-        let mut options = vec![match request.wait() {
-            _ if request.per_rank() => "again later (--per-rank never waits)".into(),
-            Wait::For(_) => "a longer --wait".into(),
-            Wait::Forever => "without --dry-run, to queue".into(),
-            _ => "--wait to queue".to_owned(),
-        }];
-        let neighbours = obstacles.iter().filter_map(|obstacle| match obstacle {
-            Obstacle::Processes(processes) => {
-                let used = processes
+            )),
+            Self::UseOtherIds(gpus) => {
+                let lines = gpus
                     .iter()
-                    .filter_map(|process| process.used_memory_mib)
-                    .fold(0, u64::saturating_add);
-                Some((used, format!("pid {}", processes.first()?.pid)))
+                    .map(|(label, uuid)| format!("\n  {label}  {}", or_unknown(uuid.as_ref())));
+                &format!("ids that would work:{}", join(lines, ""))
             }
-            Obstacle::Memory { used, .. } => Some((*used, "what is there".into())),
-            _ => None,
-        });
-        options.extend(
-            neighbours
-                .min()
-                .map(|(_, smallest)| format!("--memory SIZE to fit beside {smallest}")),
-        );
-        if self.demand.job.is_some() && request.gpus.is_none() && self.bounds().0 > 1 {
-            options
-                .push("--gpus 1 on each launch, since in a job the default is all its GPUs".into());
-        }
-        if self.demand.local_rank.is_some() && !self.shared_by_ranks {
-            options.push("--per-rank or --gpus all, if ranks are meant to share".into());
-        }
-        format!("try {}", options.join(", or "))
+            Self::NameDisplayAdapter(label) => {
+                &format!("to run on the display adapter, add --device {label}")
+            }
+            Self::ShareWith(occupant) => &format!("--memory SIZE to fit beside {occupant}"),
+            Self::IgnoreProcesses(names) => &printable(&format!(
+                "--ignore-processes {} if that is no job",
+                join(names, ",")
+            )),
+
+            Self::Wait => "--wait to queue",
+            Self::WaitLonger => "a longer --wait",
+            Self::DropDryRun => "without --dry-run, to queue",
+            Self::RankTriesLater => "again later (--per-rank never waits)",
+            Self::OneGpuEach => {
+                "--gpus 1 on each launch, since in a job the default is all its GPUs"
+            }
+            Self::ShareAmongRanks => "--per-rank or --gpus all, if ranks are meant to share",
+
+            Self::FallBack { has_rules: false } => "to run without a GPU, add --fallback",
+            Self::FallBack { has_rules: true } => {
+                "to run without a GPU, put fallback = true in the profile (--fallback is for profiles without rules)"
+            }
+            Self::Simulate => "to try gpurun on made-up GPUs, add --simulate lab",
+            Self::UnsetMask => "unset it to use this machine's GPUs",
+            Self::AskScheduler(how) => how,
+            Self::AskSchedulerForOthers => {
+                "ask the scheduler for the GPUs that the launch needs, or see `gpurun profile list` for another profile"
+            }
+            Self::BindGpus => {
+                "drop --gpu-bind=none (and leave the mask set), or ask the site for ConstrainDevices=yes"
+            }
+            Self::ExposeDevices => {
+                "a container or cgroup may hide them: check its device options, such as docker run --gpus"
+            }
+            Self::NodeLacksGpus => {
+                "tell the cluster's administrator; a container needs its GPU option, such as apptainer --nv"
+            }
+            Self::UseVendor(vendor) => &format!(
+                "to use this host's {vendor} GPUs, put vendor = {:?} in the profile",
+                vendor.key()
+            ),
+            Self::NameByUuid => {
+                "the host's numbering cannot be seen from here; name the GPUs with allowed_uuids instead"
+            }
+            Self::RunWithoutGpurun(Platform::Wsl) => {
+                "for an NVIDIA card, update its Windows driver; for any other, start the command without gpurun"
+            }
+            Self::RunWithoutGpurun(_) => {
+                "install NVML if the platform has it, or start the command without gpurun"
+            }
+            Self::Repair(Some(FaultKind::FabricNotReady)) => {
+                "ask the machine's administrator to check nvidia-fabricmanager; just after a boot, wait a minute"
+            }
+            Self::Repair(Some(FaultKind::Hung)) => {
+                "if it is only slow, raise --probe-timeout; otherwise tell the machine's administrator"
+            }
+            Self::Repair(Some(FaultKind::NeedsReset)) => {
+                "ask the machine's administrator for that reset (nvidia-smi -r) or reboot"
+            }
+            Self::Repair(_) => "tell the machine's administrator, and use another GPU meanwhile",
+            Self::OfDriver(advice) => &printable(advice),
+            Self::LookAround => {
+                "see `gpurun list` for what is here, and `gpurun profile list` for other profiles"
+            }
+        };
+        f.write_str(text)
     }
 }

@@ -1,10 +1,11 @@
 //! What launches tell one another through the claim folder.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::gpu::GpuIdentity;
 use crate::text::{clip, elapsed, printable};
 
 /// A claim on GPUs, or a place in the queue for them. Other releases read it, so fields are only ever added.
@@ -18,8 +19,8 @@ pub struct Booking {
     pub command: String,
     /// Unix time, in seconds.
     pub since: u64,
-    /// The identities of the GPUs held or, in the queue, of all those that would do.
-    pub gpus: Vec<String>,
+    /// The GPUs held or, in the queue, all those that would do.
+    pub gpus: Vec<GpuIdentity>,
     /// The share of each GPU. `None` claims them whole.
     pub memory_mib: Option<u64>,
     /// In the queue: the most GPUs that it will take, if that is known.
@@ -43,8 +44,13 @@ pub struct Sibling {
 }
 
 impl Booking {
-    pub fn covers(&self, identity: &str) -> bool {
-        self.gpus.iter().any(|gpu| gpu == identity)
+    pub fn covers(&self, identity: &GpuIdentity) -> bool {
+        self.gpus.contains(identity)
+    }
+
+    /// With no other launch between the two.
+    pub fn is_directly_inside(&self, outer: &Self) -> bool {
+        self.within.contains(&outer.run_id) && self.within.len() <= outer.within.len() + 1
     }
 
     /// Two launches with one rank number are that rank's successive or parallel jobs, not siblings.
@@ -63,18 +69,25 @@ impl Booking {
 
     /// "ana (pid 4121, python, for 2h13m)". Without `now` it has no age, and so stays the same over time.
     pub fn describe(&self, now: Option<u64>) -> String {
-        let age = now.map(|now| {
-            format!(
-                ", for {}",
-                elapsed(Duration::from_secs(now.saturating_sub(self.since)))
-            )
-        });
-        let (user, command) = (clip(&self.user, 32), clip(&self.command, 40));
-        printable(&format!(
-            "{user} (pid {}, {command}{})",
-            self.pid,
-            age.unwrap_or_default()
-        ))
+        let age = match now {
+            Some(now) => format!(", for {}", elapsed(self.age(now))),
+            None => String::new(),
+        };
+        let user = clip(&self.user, 32);
+        let command = clip(&self.command, 40);
+        printable(&format!("{user} (pid {}, {command}{age})", self.pid))
+    }
+
+    /// As `describe`, with the size of a share.
+    pub fn describe_with_share(&self, now: Option<u64>) -> String {
+        match self.memory_mib {
+            Some(mib) => format!("{} with {mib} MiB", self.describe(now)),
+            None => self.describe(now),
+        }
+    }
+
+    pub fn age(&self, now: u64) -> Duration {
+        Duration::from_secs(now.saturating_sub(self.since))
     }
 }
 
@@ -91,39 +104,37 @@ pub type Lineages = HashMap<u32, Vec<u32>>;
 impl Bookings {
     /// The run ids of the live claims that a process runs inside.
     pub fn enclosing(&self, lineage: &[u32], inherited_run_id: Option<&str>) -> Vec<String> {
-        let encloses = |claim: &&Booking| {
-            Some(claim.run_id.as_str()) == inherited_run_id
-                || (claim.pid_is_current && lineage.contains(&claim.pid))
-        };
-        let chain = |claim: &Booking| {
-            claim
-                .within
-                .iter()
-                .cloned()
-                .chain([claim.run_id.clone()])
-                .collect::<Vec<_>>()
-        };
-        let mut run_ids: Vec<String> = self
-            .claims
-            .iter()
-            .filter(encloses)
-            .flat_map(chain)
-            .collect();
-        run_ids.retain(|run_id| self.claims.iter().any(|claim| claim.run_id == *run_id));
-        run_ids.sort();
-        run_ids.dedup();
-        run_ids
+        let mut run_ids = BTreeSet::new();
+        for claim in &self.claims {
+            let is_ancestor = claim.pid_is_current && lineage.contains(&claim.pid);
+            if is_ancestor || Some(claim.run_id.as_str()) == inherited_run_id {
+                run_ids.insert(claim.run_id.clone());
+                run_ids.extend(self.outer_claims(claim).map(|outer| outer.run_id.clone()));
+            }
+        }
+        run_ids.into_iter().collect()
     }
 
-    /// Whether `inner` runs inside `claim`. Sibling ranks hold their GPUs jointly, so inside one is inside all.
-    pub fn encloses(&self, claim: &Booking, inner: &Booking) -> bool {
-        let is_direct = |outer: &Booking| inner.within.contains(&outer.run_id);
-        let through_sibling = || {
-            self.claims
-                .iter()
-                .any(|outer| is_direct(outer) && outer.is_sibling_of(claim))
+    /// The live claims that `inner` runs inside.
+    pub fn outer_claims<'a>(&'a self, inner: &Booking) -> impl Iterator<Item = &'a Booking> {
+        // Most launches are inside none, and then the claims need no look.
+        let claims = if inner.within.is_empty() {
+            &[][..]
+        } else {
+            &self.claims
         };
-        !inner.within.is_empty() && (is_direct(claim) || through_sibling())
+        claims
+            .iter()
+            .filter(|claim| inner.within.contains(&claim.run_id))
+    }
+
+    /// Whether `inner` runs inside `claim`. Sibling ranks hold their GPUs jointly, so what is inside
+    /// one of them is inside all.
+    pub fn encloses(&self, claim: &Booking, inner: &Booking) -> bool {
+        inner.within.contains(&claim.run_id)
+            || self
+                .outer_claims(inner)
+                .any(|outer| outer.is_sibling_of(claim))
     }
 
     /// The innermost claim that a process runs under.

@@ -1,10 +1,10 @@
 //! `--like`: hardware like an earlier run's.
 
-use crate::gpu::{Driver, Gpu};
-use crate::text::{join, or_unknown};
+use super::Reason;
+use crate::gpu::{Driver, Gpu, is_one_model, is_same_name};
 
 /// What the earlier run had.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Like {
     pub run_id: Option<String>,
     pub gpus: Vec<Gpu>,
@@ -12,54 +12,40 @@ pub struct Like {
 }
 
 impl Like {
-    fn has_name(&self, gpu: &Gpu) -> bool {
-        self.gpus
-            .iter()
-            .any(|earlier| crate::gpu::is_same_name(earlier.name.as_deref(), gpu.name.as_deref()))
-    }
-
-    fn has<T: PartialEq>(&self, gpu: &Gpu, field: fn(&Gpu) -> Option<T>) -> bool {
-        field(gpu).is_some() && self.gpus.iter().any(|earlier| field(earlier) == field(gpu))
-    }
-
     /// Why `gpu` is not like enough.
-    pub(super) fn objection(&self, gpu: &Gpu) -> Option<String> {
-        let earlier = |field: fn(&Gpu) -> Option<&String>| {
-            let mut values: Vec<String> =
-                self.gpus.iter().map(|gpu| or_unknown(field(gpu))).collect();
-            values.dedup();
-            join(values, " and ")
-        };
-        if self
-            .gpus
-            .iter()
-            .all(|earlier| earlier.architecture.is_none())
+    pub(super) fn objection(&self, gpu: &Gpu) -> Option<Reason> {
+        let earlier = self.gpus.iter();
+        if earlier
+            .clone()
+            .any(|earlier| earlier.architecture.is_some())
         {
-            // A six-field report has no architecture, and only the same model is sure to share it.
-            let name = or_unknown(gpu.name.as_ref());
-            return (!self.has_name(gpu)).then(|| {
-                format!(
-                    "is {name}; the earlier run had {}",
-                    earlier(|gpu| gpu.name.as_ref())
-                )
-            });
+            let architectures = earlier.map(|earlier| earlier.architecture.clone());
+            let is_like = self.had(gpu, |gpu| gpu.architecture.clone());
+            return (!is_like).then(|| Reason::UnlikeArchitecture(architectures.collect()));
         }
-        (!self.has(gpu, |gpu| gpu.architecture.clone())).then(|| {
-            let (own, wanted) = (
-                or_unknown(gpu.architecture.as_ref()),
-                earlier(|gpu| gpu.architecture.as_ref()),
-            );
-            format!("architecture is {own}; the earlier run had {wanted}")
-        })
+        // A six-field report has no architecture, and only a card of the same name is sure to share it.
+        let names: Vec<Option<String>> = earlier.map(|earlier| earlier.name.clone()).collect();
+        let is_like = names
+            .iter()
+            .any(|name| is_same_name(name.as_deref(), gpu.name.as_deref()));
+        (!is_like).then_some(Reason::UnlikeName(names))
     }
 
     /// The preferences that `gpu` misses, the weightiest first.
-    pub(super) fn misses(&self, gpu: &Gpu, first_in_mask: bool) -> [bool; 4] {
+    pub(super) fn misses(&self, gpu: &Gpu, is_first_in_mask: bool) -> [bool; 4] {
         [
-            !self.has_name(gpu),
-            !first_in_mask,
-            !self.has(gpu, |gpu| gpu.uuid.clone()),
-            !self.has(gpu, |gpu| gpu.physical_index),
+            !self
+                .gpus
+                .iter()
+                .any(|earlier| is_one_model(&[earlier, gpu])),
+            !is_first_in_mask,
+            !self.had(gpu, |gpu| gpu.uuid.clone()),
+            !self.had(gpu, |gpu| gpu.physical_index),
         ]
+    }
+
+    /// Whether one of the earlier GPUs had the value that `gpu` has for a field.
+    fn had<T: PartialEq>(&self, gpu: &Gpu, field: fn(&Gpu) -> Option<T>) -> bool {
+        field(gpu).is_some() && self.gpus.iter().any(|earlier| field(earlier) == field(gpu))
     }
 }

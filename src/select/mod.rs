@@ -1,23 +1,38 @@
 //! From a scope and a policy to a choice of GPUs, or a reason for each GPU.
 //!
-//! `Plan` settles what could ever do, `Occupancy` what is free now, and `ranking` which of those is best.
+//! A `Plan` settles what could ever do, `Occupancy` what is free now, and `ranking` which of those
+//! is best. Reasons and advice are enums, each worded once in its own file.
 
 mod advice;
+mod advise;
+mod assessment;
 mod booking;
-mod choose;
+mod busy;
+mod context;
 mod like;
+mod need;
 mod obstacle;
 mod occupancy;
 mod plan;
+mod pool;
+mod queue;
 mod ranking;
+mod reason;
 mod refusal;
+mod shortfall;
 #[cfg(test)]
 mod tests;
+mod warning;
 
+pub use assessment::{Assessment, Choice, Verdict};
 pub use booking::{Booking, Bookings, Lineages, Sibling};
-pub use choose::Choice;
+pub use context::Context;
 pub use like::Like;
 pub use obstacle::Obstacle;
-pub use occupancy::{Occupancy, Outlook};
-pub use plan::{Demand, Plan};
-pub use refusal::{PassedOver, Refusal, Retry, grouped};
+pub use occupancy::Occupancy;
+pub use plan::{Plan, PlanError};
+pub use pool::takes_no_display_adapter;
+pub use queue::Outlook;
+pub use reason::{PassedOver, Reason, grouped};
+pub use refusal::{Refusal, Retry};
+pub use warning::Warning;

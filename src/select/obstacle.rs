@@ -1,73 +1,87 @@
-//! Why a GPU is busy, in words.
+//! Why a GPU that would suit a launch is not free for it.
 
 use super::Booking;
 use crate::gpu::Process;
-use crate::text::{clip, join};
+use crate::text::{clip, join, printable};
 
-/// What keeps a launch off a GPU that would suit it.
+/// Sizes are in MiB.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
     Claimed(Vec<Booking>),
     Processes(Vec<Process>),
-    /// Over a quarter is used, by no process that can be seen.
+    /// `used` is held by no process that can be seen, and is too much for an idle GPU.
     Memory {
         used: u64,
         total: u64,
+    },
+    /// As `Memory`, but it is the load that shows a job.
+    Load {
+        used: u64,
+        total: u64,
+        load: u32,
     },
     NoRoom {
         free: u64,
         promised: u64,
         needed: u64,
     },
+    /// A request that could share, on a GPU whose mode allows one context.
     Exclusive(Box<Obstacle>),
     Queued(Box<Booking>),
 }
 
 impl Obstacle {
+    /// Whether its words already say who has claimed the GPU.
+    pub fn names_claims(&self) -> bool {
+        match self {
+            Self::Claimed(_) => true,
+            Self::Exclusive(inner) => inner.names_claims(),
+            _ => false,
+        }
+    }
+
     /// Without the figures that change from one look to the next, which would fill a waiter's log.
     pub fn summary(&self) -> String {
         match self {
             Self::Processes(processes) => {
-                format!(
-                    "in use by {}",
-                    first_few(
-                        processes
-                            .iter()
-                            .map(|process| format!("pid {}", process.pid))
-                    )
-                )
+                let pids = processes
+                    .iter()
+                    .map(|process| format!("pid {}", process.pid));
+                format!("in use by {}", first_few(pids))
             }
-            Self::Memory { .. } => "in use".into(),
+            Self::Memory { .. } | Self::Load { .. } => "in use".into(),
             Self::NoRoom { .. } => "short of memory".into(),
             Self::Exclusive(inner) => inner.summary(),
             Self::Claimed(_) | Self::Queued(_) => self.describe(None),
         }
     }
 
+    /// `now` is Unix time. Without it, claims are given no age.
     pub fn describe(&self, now: Option<u64>) -> String {
         match self {
             Self::Claimed(claims) => {
-                let holder = |claim: &Booking| match claim.memory_mib {
-                    Some(mib) => format!("{} with {mib} MiB", claim.describe(now)),
-                    None => claim.describe(now),
-                };
-                format!("claimed by {}", first_few(claims.iter().map(holder)))
+                let holders = claims.iter().map(|claim| claim.describe_with_share(now));
+                format!("claimed by {}", first_few(holders))
             }
             Self::Processes(processes) => {
-                let user = |process: &Process| match process.used_memory_mib {
-                    Some(mib) => format!("pid {} ({mib} MiB)", process.pid),
-                    None => format!("pid {}", process.pid),
-                };
-                format!("in use by {}", first_few(processes.iter().map(user)))
+                format!(
+                    "in use by {}",
+                    first_few(processes.iter().map(describe_process))
+                )
             }
             Self::Memory { used, total } => {
                 format!("{used} of {total} MiB in use, by no process visible from here")
             }
+            Self::Load { used, total, load } => format!(
+                "{used} of {total} MiB in use at {load}% load, by no process visible from here"
+            ),
             Self::NoRoom {
                 free,
                 promised: 0,
                 needed,
-            } => format!("{free} MiB free; {needed} MiB needed"),
+            } => {
+                format!("{free} MiB free; {needed} MiB needed")
+            }
             Self::NoRoom {
                 free,
                 promised,
@@ -80,6 +94,16 @@ impl Obstacle {
                 format!("held for {}, who is waiting ahead", waiter.describe(now))
             }
         }
+    }
+}
+
+/// "pid 977 (python, 2012 MiB)"
+fn describe_process(process: &Process) -> String {
+    let name = process.name.as_ref().map(|name| printable(&clip(name, 40)));
+    let size = process.used_memory_mib.map(|mib| format!("{mib} MiB"));
+    match join(name.into_iter().chain(size), ", ") {
+        nothing if nothing.is_empty() => format!("pid {}", process.pid),
+        details => format!("pid {} ({details})", process.pid),
     }
 }
 

@@ -3,14 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, GpuPosition, is_one_model};
 
+/// A GPU that is free for the launch.
 pub(super) struct Candidate<'a> {
-    pub position: usize,
+    pub position: GpuPosition,
     pub gpu: &'a Gpu,
-    /// The memory that the launch would find free.
+    /// The memory that the launch would find free, in MiB.
     pub room: Option<u64>,
-    pub ailing: bool,
+    pub is_unhealthy: bool,
     /// The preferences of `--like` that it misses.
     pub misses: [bool; 4],
     /// Breaks ties under `allow_busy`, where a new claim's memory may not show yet.
@@ -23,7 +24,7 @@ impl Candidate<'_> {
     /// Lower is better.
     fn rank(&self) -> impl Ord + use<> {
         (
-            self.ailing,
+            self.is_unhealthy,
             self.misses,
             Reverse(self.room),
             self.claims,
@@ -31,17 +32,17 @@ impl Candidate<'_> {
         )
     }
 
-    fn same_model(&self, other: &Self) -> bool {
-        crate::gpu::is_same_name(self.gpu.name.as_deref(), other.gpu.name.as_deref())
+    fn is_same_model(&self, other: &Self) -> bool {
+        is_one_model(&[self.gpu, other.gpu])
     }
 
-    fn same_node(&self, other: &Self) -> bool {
+    fn is_on_same_node(&self, other: &Self) -> bool {
         self.gpu.numa_node.is_some() && self.gpu.numa_node == other.gpu.numa_node
     }
 }
 
 /// As many as are free, within the bounds.
-pub(super) fn between(free: &[Candidate], min: usize, max: usize) -> Option<Vec<usize>> {
+pub(super) fn between(free: &[Candidate], min: usize, max: usize) -> Option<Vec<GpuPosition>> {
     let count = whole_cards(free).len().clamp(1, max);
     if count < min {
         None
@@ -51,18 +52,16 @@ pub(super) fn between(free: &[Candidate], min: usize, max: usize) -> Option<Vec<
 }
 
 /// The fewest whose memory adds up to `mib`; for 0, all of them.
-pub(super) fn adding_up_to(free: &[Candidate], mib: u64) -> Option<Vec<usize>> {
+pub(super) fn adding_up_to(free: &[Candidate], mib: u64) -> Option<Vec<GpuPosition>> {
     if mib == 0 {
         return between(free, 1, usize::MAX);
     }
+    if let Some(one) = best(free, 1, mib) {
+        return Some(one);
+    }
     let cards = roomiest(whole_cards(free), usize::MAX);
-    best(free, 1, mib).or_else(|| {
-        best(
-            free,
-            (2..=cards.len()).find(|&count| room(&cards[..count]) >= mib)?,
-            mib,
-        )
-    })
+    let fewest = (2..=cards.len()).find(|&count| room(&cards[..count]) >= mib)?;
+    best(free, fewest, mib)
 }
 
 /// A MIG instance cannot be combined with anything.
@@ -86,89 +85,108 @@ fn roomiest(mut set: Set<'_>, count: usize) -> Set<'_> {
 
 /// The best `count` that have `mib` between them.
 ///
-/// There are too many subsets to try them all, so it grows one from each card. That finds the best where
-/// links and NUMA nodes divide the cards into groups, as they do in real machines.
-fn best(free: &[Candidate], count: usize, mib: u64) -> Option<Vec<usize>> {
+/// There are too many subsets to try them all, so it grows one from each card. That finds the best
+/// where links and NUMA nodes divide the cards into groups, as they do in real machines.
+fn best(free: &[Candidate], count: usize, mib: u64) -> Option<Vec<GpuPosition>> {
     if count == 1 {
-        let enough = free
+        let large_enough = free
             .iter()
             .filter(|candidate| candidate.room.unwrap_or(0) >= mib);
-        return enough
-            .min_by_key(|candidate| candidate.rank())
-            .map(|candidate| vec![candidate.position]);
+        let best = large_enough.min_by_key(|candidate| candidate.rank())?;
+        return Some(vec![best.position]);
     }
     let cards = whole_cards(free);
     let mut sets = vec![roomiest(cards.clone(), count)];
-    for &seed in cards.iter().filter(|_| count < cards.len()) {
-        sets.push(grow(seed, &cards, count));
-        // A grown set may miss the sum. These reach it if any set of one model does.
-        sets.push(roomiest(
-            cards
-                .iter()
-                .copied()
-                .filter(|card| card.same_model(seed))
-                .collect(),
-            count,
-        ));
+    if count < cards.len() {
+        for &seed in &cards {
+            sets.push(grow(seed, &cards, count));
+            // A grown set may miss the sum. One of these reaches it if any set of one model does.
+            let mut of_its_model = cards.clone();
+            of_its_model.retain(|card| {
+                card.is_same_model(seed) && card.gpu.total_memory_mib <= seed.gpu.total_memory_mib
+            });
+            sets.push(roomiest(of_its_model, count));
+        }
     }
-    let chosen = sets
-        .into_iter()
-        .filter(|set| set.len() == count && room(set) >= mib)
-        .min_by_key(|set| score(set))?;
-    Some(chosen.iter().map(|candidate| candidate.position).collect())
+    sets.retain(|set| set.len() == count && room(set) >= mib);
+    let best = sets.into_iter().min_by_key(|set| score(set))?;
+    Some(best.iter().map(|candidate| candidate.position).collect())
 }
 
+/// A card that a growing set could take next, and how it stands to the set so far.
+struct Neighbour<'a> {
+    card: &'a Candidate<'a>,
+    is_same_model: bool,
+    links: usize,
+    shares_a_node: bool,
+}
+
+impl Neighbour<'_> {
+    /// Lower is better.
+    fn rank(&self) -> impl Ord + use<> {
+        let card = self.card;
+        let closeness = (Reverse(self.links), !self.shares_a_node);
+        (
+            !self.is_same_model,
+            card.is_unhealthy,
+            card.misses,
+            closeness,
+            card.rank(),
+        )
+    }
+}
+
+/// Starts from `seed`, and adds the card that suits the set best until there are `count`.
 fn grow<'a>(seed: &'a Candidate<'a>, cards: &[&'a Candidate<'a>], count: usize) -> Set<'a> {
-    // Each with its links into the set so far, and whether the set is on its NUMA node.
     let others = cards.iter().filter(|card| card.position != seed.position);
-    let mut rest: Vec<_> = others
-        .map(|&card| (card, card.same_model(seed), 0usize, false))
+    let mut neighbours: Vec<Neighbour> = others
+        .map(|&card| Neighbour {
+            card,
+            is_same_model: card.is_same_model(seed),
+            links: 0,
+            shares_a_node: false,
+        })
         .collect();
     let mut set = vec![seed];
-    while let Some(newest) = set.last().filter(|_| set.len() < count) {
-        for (card, _, links, near) in &mut rest {
-            *links += usize::from(card.gpu.is_linked_to(newest.gpu));
-            *near |= card.same_node(newest);
+    let mut newest = seed;
+    while set.len() < count {
+        for neighbour in &mut neighbours {
+            neighbour.links += usize::from(neighbour.card.gpu.is_linked_to(newest.gpu));
+            neighbour.shares_a_node |= neighbour.card.is_on_same_node(newest);
         }
-        let next = (0..rest.len()).min_by_key(|&at| {
-            let (card, same_model, links, near) = rest[at];
-            (
-                !same_model,
-                card.ailing,
-                card.misses,
-                Reverse(links),
-                !near,
-                card.rank(),
-            )
-        });
-        let Some(next) = next else { break };
-        set.push(rest.swap_remove(next).0);
+        let Some(next) = (0..neighbours.len()).min_by_key(|&at| neighbours[at].rank()) else {
+            break;
+        };
+        newest = neighbours.swap_remove(next).card;
+        set.push(newest);
     }
     set
 }
 
 /// Lower is better.
 fn score(set: &[&Candidate]) -> impl Ord + use<> {
-    let count =
-        |test: &dyn Fn(&Candidate) -> bool| set.iter().filter(|candidate| test(candidate)).count();
-    let mixed = !set.iter().all(|candidate| candidate.same_model(set[0]));
+    let gpus: Vec<&Gpu> = set.iter().map(|card| card.gpu).collect();
+    let is_mixed = !is_one_model(&gpus);
+    let unhealthy = set.iter().filter(|card| card.is_unhealthy).count();
     let misses: [usize; 4] =
-        std::array::from_fn(|preference| count(&|candidate| candidate.misses[preference]));
-    let links: usize = set
-        .iter()
-        .map(|a| count(&|b| a.position != b.position && a.gpu.is_linked_to(b.gpu)))
-        .sum();
+        std::array::from_fn(|preference| set.iter().filter(|card| card.misses[preference]).count());
+    let mut links = 0;
+    for (at, gpu) in gpus.iter().enumerate() {
+        links += gpus[..at]
+            .iter()
+            .filter(|other| other.is_linked_to(gpu))
+            .count();
+    }
     // A card whose node is unknown counts as a node of its own.
     let nodes: BTreeSet<_> = set
         .iter()
         .map(|card| card.gpu.numa_node.ok_or(card.position))
         .collect();
-    let claims: usize = set.iter().map(|candidate| candidate.claims).sum();
-    let positions: BTreeSet<usize> = set.iter().map(|candidate| candidate.position).collect();
-    let ailing = count(&|candidate| candidate.ailing);
+    let claims: usize = set.iter().map(|card| card.claims).sum();
+    let positions: BTreeSet<GpuPosition> = set.iter().map(|card| card.position).collect();
     (
-        mixed,
-        ailing,
+        is_mixed,
+        unhealthy,
         misses,
         Reverse(links),
         nodes.len(),

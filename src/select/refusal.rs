@@ -1,14 +1,16 @@
 //! A refusal: what was wanted, what each GPU had, and what to try.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use super::advice::Advice;
+use super::shortfall::{Contention, Shortfall};
+use super::{Context, Obstacle, PassedOver, Reason, grouped};
+use crate::gpu::{DriverFault, Gpu, GpuPosition, Inventory};
+use crate::text::{columns, elapsed, join, printable, ranges};
 
-use crate::gpu::{Fault, Gpu, Vendor};
-use crate::text::{columns, printable, ranges};
-
-/// What would make another try worth while.
+/// What would make another try worth while. It decides the exit code.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Retry {
     Later,
@@ -16,79 +18,130 @@ pub enum Retry {
     AfterRepair,
 }
 
-/// A GPU that a launch did not take.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct PassedOver {
-    pub vendor: Vendor,
-    /// Its driver index, or for a MIG instance "card:instance".
-    pub id: String,
-    pub uuid: Option<String>,
-    pub name: Option<String>,
-    pub reason: String,
+#[derive(Debug)]
+pub(super) enum Cause {
+    Contention(Contention),
+    Shortfall {
+        shortfall: Shortfall,
+        /// The labels of the broken GPUs without which the request could be met.
+        broken: Vec<String>,
+        /// The driver is failing on one of them.
+        driver_fails: bool,
+    },
+    Driver(DriverFault),
 }
 
-impl PassedOver {
-    pub fn new(gpu: &Gpu, reason: String) -> Self {
-        Self {
-            vendor: gpu.vendor,
-            id: gpu.label(),
-            uuid: gpu.uuid.clone(),
-            name: gpu.name.clone(),
-            reason,
-        }
-    }
-}
-
+/// Boxed, since every step of a launch returns a result that may hold one.
 #[derive(Debug, thiserror::Error)]
 pub struct Refusal {
-    pub retry: Retry,
-    pub headline: String,
-    pub gpus: Vec<PassedOver>,
-    pub advice: String,
+    cause: Box<Cause>,
+    /// What the launch asked for, such as "profile a100".
+    wanted: String,
+    /// Every GPU, in the inventory's order. Empty where the driver is at fault.
+    pub gpus: Vec<(Gpu, Reason)>,
+    pub(super) advice: Vec<Advice>,
+    /// Set if the launch waited for this long first.
+    pub gave_up_after: Option<Duration>,
 }
 
 impl Refusal {
-    pub fn of_driver(fault: &Fault) -> Self {
-        let (headline, advice) = (printable(&fault.cause), printable(&fault.advice));
+    pub(super) fn new(
+        cause: Cause,
+        context: &Context,
+        inventory: &Inventory,
+        reasons: BTreeMap<GpuPosition, Reason>,
+        advice: Vec<Advice>,
+    ) -> Self {
+        let reasons = reasons.into_iter();
         Self {
-            retry: Retry::AfterRepair,
-            headline,
-            gpus: Vec::new(),
+            cause: cause.into(),
+            wanted: context.wanted(),
+            gpus: reasons
+                .map(|(position, reason)| (inventory[position].clone(), reason))
+                .collect(),
             advice,
+            gave_up_after: None,
         }
     }
-}
 
-/// Rows of `[ids, reason]`, with the GPUs that have the same reason on one.
-pub fn grouped(gpus: &[PassedOver]) -> Vec<Vec<String>> {
-    let two_vendors = gpus.iter().any(|gpu| gpu.vendor != gpus[0].vendor);
-    let mut groups: Vec<(&PassedOver, Vec<&str>)> = Vec::new();
-    for gpu in gpus {
-        match groups
-            .iter_mut()
-            .find(|(first, _)| (first.vendor, &first.reason) == (gpu.vendor, &gpu.reason))
-        {
-            Some((_, ids)) => ids.push(&gpu.id),
-            None => groups.push((gpu, vec![&gpu.id])),
+    pub fn of_driver(fault: &DriverFault) -> Self {
+        Self {
+            cause: Cause::Driver(fault.clone()).into(),
+            wanted: String::new(),
+            gpus: Vec::new(),
+            advice: vec![Advice::OfDriver(fault.advice.clone())],
+            gave_up_after: None,
         }
     }
-    let row = |(first, ids): (&PassedOver, Vec<&str>)| {
-        let vendor = if two_vendors {
-            format!("{} ", first.vendor)
-        } else {
-            String::new()
+
+    pub fn retry(&self) -> Retry {
+        match *self.cause {
+            Cause::Contention(_) => Retry::Later,
+            Cause::Shortfall {
+                driver_fails: false,
+                ..
+            } => Retry::Elsewhere,
+            Cause::Shortfall {
+                driver_fails: true, ..
+            }
+            | Cause::Driver(_) => Retry::AfterRepair,
+        }
+    }
+
+    pub fn is_of_driver(&self) -> bool {
+        matches!(*self.cause, Cause::Driver(_))
+    }
+
+    /// Whether some GPU counts as busy only for its load, which may be that of a job just ended.
+    pub fn rests_on_load(&self) -> bool {
+        self.gpus.iter().any(|(_, reason)| {
+            matches!(
+                reason,
+                Reason::Busy {
+                    obstacle: Obstacle::Load { .. },
+                    ..
+                }
+            )
+        })
+    }
+
+    pub fn passed_over(&self) -> Vec<PassedOver> {
+        let gpus = self.gpus.iter();
+        gpus.map(|(gpu, reason)| PassedOver::new(gpu, reason.describe(gpu)))
+            .collect()
+    }
+
+    pub fn headline(&self) -> String {
+        let headline = match &*self.cause {
+            Cause::Contention(contention) => contention.describe(&self.wanted),
+            Cause::Driver(fault) => printable(&fault.cause),
+            Cause::Shortfall {
+                shortfall, broken, ..
+            } => {
+                let headline = shortfall.describe(&self.wanted);
+                match broken.len() {
+                    0 => headline,
+                    1 => format!("{headline}: GPU {} is broken", ranges(broken)),
+                    _ => format!("{headline}: GPUs {} are broken", ranges(broken)),
+                }
+            }
         };
-        vec![vendor + &ranges(&ids), first.reason.clone()]
-    };
-    groups.into_iter().map(row).collect()
+        match self.gave_up_after {
+            Some(waited) => format!("gave up after {}: {headline}", elapsed(waited)),
+            None => headline,
+        }
+    }
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", self.headline)?;
-        columns(&grouped(&self.gpus), &[])
-            .iter()
-            .try_for_each(|line| writeln!(f, "  {line}"))?;
-        f.write_str(&self.advice)
+        writeln!(f, "{}", self.headline())?;
+        for line in columns(&grouped(&self.passed_over()), &[]) {
+            writeln!(f, "  {line}")?;
+        }
+        match self.retry() {
+            Retry::Later => write!(f, "try {}", join(&self.advice, ", or ")),
+            _ => f.write_str(&join(&self.advice, "\n")),
+        }
     }
 }

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::environment::{Environment, Scope};
+use crate::environment::Environment;
 use crate::fuzzing::tests::seeded;
 use crate::gpu::masks;
 use crate::gpu::{Gpu, Inventory, Process, Size};
@@ -94,7 +94,7 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
     let claim = |(index, card): (usize, &Card)| {
         Some(Booking {
             run_id: index.to_string(),
-            gpus: vec![format!("GPU-{index}")],
+            gpus: vec![inventory.identity(inventory.iter().nth(index)?.0)],
             memory_mib: card.claim?,
             ..Booking::default()
         })
@@ -109,29 +109,21 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
     };
     let env: Environment = [(masks::CUDA, join(mask, ","))].into_iter().collect();
 
-    let scope = Scope::of(&env, None, &inventory, inventory.vendor_for(None)).unwrap();
-    let plan = Plan::new(
-        Demand {
-            policy: &policy,
-            env: &env,
-            job: None,
-            local_rank: None,
-            like: None,
-        },
-        &inventory,
-        &scope,
-    )
-    .unwrap();
+    let context = Context::new(env, policy, None).unwrap();
+    let scope = context.scope(&inventory).unwrap();
+    let plan = Plan::new(&context, &inventory, &scope).map_err(|error| match error {
+        PlanError::Refused(refusal) => refusal.retry(),
+        PlanError::Request(error) => panic!("{error}"),
+    })?;
     let occupancy = Occupancy {
         me: &Booking::default(),
-        sharing: request.sharing(),
+        request,
         bookings: &bookings,
         lineages: &Lineages::new(),
     };
-    plan.check()
-        .and_then(|()| plan.choose(&occupancy, 0))
-        .map(|choice| choice.gpus)
-        .map_err(|refusal| refusal.retry)
+    let outcome = Assessment::of(&plan, &occupancy).outcome;
+    let chosen = inventory.at(&outcome.map_err(|refusal| refusal.retry())?.gpus);
+    Ok(chosen.iter().map(|gpu| gpu.driver_index as usize).collect())
 }
 
 /// Every set that would meet the request, each in the mask's order.

@@ -3,7 +3,8 @@
  * Each line is a kind and then KEY=VALUE pairs, separated by tabs; of two equal keys the later wins.
  *   driver  version cuda init(a return code, "hang", "crash", "exit" or "litter") delay_us log
  *   gpu     name uuid bus domain minor cc total used reserved procs graphics mode ecc ecc_errors remap_pending
- *           remap_failed throttle power link mig node, and FUNCTION=CODE to make one call fail
+ *           remap_failed retirement_pending throttle power link mig node load mps_clients fabric fabric_status
+ *           fieldN, and FUNCTION=CODE to make one call fail (or "hang", "slow" or "crash")
  *   mig     an instance of the gpu above: slot gi ci name uuid total used procs
  * Sizes are in MiB, procs is PID:MIB,..., and a gpu whose device node is denied is left out, as under a cgroup.
  */

@@ -21,6 +21,7 @@ static int enter(const Line *line, const char *function) {
     long long delay = number(&driver, "delay_us", 0);
     if (delay) usleep(delay);
     while (!strcmp(outcome, "hang")) pause();
+    if (!strcmp(outcome, "slow")) sleep(3);
     if (!strcmp(outcome, "crash")) raise(SIGSEGV), abort();
     return atoi(outcome);
 }
@@ -77,8 +78,9 @@ int nvmlDeviceGetEnforcedPowerLimit(Line *g, unsigned *mw) { ENTER(g); *mw = num
 int nvmlDeviceGetMaxClockInfo(Line *g, int clock, unsigned *mhz) { ENTER(g); *mhz = clock == 2 ? 8001 : 2100; return 0; }
 int nvmlDeviceGetApplicationsClock(Line *g, int clock, unsigned *mhz) { ENTER(g); *mhz = clock == 2 ? 8001 : number(g, "clock_limit", 1800); return 0; }
 int nvmlDeviceGetClockInfo(Line *g, int clock, unsigned *mhz) { ENTER(g); *mhz = clock == 2 ? 405 : number(g, "clock", 210); return 0; }
-int nvmlDeviceGetUtilizationRates(Line *g, unsigned rates[2]) { ENTER(g); rates[0] = rates[1] = 0; return 0; }
+int nvmlDeviceGetUtilizationRates(Line *g, unsigned rates[2]) { ENTER(g); rates[1] = 0; return number(g, "mig", 0) || text(g, "gi", NULL) ? NOT_SUPPORTED : (rates[0] = number(g, "load", 0), 0); }
 int nvmlDeviceGetCurrentClocksThrottleReasons(Line *g, u64 *bits) { ENTER(g); *bits = number(g, "throttle", 1); return 0; }
+int nvmlDeviceGetRetiredPagesPendingStatus(Line *g, unsigned *pending) { ENTER(g); return optional(g, "retirement_pending", pending); }
 int nvmlDeviceGetEccMode(Line *g, unsigned *now, unsigned *next) { ENTER(g); *next = 0; return optional(g, "ecc", now); }
 
 int nvmlDeviceGetCudaComputeCapability(Line *g, int *major, int *minor) {
@@ -104,6 +106,18 @@ int nvmlDeviceGetPciInfo_v3(Line *g, Pci *pci) {
 int nvmlDeviceGetP2PStatus(Line *a, Line *b, int capability, int *status) {
     ENTER(a);
     *status = capability != 2 || number(a, "link", -1) == number(b, "link", -2) ? 0 : 5;
+    return 0;
+}
+
+/* A card has the field N if the machine file gives it the key fieldN. */
+typedef struct { unsigned id, scope; long long time, latency; int type, code; u64 value; } Field;
+int nvmlDeviceGetFieldValues(Line *g, int count, Field *fields) {
+    ENTER(g);
+    for (Field *field = fields; field < fields + count; field++) {
+        char key[32];
+        snprintf(key, sizeof key, "field%u", field->id);
+        field->type = 3, field->value = number(g, key, 0), field->code = text(g, key, NULL) ? 0 : NOT_SUPPORTED;
+    }
     return 0;
 }
 
@@ -145,7 +159,8 @@ static int processes(Line *g, const char *key, unsigned *count, char *records, s
 
 #define PROCESS_LISTS(suffix, size) \
     int nvmlDeviceGetComputeRunningProcesses##suffix(Line *g, unsigned *n, char *out) { ENTER(g); return processes(g, "procs", n, out, size); } \
-    int nvmlDeviceGetGraphicsRunningProcesses##suffix(Line *g, unsigned *n, char *out) { ENTER(g); return processes(g, "graphics", n, out, size); }
+    int nvmlDeviceGetGraphicsRunningProcesses##suffix(Line *g, unsigned *n, char *out) { ENTER(g); return processes(g, "graphics", n, out, size); } \
+    int nvmlDeviceGetMPSComputeRunningProcesses##suffix(Line *g, unsigned *n, char *out) { ENTER(g); return processes(g, "mps_clients", n, out, size); }
 
 PROCESS_LISTS(, 16)
 
@@ -155,7 +170,7 @@ PROCESS_LISTS(_v2, 24)
 int nvmlDeviceGetRemappedRows(Line *g, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
     ENTER(g);
     *corrected = *uncorrected = 7, *pending = number(g, "remap_pending", 0), *failed = number(g, "remap_failed", 0);
-    return text(g, "ecc", NULL) && !number(g, "mig", 0) ? 0 : NOT_SUPPORTED;
+    return text(g, "ecc", NULL) && atoi(text(g, "cc", "")) >= 8 && !number(g, "mig", 0) ? 0 : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetMigMode(Line *g, unsigned *now, unsigned *next) { ENTER(g); *next = 0; return optional(g, "mig", now); }
@@ -176,5 +191,19 @@ typedef struct { unsigned version; u64 bytes[4]; } Memory2;
 int nvmlDeviceGetMemoryInfo_v2(Line *g, Memory2 *out) {
     ENTER(g);
     return out->version == (sizeof *out | 2 << 24) ? memory(g, out->bytes) : BAD_VERSION;
+}
+
+typedef struct { char cluster[16]; unsigned status, clique; unsigned char state; } Fabric;
+int nvmlDeviceGetGpuFabricInfo(Line *g, Fabric *out) {
+    ENTER(g);
+    *out = (Fabric){.status = number(g, "fabric_status", 0), .state = number(g, "fabric", 0)};
+    return 0;
+}
+
+typedef struct { unsigned version; Fabric fabric; unsigned health; } Fabric2;
+int nvmlDeviceGetGpuFabricInfoV(Line *g, Fabric2 *out) {
+    ENTER(g);
+    out->fabric = (Fabric){.status = number(g, "fabric_status", 0), .state = number(g, "fabric", 0)};
+    return out->version == (sizeof *out | 2 << 24) ? 0 : BAD_VERSION;
 }
 #endif

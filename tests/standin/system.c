@@ -22,7 +22,8 @@
 static const char *const MOVED[] = {
     "/sys/bus/pci", "/sys/class/kfd", "/sys/module/amdgpu", "/proc/driver/nvidia", "/dev/dri", "/dev/kfd", "/opt/rocm",
     "/opt/amdgpu", "/usr/share/libdrm", "/usr/local/share/libdrm", "/tmp/nvidia-mps", "/etc/gpurun", "/run/lock/gpurun",
-    "/tmp/gpurun-claims", "/usr/lib/wsl", "/run/opengl-driver", "/usr/local/nvidia", "/.singularity.d",
+    "/tmp/gpurun-claims", "/usr/lib/wsl", "/run/opengl-driver", "/usr/local/nvidia", "/.singularity.d", "/dev/nvidia",
+    "/dev/dxg", "/etc/nv_tegra_release", "/proc/meminfo",
 };
 
 #define REAL(name) ({ static __typeof__(name) *real; real ? real : (real = dlsym(RTLD_NEXT, #name)); })
@@ -84,6 +85,8 @@ void *dlopen(const char *name, int flags) {
     int hidden = name && strstr(name, "libnvidia-ml") && *(getenv("STANDIN_NO_NVML") ?: "");
     return REAL(dlopen)(hidden ? "/nowhere/libnvidia-ml.so.1" : name, flags);
 }
+
+int renameat2(int a, const char *from, int b, const char *to, unsigned flags) { return syscall(SYS_renameat2, a, from, b, to, flags); }
 
 long syscall(long number, ...) {
     va_list rest;

@@ -1,171 +1,182 @@
 //! AMD, from the kernel's KFD topology alone. It numbers GPUs the way that ROCm's runtime does.
 
+mod memory;
 mod names;
 mod node;
 mod properties;
+mod sysfs;
 
 #[cfg(any(test, fuzzing))]
 pub use properties::Properties;
 
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use nix::libc::{EACCES, ENOENT, EPERM};
 use nix::unistd::{Gid, Group};
 
-use super::Answer;
-use super::child::Child;
+use super::backend::{Backend, Findings, Host, Patience};
+use super::driver_process;
 use crate::environment::Environment;
-use crate::gpu::{Driver, Fault, Gpu, IndexSource, Vendor};
+use crate::gpu::{Driver, DriverFault, FaultKind, Gpu, IndexSource, Vendor};
 use crate::os::files::read_attribute;
 use crate::os::{describe, host};
-use node::{Host, Node};
+use node::{Node, Topology};
 
 const KFD: &str = "/sys/class/kfd/kfd";
+const PCI_VENDOR_ID: u32 = 0x1002;
 
-/// In numeric order, which is not the order of their names.
-fn node_folders() -> std::io::Result<Vec<PathBuf>> {
-    let root = Path::new(KFD).join("topology/nodes");
-    let names = fs::read_dir(&root)?
-        .flatten()
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let mut numbers: Vec<u32> = names.collect();
-    numbers.sort_unstable();
-    Ok(numbers
-        .into_iter()
-        .map(|number| root.join(number.to_string()))
-        .collect())
-}
+/// Reading sysfs is cheap, so `identify` tells all there is to know of every GPU.
+pub(super) struct Kfd;
 
-/// A topology that cannot be read counts: it must never pass for "no GPUs".
-pub(super) fn has_gpu_nodes() -> bool {
-    match node_folders() {
-        Ok(folders) => folders
-            .iter()
-            .any(|folder| !matches!(Node::read(folder), Node::Cpu)),
-        Err(error) => error.raw_os_error() != Some(ENOENT),
+impl Backend for Kfd {
+    fn is_on_host(&self, host: &Host) -> bool {
+        host.bus.has_gpu_of(PCI_VENDOR_ID)
+            || match gpu_nodes() {
+                Ok(nodes) => !nodes.is_empty(),
+                // A topology that cannot be read counts: it must never pass for "no GPUs".
+                Err(error) => error.raw_os_error() != Some(ENOENT),
+            }
+    }
+
+    fn identify(&mut self, host: &Host, patience: &Patience) -> Option<Findings> {
+        if !self.is_on_host(host) {
+            return None;
+        }
+        // Opening a render node wakes its card, which can hang like any call into a driver.
+        let findings = driver_process::ask_once(patience.timeout, || survey(host.env));
+        let mut findings = findings.unwrap_or_else(|error| {
+            Findings::of_fault(Vendor::Amd, driver_process::fault(Vendor::Amd, error))
+        });
+        findings.driver.has_hardware = true;
+        Some(findings)
     }
 }
 
-/// Opening a render node wakes its card, which can hang like any call into a driver.
-pub(super) fn ask(env: &Environment, timeout: Duration, keep_alive: &dyn Fn()) -> Answer {
-    let answer = Child::spawn(Vendor::Amd, timeout, |channel| {
-        drop(channel.send(&survey(env)))
-    })
-    .and_then(|mut child| {
-        let answer: Result<Answer, Fault> = child.receive(keep_alive)?;
-        child.join(keep_alive).and(answer)
-    });
-    let mut answer = answer.unwrap_or_else(|fault| Answer::failed(Vendor::Amd, fault));
-    answer
-        .driver
-        .iter_mut()
-        .for_each(|driver| driver.has_hardware = true);
-    answer
+/// The nodes that are or may be GPUs, in numeric order, which is not the order of their names.
+fn gpu_nodes() -> io::Result<Vec<Node>> {
+    let root = Path::new(KFD).join("topology/nodes");
+    let mut numbers: Vec<u32> = fs::read_dir(&root)?
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    numbers.sort_unstable();
+    let nodes = numbers
+        .into_iter()
+        .map(|number| Node::read(&root.join(number.to_string())));
+    Ok(nodes.filter(|node| !matches!(node, Node::Cpu)).collect())
 }
 
-fn survey(env: &Environment) -> Result<Answer, Fault> {
-    let folders = node_folders().map_err(|error| Fault {
-        missing: error.raw_os_error() == Some(ENOENT),
-        cause: format!(
-            "this host has an AMD GPU, but {KFD}/topology cannot be read: {}",
-            describe(&error)
-        ),
-        advice: "the amdgpu driver must be loaded, with its compute part (KFD)".into(),
-    })?;
-    let nodes: Vec<Node> = folders
-        .iter()
-        .map(|folder| Node::read(folder))
-        .filter(|n| !matches!(n, Node::Cpu))
-        .collect();
-    let host = Host::read(Path::new(KFD), &nodes);
-    let (mut gpus, mut numbering_holds) = (Vec::new(), true);
+fn survey(env: &Environment) -> Findings {
+    let nodes = match gpu_nodes() {
+        Ok(nodes) => nodes,
+        Err(error) => return Findings::of_fault(Vendor::Amd, unreadable_topology(&error)),
+    };
+    let topology = Topology::read(Path::new(KFD), &nodes);
+    let mut gpus = Vec::new();
+    let mut fault = None;
+    let mut numbering_holds = true;
     for (physical_index, node) in (0..).zip(&nodes) {
-        let gpu = match node {
-            Node::Gpu(found) if open(&format!("/dev/dri/renderD{}", found.render_minor))? => {
-                found.describe(&host)
+        let mut gpu = match node {
+            Node::Gpu(found) => {
+                match can_open(&format!("/dev/dri/renderD{}", found.render_minor)) {
+                    Ok(true) => {}
+                    // Hidden by a cgroup or container. It takes no index, and later GPUs move down.
+                    Ok(false) => continue,
+                    Err(denial) => fault = fault.or(Some(denial)),
+                }
+                found.describe(&topology)
             }
             Node::Unreadable {
-                fault,
+                cause,
                 surely_a_gpu,
             } => {
                 numbering_holds &= surely_a_gpu;
-                Gpu {
-                    fault: Some(fault.clone()),
-                    ..Gpu::default()
-                }
+                let mut gpu = Gpu::default();
+                gpu.set_fault(FaultKind::Unreadable, cause);
+                gpu
             }
-            // Hidden by a cgroup or container. It takes no index, and later GPUs move down.
-            _ => continue,
+            Node::Cpu | Node::Denied => continue,
         };
-        let (physical_index, physical_index_source) = numbering_holds
-            .then_some((physical_index, IndexSource::Kfd))
-            .unzip();
-        gpus.push(Gpu {
-            vendor: Vendor::Amd,
-            driver_index: gpus.len() as u32,
-            physical_index,
-            physical_index_source,
-            ..gpu
-        });
+        gpu.vendor = Vendor::Amd;
+        gpu.driver_index = gpus.len() as u32;
+        if numbering_holds {
+            gpu.physical_index = Some(physical_index);
+            gpu.physical_index_source = Some(IndexSource::Kfd);
+        }
+        gpus.push(gpu);
     }
-    if !gpus.is_empty() && !open("/dev/kfd")? {
-        let cause = "this host has an AMD GPU, but /dev/kfd is missing or denied".into();
-        return Err(Fault {
-            missing: true,
-            cause,
-            advice: "a container needs --device /dev/kfd --device /dev/dri".into(),
-        });
+    if fault.is_none() && !gpus.is_empty() {
+        fault = check_compute_device().err();
     }
-    let rocm = Path::new(env.setting("ROCM_PATH").unwrap_or("/opt/rocm".as_ref()));
-    let text = |path: &Path| read_attribute(path).ok().filter(|text| !text.is_empty());
+    let rocm = PathBuf::from(env.setting("ROCM_PATH").unwrap_or("/opt/rocm".as_ref()));
     let driver = Driver {
         vendor: Vendor::Amd,
         // The module in the mainline kernel has no version of its own.
-        version: text("/sys/module/amdgpu/version".as_ref()).or(host::host().kernel),
-        rocm_version: text(&rocm.join(".info/version")),
+        version: read_text(Path::new("/sys/module/amdgpu/version")).or_else(host::kernel_release),
+        rocm_version: read_text(&rocm.join(".info/version")),
         hides_gpus: gpus.len() < nodes.len(),
+        fault,
         ..Driver::default()
     };
-    Ok(Answer {
-        driver: Some(driver),
-        gpus,
-        denied: 0,
+    Findings { driver, gpus }
+}
+
+fn read_text(path: &Path) -> Option<String> {
+    read_attribute(path).ok().filter(|text| !text.is_empty())
+}
+
+fn unreadable_topology(error: &io::Error) -> DriverFault {
+    DriverFault {
+        missing: error.raw_os_error() == Some(ENOENT),
+        cause: format!(
+            "this host has an AMD GPU, but {KFD}/topology cannot be read: {}",
+            describe(error)
+        ),
+        advice: "the amdgpu driver must be loaded, with its compute part (KFD)".into(),
+    }
+}
+
+fn check_compute_device() -> Result<(), DriverFault> {
+    if can_open("/dev/kfd")? {
+        return Ok(());
+    }
+    Err(DriverFault {
+        missing: true,
+        cause: "this host has an AMD GPU, but /dev/kfd is missing or denied".into(),
+        advice: "a container needs --device /dev/kfd --device /dev/dri".into(),
     })
 }
 
-/// Whether the runtime will see a device. Any error but these two stops it for every GPU, whatever the masks say.
-fn open(device: &str) -> Result<bool, Fault> {
+/// Whether the runtime will see a device. Any error but ENOENT and EPERM stops the runtime for every
+/// GPU, whatever the masks say.
+fn can_open(device: &str) -> Result<bool, DriverFault> {
     let Err(error) = File::options().read(true).write(true).open(device) else {
         return Ok(true);
     };
     let advice = match error.raw_os_error() {
         Some(ENOENT | EPERM) => return Ok(false),
         Some(EACCES) => {
-            let gid = fs::metadata(device)
-                .ok()
-                .map(|node| node.gid())
-                .filter(|&gid| gid != 0);
-            let name = |gid| {
-                Group::from_gid(Gid::from_raw(gid))
-                    .ok()
-                    .flatten()
-                    .map_or(gid.to_string(), |group| group.name)
-            };
-            let group = gid.map_or("render".into(), name);
+            let group = group_of(device).unwrap_or("render".into());
             format!("join the group {group} (sudo usermod -aG {group} $USER), then log in again")
         }
-        _ => "see whether rocminfo works, and tell the machine's administrator".into(),
+        _ => driver_process::ask_the_administrator(Vendor::Amd),
     };
-    let cause = format!(
-        "cannot open {device}: {}; ROCm would not start on any GPU",
-        describe(&error)
-    );
-    Err(Fault {
+    Err(DriverFault {
         missing: false,
-        cause,
+        cause: format!(
+            "cannot open {device}: {}; ROCm would not start on any GPU",
+            describe(&error)
+        ),
         advice,
     })
+}
+
+/// The group that owns a file, unless that is root's.
+fn group_of(path: &str) -> Option<String> {
+    let gid = Some(fs::metadata(path).ok()?.gid()).filter(|&gid| gid != 0)?;
+    let group = Group::from_gid(Gid::from_raw(gid)).ok().flatten();
+    Some(group.map_or(gid.to_string(), |group| group.name))
 }

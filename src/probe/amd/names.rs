@@ -37,9 +37,27 @@ const BUILT_IN: &[(&[u32], Option<u32>, &str)] = &[
     (&[0x75b3], None, "AMD Instinct MI355X VF"),
 ];
 
+/// One line of libdrm's table.
+struct Row {
+    device: u32,
+    revision: u32,
+    name: String,
+}
+
+impl Row {
+    fn parse(line: &str) -> Option<Self> {
+        let mut cells = line.splitn(3, ',').map(str::trim);
+        Some(Self {
+            device: parse_hex(cells.next()?)?,
+            revision: parse_hex(cells.next()?)?,
+            name: cells.next().filter(|name| !name.is_empty())?.into(),
+        })
+    }
+}
+
 pub struct Names {
     source: &'static str,
-    rows: Vec<(u32, u32, String)>,
+    rows: Vec<Row>,
 }
 
 impl Names {
@@ -48,44 +66,33 @@ impl Names {
             .iter()
             .find_map(|&path| Some((path, read_attribute(path.as_ref()).ok()?)));
         let (source, text) = found.unwrap_or_default();
-        let row = |line: &str| {
-            let mut cells = line.splitn(3, ',').map(str::trim);
-            Some((
-                parse_hex(cells.next()?)?,
-                parse_hex(cells.next()?)?,
-                cells.next().filter(|name| !name.is_empty())?.into(),
-            ))
-        };
         Self {
             source,
-            rows: text.lines().filter_map(row).collect(),
+            rows: text.lines().filter_map(Row::parse).collect(),
         }
     }
 
     /// The name, and where it came from.
     pub fn of(&self, device: u32, revision: Option<u32>) -> (String, &'static str) {
-        let fits = |(id, rev, _): &&(u32, u32, String)| {
-            *id == device && revision.is_none_or(|known| known == *rev)
-        };
-        let mut names = self.rows.iter().filter(fits).map(|(.., name)| name);
+        if let Some(name) = self.in_table(device, revision) {
+            return (name.into(), self.source);
+        }
+        let built_in = BUILT_IN.iter().find(|(devices, only_revision, _)| {
+            devices.contains(&device) && (only_revision.is_none() || *only_revision == revision)
+        });
+        match (built_in, revision) {
+            (Some((.., name)), _) => ((*name).into(), "built-in"),
+            (None, Some(revision)) => (format!("AMD 1002:{device:04x} rev {revision:02x}"), "ids"),
+            (None, None) => (format!("AMD 1002:{device:04x}"), "ids"),
+        }
+    }
+
+    fn in_table(&self, device: u32, revision: Option<u32>) -> Option<&str> {
+        let mut rows = self.rows.iter().filter(|row| {
+            row.device == device && revision.is_none_or(|known| known == row.revision)
+        });
+        let first = rows.next()?;
         // With the revision unknown, a name will do only if every revision has it.
-        if let Some(name) = names
-            .next()
-            .filter(|&first| revision.is_some() || names.all(|name| name == first))
-        {
-            return (name.clone(), self.source);
-        }
-        match BUILT_IN
-            .iter()
-            .find(|(ids, rev, _)| ids.contains(&device) && (rev.is_none() || *rev == revision))
-        {
-            Some((.., name)) => ((*name).into(), "built-in"),
-            None => {
-                let revision = revision
-                    .map(|revision| format!(" rev {revision:02x}"))
-                    .unwrap_or_default();
-                (format!("AMD 1002:{device:04x}{revision}"), "ids")
-            }
-        }
+        (revision.is_some() || rows.all(|row| row.name == first.name)).then_some(&first.name)
     }
 }

@@ -1,29 +1,26 @@
-//! One KFD node, joined with its card's PCI files. Any file may be missing or garbled.
+//! One KFD node, joined with its card's PCI files.
 
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use nix::libc::EPERM;
 
+use super::memory;
 use super::names::Names;
 use super::properties::Properties;
-use crate::gpu::{Gpu, PciAddress, Process};
-use crate::os::describe;
+use super::sysfs::SysfsFolder;
+use crate::gpu::{Gpu, PciAddress, Process, Vendor};
 use crate::os::files::read_attribute;
+use crate::os::{describe, process};
 use crate::probe::bus::{self, parse_hex};
-
-/// Chips that share the system's memory. Their VRAM files describe a token pool, or are missing.
-const APU_TARGETS: [&str; 9] = [
-    "gfx902", "gfx909", "gfx90c", "gfx1033", "gfx1035", "gfx1036", "gfx1037", "gfx1103", "gfx115",
-];
-const MI300A: u64 = 0x74a0;
 
 pub enum Node {
     Cpu,
     /// A GPU that the device cgroup denies.
     Denied,
     Unreadable {
-        fault: String,
+        cause: String,
         surely_a_gpu: bool,
     },
     Gpu(GpuNode),
@@ -32,160 +29,122 @@ pub enum Node {
 pub struct GpuNode {
     folder: PathBuf,
     properties: Properties,
+    /// What KFD's files about processes call it.
     gpu_id: Option<u64>,
     pub render_minor: u32,
 }
 
 impl Node {
     pub fn read(folder: &Path) -> Self {
-        let (gpu_id, properties) = (
-            read_attribute(&folder.join("gpu_id")),
-            read_attribute(&folder.join("properties")),
-        );
-        if [&gpu_id, &properties].iter().any(|file| {
-            file.as_ref()
-                .is_err_and(|error| error.raw_os_error() == Some(EPERM))
-        }) {
+        let gpu_id = read_attribute(&folder.join("gpu_id"));
+        let properties = read_attribute(&folder.join("properties"));
+        if is_denied(&gpu_id) || is_denied(&properties) {
             return Self::Denied;
         }
         let gpu_id: Option<u64> = gpu_id.ok().and_then(|id| id.parse().ok());
-        let unreadable = |why: String, surely_a_gpu: bool| match gpu_id {
-            Some(0) if !surely_a_gpu => Self::Cpu,
-            _ => {
-                let fault = format!("{}: {why}", folder.join("properties").display());
-                Self::Unreadable {
-                    fault,
-                    surely_a_gpu: surely_a_gpu || gpu_id.is_some(),
-                }
-            }
-        };
         let properties = match properties {
             Ok(text) => Properties::new(text),
-            Err(error) => return unreadable(describe(&error), false),
+            Err(_) if gpu_id == Some(0) => return Self::Cpu,
+            Err(error) => return Self::unreadable(folder, &describe(&error), gpu_id.is_some()),
         };
-        match (
-            properties.get("simd_count"),
-            properties.get("drm_render_minor"),
-        ) {
+        let simd_count = properties.get("simd_count");
+        match (simd_count, properties.get("drm_render_minor")) {
             (Some(0), _) => Self::Cpu,
-            (None, _) => unreadable("simd_count is missing or garbled".into(), false),
+            (None, _) if gpu_id == Some(0) => Self::Cpu,
+            (None, _) => {
+                Self::unreadable(folder, "simd_count is missing or garbled", gpu_id.is_some())
+            }
             (_, Some(minor @ 128..=255)) => Self::Gpu(GpuNode {
                 folder: folder.into(),
                 properties,
                 gpu_id,
                 render_minor: minor as u32,
             }),
-            _ => unreadable("drm_render_minor is missing or garbled".into(), true),
+            _ => Self::unreadable(folder, "drm_render_minor is missing or garbled", true),
         }
     }
+
+    fn unreadable(folder: &Path, why: &str, surely_a_gpu: bool) -> Self {
+        Self::Unreadable {
+            cause: format!("{}: {why}", folder.join("properties").display()),
+            surely_a_gpu,
+        }
+    }
+}
+
+fn is_denied(file: &io::Result<String>) -> bool {
+    file.as_ref()
+        .is_err_and(|error| error.raw_os_error() == Some(EPERM))
 }
 
 /// What all the nodes are described against.
-pub struct Host {
+pub struct Topology {
     names: Names,
     locations: Vec<PciAddress>,
-    /// KFD's clients, by their pids on the host.
+    /// KFD's clients: each one's pid on the host, and its folder.
     clients: Option<Vec<(u32, PathBuf)>>,
 }
 
-impl Host {
+impl Topology {
     pub fn read(kfd: &Path, nodes: &[Node]) -> Self {
-        let location = |node: &Node| {
-            if let Node::Gpu(node) = node {
-                node.properties.location()
-            } else {
-                None
-            }
-        };
-        let client =
-            |entry: fs::DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()));
-        let clients = fs::read_dir(kfd.join("proc"))
-            .ok()
-            .map(|entries| entries.flatten().filter_map(client).collect());
+        let locations = nodes.iter().filter_map(|node| match node {
+            Node::Gpu(node) => node.properties.location(),
+            _ => None,
+        });
         Self {
             names: Names::load(),
-            locations: nodes.iter().filter_map(location).collect(),
-            clients,
+            locations: locations.collect(),
+            clients: read_clients(kfd),
         }
     }
 }
 
-/// Reads a card's files, and keeps the reason for each that gives no value.
-struct Files {
-    folder: Option<PathBuf>,
-    unreadable: Vec<String>,
-}
-
-impl Files {
-    fn read<T>(&mut self, name: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
-        let text = read_attribute(&self.folder.as_ref()?.join(name));
-        let value = text
-            .map_err(|error| describe(&error))
-            .and_then(|text| parse(&text).ok_or("garbled".into()));
-        value
-            .map_err(|why| self.unreadable.push(format!("{name}: {why}")))
-            .ok()
-    }
-
-    /// For files that most cards lack, whose absence needs no remark.
-    fn read_rare(&self, name: &str) -> Option<String> {
-        read_attribute(&self.folder.as_ref()?.join(name))
-            .ok()
-            .filter(|text| !text.is_empty())
-    }
+fn read_clients(kfd: &Path) -> Option<Vec<(u32, PathBuf)>> {
+    let entries = fs::read_dir(kfd.join("proc")).ok()?.flatten();
+    let mut clients: Vec<(u32, PathBuf)> = entries
+        .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
+        .collect();
+    clients.sort();
+    Some(clients)
 }
 
 impl GpuNode {
-    pub fn describe(&self, host: &Host) -> Gpu {
+    pub fn describe(&self, topology: &Topology) -> Gpu {
         let properties = &self.properties;
-        let (pci_address, partition) = self.place(host).unzip();
-        let garbled = properties
-            .garbled()
-            .map(|key| format!("properties: {key} is garbled"));
-        let mut files = Files {
-            folder: pci_address.map(bus::folder_of),
-            unreadable: garbled.collect(),
-        };
+        let (pci_address, partition) = self.place(topology).unzip();
+        let mut card = SysfsFolder::new(pci_address.map(bus::folder_of));
+        let garbled = properties.garbled();
+        card.unreadable
+            .extend(garbled.map(|key| format!("properties: {key} is garbled")));
 
-        let compute_mode = files
+        let compute_mode = card
             .read_rare("current_compute_partition")
             .filter(|mode| mode != "UNKNOWN");
-        let partition = partition.flatten().or(compute_mode
-            .as_ref()
-            .filter(|mode| *mode != "SPX")
-            .map(|_| 0));
+        let is_partitioned = compute_mode.as_ref().is_some_and(|mode| mode != "SPX");
         let modes = compute_mode
             .into_iter()
-            .chain(files.read_rare("current_memory_partition"));
-        let device_id = properties
-            .get("device_id")
-            .and_then(|id| u32::try_from(id).ok())
-            .filter(|&id| id != 0);
-        let device_id = device_id.or_else(|| files.read("device", parse_hex));
-        let revision = files.read("revision", parse_hex);
-        let (name, name_source) = device_id.map(|id| host.names.of(id, revision)).unzip();
-        let uncorrected_ecc_errors = files.read("ras/umc_err_count", |text| {
-            text.lines()
-                .find_map(|line| line.strip_prefix("ue:"))?
-                .trim()
-                .parse()
-                .ok()
-        });
+            .chain(card.read_rare("current_memory_partition"));
+        let device_id = self.device_id().or_else(|| card.read("device", parse_hex));
+        let revision = card.read("revision", parse_hex);
+        let (name, name_source) = device_id.map(|id| topology.names.of(id, revision)).unzip();
+        let errors = card.read("ras/umc_err_count", MemoryErrors::parse);
         let mut gpu = Gpu {
+            vendor: Vendor::Amd,
             uuid: properties.uuid(),
             name,
             name_source: name_source.map(str::to_owned),
             minor: Some(self.render_minor),
             pci_address,
             architecture: properties.target(),
-            processes: self.processes(host),
+            processes: self.processes(topology),
             // The memory's error counter exists only where ECC is on. Its absence proves nothing.
-            ecc: uncorrected_ecc_errors.map(|_| true),
-            uncorrected_ecc_errors,
+            ecc: errors.map(|_| true),
+            uncorrected_ecc_errors: errors.map(|errors| errors.uncorrected),
+            deferred_errors: errors.and_then(|errors| errors.deferred),
             mig: Some(false),
-            partition,
+            partition: partition.flatten().or(is_partitioned.then_some(0)),
             partition_mode: modes.reduce(|compute, memory| format!("{compute}/{memory}")),
-            vbios_version: files.read("vbios_version", |text| {
+            vbios_version: card.read("vbios_version", |text| {
                 (!text.is_empty()).then(|| text.into())
             }),
             xgmi_hive: properties
@@ -199,116 +158,87 @@ impl GpuNode {
             pci_revision: revision.map(|revision| format!("{revision:02x}")),
             ..Gpu::default()
         };
-        self.measure_memory(&mut gpu, &mut files);
+        memory::measure(&mut gpu, &self.folder, properties, &mut card);
         bus::locate(&mut gpu);
-        Gpu {
-            unreadable: files.unreadable,
-            ..gpu
-        }
+        gpu.unreadable = card.unreadable;
+        gpu
+    }
+
+    fn device_id(&self) -> Option<u32> {
+        let id = self.properties.get("device_id")?;
+        u32::try_from(id).ok().filter(|&id| id != 0)
     }
 
     /// The card's address, and the node's number among its partitions if it is seen to have any.
-    fn place(&self, host: &Host) -> Option<(PciAddress, Option<u32>)> {
-        // A virtual function of the same chip really is at that address.
-        let is_device = |address: PciAddress| {
-            let id = read_attribute(&bus::folder_of(address).join("device"))
-                .ok()
-                .and_then(|id| parse_hex(&id));
-            address.function == 0
-                || (id.is_some() && id.map(u64::from) == self.properties.get("device_id"))
-        };
+    fn place(&self, topology: &Topology) -> Option<(PciAddress, Option<u32>)> {
         let location = self.properties.location()?;
-        let card = PciAddress {
-            function: 0,
-            ..location
-        };
-        let is_later_partition = |&other: &PciAddress| {
-            PciAddress {
-                function: 0,
-                ..other
-            } == card
-                && !is_device(other)
-        };
-        Some(match location.function {
-            0 => (
-                card,
-                host.locations.iter().any(is_later_partition).then_some(0),
-            ),
-            _ if is_device(location) => (location, None),
-            number => (card, Some(number.into())),
-        })
+        let card = card_of(location);
+        if location.function == 0 {
+            let mut others = topology.locations.iter();
+            let has_later_partitions =
+                others.any(|&other| card_of(other) == card && !self.is_pci_device(other));
+            Some((card, has_later_partitions.then_some(0)))
+        } else if self.is_pci_device(location) {
+            Some((location, None))
+        } else {
+            Some((card, Some(location.function.into())))
+        }
     }
 
-    fn measure_memory(&self, gpu: &mut Gpu, files: &mut Files) {
-        let bytes = |text: &str| text.parse::<u64>().ok();
-        let mut bank = Files {
-            folder: Some(self.folder.clone()),
-            unreadable: Vec::new(),
-        };
-        let size_if_vram = |text: &str| {
-            let bank = Properties::new(text.into());
-            if bank.get("heap_type")? <= 2 {
-                bank.get("size_in_bytes")
-            } else {
-                Some(0)
-            }
-        };
-        let banks = 0..self
-            .properties
-            .get("mem_banks_count")
-            .unwrap_or(1)
-            .clamp(1, 8);
-        let sizes =
-            banks.map(|number| bank.read(&format!("mem_banks/{number}/properties"), size_if_vram));
-        let of_node = sizes
-            .reduce(|a, b| a?.checked_add(b?))
-            .flatten()
-            .filter(|&size| size > 0);
-        let is_apu = self.properties.get("cpu_cores_count") > Some(0)
-            || self.properties.get("device_id") == Some(MI300A)
-            || gpu
-                .architecture
-                .as_ref()
-                .is_some_and(|target| APU_TARGETS.iter().any(|apu| target.starts_with(apu)));
-
-        // Usage figures cover a whole card, KFD's own included, so they say nothing of one partition.
-        let (mut total, mut used) = (of_node, None);
-        if !is_apu && gpu.partition.is_none() {
-            let of_card = files
-                .read("mem_info_vram_total", bytes)
-                .filter(|&size| size > 0);
-            total = of_node.or(of_card);
-            // Sizes far apart give away an APU or a partition that was not recognised as one.
-            if of_node
-                .zip(of_card)
-                .is_none_or(|(node, card)| node.abs_diff(card) < card / 8)
-            {
-                used = files
-                    .read("mem_info_vram_used", bytes)
-                    .or_else(|| bytes(&bank.read_rare("mem_banks/0/used_memory")?));
-            }
+    /// Whether an address is a real device, such as a virtual function, rather than a partition's.
+    fn is_pci_device(&self, address: PciAddress) -> bool {
+        address.function == 0 || {
+            let id = bus::read_hex(&bus::folder_of(address).join("device"));
+            id.is_some() && id == self.device_id()
         }
-        files.unreadable.append(&mut bank.unreadable);
-        gpu.total_memory_mib = total.map(|total| total >> 20);
-        (gpu.used_memory_mib, gpu.free_memory_mib) = total
-            .zip(used)
-            .map(|(total, used)| (used >> 20, total.saturating_sub(used) >> 20))
-            .unzip();
     }
 
     /// A client has a file for every GPU that it can reach, so only memory shows which it uses.
-    fn processes(&self, host: &Host) -> Option<Vec<Process>> {
+    fn processes(&self, topology: &Topology) -> Option<Vec<Process>> {
         let file = format!("vram_{}", self.gpu_id?);
-        let usage = |(pid, folder): &(u32, PathBuf)| {
-            let bytes: Option<u64> = read_attribute(&folder.join(&file)).ok()?.parse().ok();
-            (bytes != Some(0)).then(|| Process {
-                pid: *pid,
-                used_memory_mib: bytes.map(|bytes| bytes >> 20),
-                ..Process::default()
-            })
-        };
-        let mut processes: Vec<Process> = host.clients.as_ref()?.iter().filter_map(usage).collect();
-        processes.sort_by_key(|process| process.pid);
+        let mut processes = Vec::new();
+        for (pid, folder) in topology.clients.as_ref()? {
+            let Ok(text) = read_attribute(&folder.join(&file)) else {
+                continue;
+            };
+            let bytes: Option<u64> = text.parse().ok();
+            if bytes != Some(0) {
+                processes.push(Process {
+                    pid: *pid,
+                    used_memory_mib: bytes.map(|bytes| bytes >> 20),
+                    name: process::program_name(*pid),
+                    graphics: false,
+                });
+            }
+        }
         Some(processes)
     }
+}
+
+fn card_of(address: PciAddress) -> PciAddress {
+    PciAddress {
+        function: 0,
+        ..address
+    }
+}
+
+#[derive(Clone, Copy)]
+struct MemoryErrors {
+    uncorrected: u64,
+    /// On an MI300, a poisoned page is counted only here.
+    deferred: Option<u64>,
+}
+
+impl MemoryErrors {
+    fn parse(text: &str) -> Option<Self> {
+        Some(Self {
+            uncorrected: count_of(text, "ue:")?,
+            deferred: count_of(text, "de:"),
+        })
+    }
+}
+
+fn count_of(text: &str, key: &str) -> Option<u64> {
+    let count = text.lines().find_map(|line| line.strip_prefix(key))?;
+    count.trim().parse().ok()
 }

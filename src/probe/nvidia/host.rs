@@ -1,154 +1,189 @@
-//! NVML's view set against the host's: whether GPUs are hidden, and what the host calls those that are not.
+//! NVML's view set against the host's: which cards it lacks, and what the host calls the others.
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::time::Duration;
 
+use super::missing::{self, MissingCard, PROCFS};
 use crate::environment::Environment;
-use crate::gpu::masks;
-use crate::gpu::{Fault, Gpu, IndexSource, PciAddress, Vendor};
-use crate::os::files::read_attribute;
-use crate::os::process;
-use crate::probe::Answer;
-use crate::probe::bus::Bus;
+use crate::gpu::{DriverFault, Gpu, IndexSource, PciAddress, Vendor, masks};
+use crate::probe::backend::{Findings, Host};
 
-const PROCFS: &str = "/proc/driver/nvidia/gpus";
+const PCI_VENDOR_ID: u32 = 0x10de;
 
-pub(in crate::probe) fn place_on_host(mut answer: Answer, bus: &Bus, env: &Environment) -> Answer {
-    let listed = fs::read_dir(PROCFS).into_iter().flatten().flatten();
-    let procfs: BTreeSet<PciAddress> = listed
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect();
-    let on_host = bus.has(Vendor::Nvidia) || !procfs.is_empty();
-    if answer.driver.is_none() && on_host {
-        let cause = "this host has an NVIDIA GPU, but libnvidia-ml.so.1 cannot be found".into();
-        let advice =
-            "install the NVIDIA driver; a container needs docker run --gpus, or apptainer --nv"
-                .into();
-        answer = Answer::failed(
-            Vendor::Nvidia,
-            Fault {
-                missing: true,
-                cause,
-                advice,
-            },
-        );
+/// NVIDIA's cards as the kernel lists them, whatever a cgroup allows.
+pub struct Listings {
+    procfs: BTreeSet<PciAddress>,
+    /// The PCI devices that are bound to the driver.
+    pci: BTreeSet<PciAddress>,
+    /// The bus has a card, with or without a driver.
+    on_bus: bool,
+}
+
+impl Listings {
+    pub fn read(host: &Host) -> Self {
+        let entries = fs::read_dir(PROCFS).into_iter().flatten().flatten();
+        Self {
+            procfs: entries
+                .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+                .collect(),
+            pci: host.bus.bound_to("nvidia").collect(),
+            on_bus: host.bus.has_gpu_of(PCI_VENDOR_ID),
+        }
     }
-    if let Some(driver) = &mut answer.driver {
-        driver.has_hardware |= on_host;
-        driver.mps = suspects_mps(&answer.gpus, env);
-        if let Some(fault) = driver
-            .fault
-            .as_mut()
-            .filter(|fault| fault.missing && !on_host)
-        {
+
+    pub fn show_a_card(&self) -> bool {
+        self.on_bus || !self.procfs.is_empty()
+    }
+}
+
+/// Completes what NVML said, or its absence. `denied` counts the cards that it refused a handle for.
+pub fn place(
+    findings: Option<Findings>,
+    denied: usize,
+    mut listings: Listings,
+    env: &Environment,
+    timeout: Duration,
+) -> Option<Findings> {
+    let on_host = listings.show_a_card();
+    let Findings {
+        mut driver,
+        mut gpus,
+    } = findings.or_else(|| on_host.then(library_not_found))?;
+    driver.has_hardware |= on_host;
+    driver.mps = suspects_mps(env);
+    if let Some(fault) = &mut driver.fault {
+        if fault.missing && !on_host {
             fault.cause += ", and the PCI bus shows no NVIDIA GPU";
             fault.advice =
                 "run this on a GPU node, or add --fallback; if this is one, tell its administrator"
                     .into();
         }
-        let counted = answer
-            .gpus
-            .chunk_by(|a, b| a.driver_index == b.driver_index)
-            .count()
-            + answer.denied;
-        let listings = Listings {
-            procfs,
-            pci: bus.bound_to("nvidia").into_iter().collect(),
-        };
-        driver.hides_gpus |= number(&mut answer.gpus, counted, listings, env);
+        return Some(Findings { driver, gpus });
     }
-    answer
-}
 
-/// The driver's cards as the kernel lists them, whatever a cgroup allows.
-struct Listings {
-    procfs: BTreeSet<PciAddress>,
-    pci: BTreeSet<PciAddress>,
-}
-
-/// Gives each GPU its physical index, and says whether the host has more cards than the driver has `shown`.
-fn number(gpus: &mut [Gpu], shown: usize, mut listings: Listings, env: &Environment) -> bool {
-    let mut listed_minors = BTreeSet::new();
-    // Reading a card's file can wake it, so that is done only where the counts differ.
-    if listings.procfs.len() > shown {
-        for address in listings.procfs.clone() {
-            let text = read_attribute(
-                &Path::new(PROCFS)
-                    .join(address.to_string())
-                    .join("information"),
-            )
-            .unwrap_or_default();
-            let field = |key| {
-                text.lines()
-                    .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
-            };
-            listed_minors.extend(field("Device Minor").and_then(|minor| minor.parse::<u32>().ok()));
-            // nvidia-smi gives an excluded card no index.
-            if field("GPU Excluded") == Some("Yes") {
-                listings.procfs.remove(&address);
-                listings.pci.remove(&address);
-            }
+    let shown = count_cards(&gpus) + denied;
+    let missing = find_missing(&gpus, shown, &listings, timeout);
+    // nvidia-smi gives an excluded card no index.
+    for card in missing.iter().filter(|card| card.is_excluded) {
+        listings.procfs.remove(&card.address);
+        listings.pci.remove(&card.address);
+    }
+    let failed = failed_cards(&missing, &gpus, shown);
+    let known = shown + failed.len();
+    let hides_gpus = seems_to_hide_gpus(&gpus, known, &listings, env);
+    driver.hides_gpus = hides_gpus || denied > 0;
+    if hides_gpus || !failed.is_empty() {
+        gpus.extend(failed);
+        number_by_listing(&mut gpus, &missing, shown, &listings, env);
+    } else {
+        for gpu in &mut gpus {
+            gpu.physical_index = Some(gpu.driver_index);
+            gpu.physical_index_source = Some(IndexSource::Driver);
         }
     }
-    let lists_more = listings.procfs.len().max(listings.pci.len()) > shown;
+    Some(Findings { driver, gpus })
+}
+
+fn library_not_found() -> Findings {
+    let fault = DriverFault {
+        missing: true,
+        cause: "this host has an NVIDIA GPU, but libnvidia-ml.so.1 cannot be found".into(),
+        advice: "install the NVIDIA driver; a container needs docker run --gpus, or apptainer --nv"
+            .into(),
+    };
+    Findings::of_fault(Vendor::Nvidia, fault)
+}
+
+/// There is no sure test for MPS. A false alarm costs only UUIDs in the mask.
+fn suspects_mps(env: &Environment) -> bool {
+    env.names().any(|name| name.starts_with("CUDA_MPS_")) || fs::read_dir("/tmp/nvidia-mps").is_ok()
+}
+
+fn count_cards(gpus: &[Gpu]) -> usize {
+    gpus.chunk_by(|a, b| a.driver_index == b.driver_index)
+        .count()
+}
+
+fn find_missing(
+    gpus: &[Gpu],
+    shown: usize,
+    listings: &Listings,
+    timeout: Duration,
+) -> Vec<MissingCard> {
+    if listings.procfs.len() <= shown {
+        return Vec::new();
+    }
+    let addresses = listings.procfs.iter().copied();
+    let unseen: Vec<PciAddress> = addresses
+        .filter(|&address| gpus.iter().all(|gpu| gpu.pci_address != Some(address)))
+        .collect();
+    missing::examine(&unseen, timeout)
+}
+
+/// The cards that failed to start. They have no index of the driver's, so they get the next ones.
+fn failed_cards(missing: &[MissingCard], gpus: &[Gpu], shown: usize) -> Vec<Gpu> {
+    // A lost card tells no address, so it is among the missing too, and must not count twice.
+    let lost = gpus.iter().filter(|gpu| gpu.pci_address.is_none()).count();
+    let failed = missing.iter().filter_map(MissingCard::as_failed_gpu);
+    failed
+        .skip(lost)
+        .zip(shown as u32..)
+        .map(|(gpu, driver_index)| Gpu {
+            driver_index,
+            ..gpu
+        })
+        .collect()
+}
+
+/// Whether the host has more cards than the `known` ones.
+fn seems_to_hide_gpus(gpus: &[Gpu], known: usize, listings: &Listings, env: &Environment) -> bool {
+    let lists_more = listings.procfs.len().max(listings.pci.len()) > known;
     // A card that tells no minor, lost or denied, may be the one that fills a gap.
-    let minor_gap = gpus
+    let minors_have_a_gap = gpus
         .iter()
-        .any(|gpu| gpu.minor.is_some_and(|minor| minor as usize >= shown));
-    let container_names_some = env
-        .first_of(&[masks::CONTAINER])
-        .is_some_and(|value| !matches!(value.trim(), "all" | "void" | "none"));
-    if !lists_more && !minor_gap && !container_names_some {
-        for gpu in gpus {
-            (gpu.physical_index, gpu.physical_index_source) =
-                (Some(gpu.driver_index), Some(IndexSource::Driver));
-        }
-        return false;
-    }
+        .any(|gpu| gpu.minor.is_some_and(|minor| minor as usize >= known));
+    lists_more || minors_have_a_gap || container_names_gpus(env)
+}
 
-    // A container's procfs holds only its own cards. The bus shows that, where it can be read; otherwise
-    // procfs is trusted only if it goes beyond the driver's view and its own minors have no gap.
+fn container_names_gpus(env: &Environment) -> bool {
+    env.first_of(&[masks::CONTAINER])
+        .is_some_and(|value| !matches!(value.trim(), "all" | "void" | "none"))
+}
+
+/// Gives each GPU its rank among the host's cards as its physical index, if those are all listed.
+fn number_by_listing(
+    gpus: &mut [Gpu],
+    missing: &[MissingCard],
+    shown: usize,
+    listings: &Listings,
+    env: &Environment,
+) {
+    // A container's procfs holds only its own cards. The bus shows that, where it can be read.
+    // Otherwise procfs is trusted only if it goes beyond NVML's view, and its minors have no gap.
     let procfs_is_whole = if listings.pci.is_empty() {
-        let gapless = listed_minors
+        let minors: BTreeSet<u32> = gpus
+            .iter()
+            .filter_map(|gpu| gpu.minor)
+            .chain(missing.iter().filter_map(|card| card.minor))
+            .collect();
+        let gapless = minors
             .last()
-            .is_none_or(|&last| (last as usize) < listed_minors.len());
-        listings.procfs.len() > shown && gapless && !container_names_some
+            .is_none_or(|&last| (last as usize) < minors.len());
+        listings.procfs.len() > shown && gapless && !container_names_gpus(env)
     } else {
         listings.procfs.is_superset(&listings.pci)
     };
     let (listing, source) = if procfs_is_whole {
-        (listings.procfs, IndexSource::Procfs)
+        (&listings.procfs, IndexSource::Procfs)
     } else {
-        (listings.pci, IndexSource::Pci)
+        (&listings.pci, IndexSource::Pci)
     };
     for gpu in gpus {
-        let rank = listing
-            .iter()
-            .position(|&address| Some(address) == gpu.pci_address);
-        (gpu.physical_index, gpu.physical_index_source) =
-            rank.map(|rank| (rank as u32, source)).unzip();
+        let mut addresses = listing.iter();
+        if let Some(rank) = addresses.position(|&address| Some(address) == gpu.pci_address) {
+            gpu.physical_index = Some(rank as u32);
+            gpu.physical_index_source = Some(source);
+        }
     }
-    true
-}
-
-/// There is no sure test for MPS. A false alarm costs only UUIDs in the mask.
-fn suspects_mps(gpus: &[Gpu], env: &Environment) -> bool {
-    let mut processes = gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten());
-    env.names().any(|name| name.starts_with("CUDA_MPS_"))
-        || fs::read_dir("/tmp/nvidia-mps").is_ok()
-        || processes.any(|found| {
-            process::name(found.pid).is_some_and(|name| name.starts_with("nvidia-cuda-mps"))
-        })
-}
-
-/// "; the loaded module is 550.54.15", where procfs says.
-pub(super) fn loaded_module() -> String {
-    let text = read_attribute("/proc/driver/nvidia/version".as_ref()).unwrap_or_default();
-    let version = text
-        .split_whitespace()
-        .find(|word| word.contains('.') && word.starts_with(|c: char| c.is_ascii_digit()));
-    version
-        .map(|version| format!("; the loaded kernel module is {version}"))
-        .unwrap_or_default()
 }

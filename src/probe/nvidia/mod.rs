@@ -1,214 +1,203 @@
-//! NVIDIA, through NVML in a child process. It first tells what choosing needs about every card, and then,
-//! with the driver still open, what the report needs about the chosen ones.
+//! NVIDIA, through NVML. This file is gpurun's side of the exchange, and `server` the child's.
 
-mod card;
+mod confirm;
+pub mod cuda;
+mod faults;
 mod host;
+mod identify;
+mod inspect;
+mod library;
+mod missing;
 mod raw;
+mod server;
 
-pub(super) use host::place_on_host;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
-use std::sync::OnceLock;
-use std::time::Duration;
+use super::backend::{Backend, Findings, Host, Patience, Stage};
+use super::driver_process;
+use crate::gpu::{Driver, DriverFault, FaultKind, Gpu, Vendor};
+use crate::os::child::{Child, ChildError};
+use server::{CardReply, Greeting, Query};
 
-use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::{Device, Nvml};
+#[derive(Default)]
+pub(super) struct Nvml {
+    /// `None` before it has started, and after it has failed.
+    server: Option<Child>,
+    timeout: Duration,
+    /// How long one card may stay silent.
+    card_timeout: Duration,
+    /// The cards that stayed silent for that long. A thread of the server may be stuck on each.
+    hung_cards: Vec<u32>,
+    /// How many of them hung since the last step in which any card answered.
+    hung_in_a_row: usize,
+}
 
-use super::child::{Channel, Child};
-use super::parallel::side_by_side;
-use super::{Answer, Question};
-use crate::gpu::{Driver, Fault, Gpu, Vendor};
-use card::Card;
+impl Backend for Nvml {
+    fn is_on_host(&self, host: &Host) -> bool {
+        host::Listings::read(host).show_a_card()
+    }
 
-/// Where drivers put the library on systems whose loader is not always told: WSL, NixOS, GKE, Apptainer.
-const UNUSUAL_FOLDERS: [&str; 4] = [
-    "/usr/lib/wsl/lib",
-    "/run/opengl-driver/lib",
-    "/usr/local/nvidia/lib64",
-    "/.singularity.d/libs",
-];
-const LIBRARY: &str = "libnvidia-ml.so.1";
-
-pub(super) fn spawn(question: Question, timeout: Duration) -> Result<Child, Fault> {
-    Child::spawn(Vendor::Nvidia, timeout, |channel| {
-        match load().and_then(|nvml| Ok((nvml.device_count()?, nvml))) {
-            Ok((count, nvml)) => {
-                serve(&nvml, count, question, channel);
-                // The process is about to end, which frees all that a shutdown would.
-                std::mem::forget(nvml);
+    fn identify(&mut self, host: &Host, patience: &Patience) -> Option<Findings> {
+        self.timeout = patience.timeout;
+        let server = driver_process::start(|parent| server::serve(parent, &patience.hung_cards));
+        // Read while NVML starts.
+        let listings = host::Listings::read(host);
+        let (findings, denied) = match server.and_then(|server| self.greet(server, patience)) {
+            Ok(answer) => answer,
+            Err(error) => {
+                let fault = driver_process::fault(Vendor::Nvidia, error);
+                (Some(Findings::of_fault(Vendor::Nvidia, fault)), 0)
             }
-            Err(error) => drop(channel.send(&explain(&error))),
-        }
-    })
-}
-
-pub(super) fn receive(
-    child: Result<Child, Fault>,
-    keep_alive: &dyn Fn(),
-) -> (Answer, Option<Child>) {
-    match child.and_then(|mut child| Ok((child.receive(keep_alive)?, Some(child)))) {
-        Ok(answered) => answered,
-        Err(fault) => (Answer::failed(Vendor::Nvidia, fault), None),
+        };
+        host::place(findings, denied, listings, host.env, self.timeout)
     }
-}
 
-/// NVIDIA's GPUs come first in an inventory, so their positions are the same for the child.
-pub(super) fn finish(
-    mut child: Child,
-    gpus: &mut [Gpu],
-    chosen: &[usize],
-    keep_alive: &dyn Fn(),
-) -> Result<(), Fault> {
-    let chosen: Vec<usize> = chosen
-        .iter()
-        .copied()
-        .filter(|&at| gpus[at].vendor == Vendor::Nvidia)
-        .collect();
-    if !chosen.is_empty() {
-        child.send(&chosen.iter().map(|&at| &gpus[at]).collect::<Vec<_>>());
-        for (at, described) in chosen
-            .into_iter()
-            .zip(child.receive::<Vec<Gpu>>(keep_alive)?)
-        {
-            gpus[at] = described;
+    fn ask(&mut self, stage: Stage, driver: &mut Driver, gpus: &mut [Gpu]) {
+        if let Err(error) = self.ask_cards(stage, gpus) {
+            driver.fault = Some(driver_process::fault(Vendor::Nvidia, error));
+        }
+        if stage == Stage::Link {
+            mirror_links(gpus);
+        }
+        driver.mps |= gpus.iter().any(Gpu::runs_mps_server);
+    }
+
+    fn gave_up_early(&self) -> bool {
+        !self.hung_cards.is_empty() && self.card_timeout < self.timeout
+    }
+
+    fn close(&mut self) -> Result<(), DriverFault> {
+        match self.server.take() {
+            // A server with a stuck thread may never end, so that one is only killed.
+            Some(server) if self.hung_cards.is_empty() => server
+                .join(self.timeout)
+                .map_err(|error| driver_process::fault(Vendor::Nvidia, error)),
+            _ => Ok(()),
         }
     }
-    child.join(keep_alive)
 }
 
-fn load() -> Result<Nvml, NvmlError> {
-    let init = |path: &str| Nvml::builder().lib_path(path.as_ref()).init();
-    match init(LIBRARY) {
-        Err(error @ NvmlError::LibloadingError(_)) => {
-            let mut paths = UNUSUAL_FOLDERS
-                .iter()
-                .map(|folder| format!("{folder}/{LIBRARY}"));
-            paths
-                .find(|path| std::path::Path::new(path).exists())
-                .map_or(Err(error), |path| init(&path))
-        }
-        loaded => loaded,
-    }
-}
-
-fn explain(error: &NvmlError) -> Answer {
-    let (missing, cause, advice) = match error {
-        NvmlError::LibloadingError(error) => {
-            let why =
-                std::error::Error::source(error).map_or(error.to_string(), ToString::to_string);
-            if why.contains(&format!("{LIBRARY}: cannot open")) || !cfg!(target_os = "linux") {
-                return Answer::default();
+impl Nvml {
+    /// The driver and its cards, and how many more cards it counts but denies access to.
+    fn greet(
+        &mut self,
+        mut server: Child,
+        patience: &Patience,
+    ) -> Result<(Option<Findings>, usize), ChildError> {
+        let count = match server.receive(self.timeout)? {
+            Greeting::NoLibrary => return Ok((None, 0)),
+            Greeting::Failed(fault) => {
+                return Ok((Some(Findings::of_fault(Vendor::Nvidia, fault)), 0));
             }
-            (
-                false,
-                format!("{LIBRARY} cannot be loaded: {why}"),
-                "reinstall the driver, or check LD_LIBRARY_PATH",
-            )
+            Greeting::Started { cards } => cards,
+        };
+        let started = Instant::now();
+        let driver: Driver = server.receive(self.timeout)?;
+        let asked: Vec<u32> = (0..count)
+            .filter(|card| !patience.hung_cards.contains(card))
+            .collect();
+
+        // Until one card has answered, silence is the driver's and not a card's.
+        let mut replies = BTreeMap::new();
+        if !asked.is_empty() {
+            let first: CardReply = server.receive(self.timeout)?;
+            replies.insert(first.card, first.gpus);
         }
-        NvmlError::DriverNotLoaded => (
-            true,
-            "the NVIDIA driver is not loaded (NVML error 9)".into(),
-            "see whether nvidia-smi works; if it does, take the CUDA toolkit's stubs folder out of LD_LIBRARY_PATH",
-        ),
-        NvmlError::LibRmVersionMismatch => (
-            false,
-            format!(
-                "the NVIDIA driver/library version mismatch stops NVML (error 18){}",
-                host::loaded_module()
-            ),
-            "the driver was probably upgraded while running: reboot, or reload the nvidia kernel module",
-        ),
-        NvmlError::NoPermission | NvmlError::Unknown => (
-            false,
-            format!(
-                "the NVIDIA driver cannot be opened: {}",
-                raw::describe(error)
-            ),
-            "check access to /dev/nvidiactl; a container that has lost it must be restarted",
-        ),
-        _ => (
-            false,
-            format!(
-                "the NVIDIA driver failed to start: {}",
-                raw::describe(error)
-            ),
-            "see whether nvidia-smi works, and tell the machine's administrator",
-        ),
-    };
-    Answer::failed(
-        Vendor::Nvidia,
-        Fault {
-            missing,
-            cause,
-            advice: advice.into(),
-        },
-    )
-}
+        self.card_timeout = patience.for_one_card(started.elapsed());
+        self.collect(&mut server, &asked, &mut replies)?;
+        self.server = Some(server);
 
-fn serve(nvml: &Nvml, count: u32, question: Question, channel: &mut Channel) {
-    let asked = OnceLock::new();
-    let version = || {
-        asked
-            .get_or_init(|| nvml.sys_driver_version().ok())
-            .as_deref()
-    };
-    let survey = |index| Card::survey(nvml, index, &version, question);
-    let mut driver = Driver {
-        vendor: Vendor::Nvidia,
-        has_hardware: count > 0,
-        ..Driver::default()
-    };
-    let mut cards: Vec<Card> = side_by_side((0..count).collect(), survey, || {
-        driver.version = version().map(String::from);
-        driver.cuda_version = nvml
-            .sys_cuda_driver_version()
-            .ok()
-            .map(|v| format!("{}.{}", v / 1000, v % 1000 / 10));
-        driver.nvml_version = nvml.sys_nvml_version().ok();
-    });
-    let denied = cards.iter().filter(|card| card.gpus.is_empty()).count();
-    driver.hides_gpus = denied > 0;
-    if question.links {
-        link(&mut cards);
+        let denied = replies.values().filter(|gpus| gpus.is_empty()).count();
+        self.hung_cards.extend(&patience.hung_cards);
+        let mut gpus = Vec::new();
+        for card in 0..count {
+            gpus.extend(replies.remove(&card).unwrap_or_else(|| {
+                let mut silent = identify::blank_card(card);
+                self.mark_hung(&mut silent);
+                vec![silent]
+            }));
+        }
+        Ok((Some(Findings { driver, gpus }), denied))
     }
-    let gpus: Vec<Gpu> = cards
-        .iter()
-        .flat_map(|card| card.gpus.iter().cloned())
-        .collect();
-    let gpus = if question.everything {
-        card::describe(&cards, gpus)
-    } else {
-        gpus
-    };
-    if channel
-        .send(&Answer {
-            driver: Some(driver),
-            gpus,
-            denied,
-        })
-        .is_ok()
-        && let Some(chosen) = channel.receive()
-    {
-        let _ = channel.send(&card::describe(&cards, chosen));
+
+    fn ask_cards(&mut self, stage: Stage, gpus: &mut [Gpu]) -> Result<(), ChildError> {
+        let Some(mut server) = self.server.take_if(|_| !gpus.is_empty()) else {
+            return Ok(());
+        };
+        let mut asked: Vec<u32> = gpus.iter().map(|gpu| gpu.driver_index).collect();
+        asked.dedup();
+        server.send(&Query {
+            stage,
+            gpus: gpus.to_vec(),
+        });
+        let mut replies = BTreeMap::new();
+        self.collect(&mut server, &asked, &mut replies)?;
+
+        // Cards that hang one after the other mean that the driver has, and the rest would too.
+        self.hung_in_a_row = if replies.is_empty() {
+            self.hung_in_a_row + asked.len()
+        } else {
+            0
+        };
+        if self.hung_in_a_row > 1 {
+            return Err(ChildError::Silent(self.card_timeout));
+        }
+        self.server = Some(server);
+        for card in gpus.chunk_by_mut(|a, b| a.driver_index == b.driver_index) {
+            match replies.remove(&card[0].driver_index) {
+                Some(answered) => card.clone_from_slice(&answered),
+                None => card.iter_mut().for_each(|gpu| self.mark_hung(gpu)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Gathers replies until every `asked` card has given one, or none has for a card's timeout.
+    fn collect(
+        &mut self,
+        server: &mut Child,
+        asked: &[u32],
+        replies: &mut BTreeMap<u32, Vec<Gpu>>,
+    ) -> Result<(), ChildError> {
+        while replies.len() < asked.len() {
+            match server.receive::<CardReply>(self.card_timeout) {
+                // A card that was given up on may still answer an earlier query.
+                Ok(reply) if self.hung_cards.contains(&reply.card) => {}
+                Ok(reply) => drop(replies.insert(reply.card, reply.gpus)),
+                Err(ChildError::Silent(_)) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        let silent = asked.iter().filter(|card| !replies.contains_key(card));
+        self.hung_cards.extend(silent);
+        Ok(())
+    }
+
+    fn mark_hung(&self, gpu: &mut Gpu) {
+        let timeout = humantime::format_duration(self.card_timeout);
+        gpu.set_fault(
+            FaultKind::Hung,
+            format!("hung: it did not answer within {timeout}"),
+        );
     }
 }
 
-fn link(cards: &mut [Card]) {
-    let devices: Vec<(u32, &Device)> = (0..)
-        .zip(&*cards)
-        .filter_map(|(index, card)| Some((index, card.whole_device()?)))
-        .collect();
-    let ask = |(index, device): (u32, &Device)| {
-        let later = devices.iter().filter(|(other, _)| *other > index);
-        later
-            .map(|(other, peer)| (index, *other, raw::has_nvlink(device, peer)))
-            .collect::<Vec<_>>()
-    };
-    for (a, b, linked) in side_by_side(devices.clone(), ask, || ()).concat() {
-        for (card, peer) in [(a, b), (b, a)].into_iter().filter(|_| linked.is_some()) {
-            let peers = cards[card as usize].gpus[0]
-                .nvlink_peers
-                .get_or_insert_default();
-            peers.extend((linked == Some(true)).then_some(peer));
+/// Each pair of cards is asked about once, from the first of the two. This tells the second.
+fn mirror_links(gpus: &mut [Gpu]) {
+    for later in 0..gpus.len() {
+        let (earlier, [gpu, ..]) = gpus.split_at_mut(later) else {
+            continue;
+        };
+        let answered: Vec<&Gpu> = earlier
+            .iter()
+            .filter(|other| other.nvlink_peers.is_some())
+            .collect();
+        if !answered.is_empty() && gpu.mig != Some(true) {
+            let linked = answered.iter().filter(|other| other.is_linked_to(gpu));
+            let mut peers: Vec<u32> = linked.map(|other| other.driver_index).collect();
+            peers.extend(gpu.nvlink_peers.iter().flatten());
+            gpu.nvlink_peers = Some(peers);
         }
     }
 }

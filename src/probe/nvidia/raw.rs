@@ -4,7 +4,9 @@
 use std::ffi::c_uint;
 
 use nvml_wrapper::Device;
+use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::{NvmlError, nvml_try};
+use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper_sys::bindings as sys;
 
 use crate::gpu::{Process, Version};
@@ -13,8 +15,8 @@ use crate::gpu::{Process, Version};
 macro_rules! call {
     ($device:expr, $symbol:ident $(, $argument:expr)*) => {
         match $device.nvml().lib().$symbol.as_ref() {
-            // SAFETY: the handle is live while `$device` is, and each pointer is to a local of the size that
-            // this version of the function writes.
+            // SAFETY: the handle is live while `$device` is, and each pointer is to a local of the
+            // size that this version of the function writes.
             Ok(function) => nvml_try(unsafe { function($device.handle() $(, $argument)*) }),
             Err(_) => Err(NvmlError::FunctionNotFound),
         }
@@ -40,29 +42,69 @@ pub fn describe(error: &NvmlError) -> String {
 
 pub fn minor(device: &Device) -> Result<u32, NvmlError> {
     let mut minor = 0;
-    call!(device, nvmlDeviceGetMinorNumber, &mut minor).map(|()| minor)
+    call!(device, nvmlDeviceGetMinorNumber, &mut minor)?;
+    Ok(minor)
 }
 
-/// Total, free and used bytes. The older call counts the driver's own reservation as used.
-pub fn memory(device: &Device) -> Result<[u64; 3], NvmlError> {
+pub fn gpu_instance_id(instance: &Device) -> Result<u32, NvmlError> {
+    let mut id = 0;
+    call!(instance, nvmlDeviceGetGpuInstanceId, &mut id)?;
+    Ok(id)
+}
+
+pub fn compute_instance_id(instance: &Device) -> Result<u32, NvmlError> {
+    let mut id = 0;
+    call!(instance, nvmlDeviceGetComputeInstanceId, &mut id)?;
+    Ok(id)
+}
+
+/// In bytes.
+pub struct Memory {
+    pub total: u64,
+    pub free: u64,
+    pub used: u64,
+    /// `None` before driver 510, whose `used` includes it.
+    pub reserved: Option<u64>,
+}
+
+pub fn memory(device: &Device) -> Result<Memory, NvmlError> {
     match device.memory_info() {
-        Ok(memory) => Ok([memory.total, memory.free, memory.used]),
-        Err(NvmlError::GpuLost) => Err(NvmlError::GpuLost),
+        Ok(memory) => Ok(Memory {
+            total: memory.total,
+            free: memory.free,
+            used: memory.used,
+            reserved: Some(memory.reserved),
+        }),
+        Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Err(error),
         Err(_) => {
             let mut memory = sys::nvmlMemory_t {
                 total: 0,
                 free: 0,
                 used: 0,
             };
-            call!(device, nvmlDeviceGetMemoryInfo, &mut memory)
-                .map(|()| [memory.total, memory.free, memory.used])
+            call!(device, nvmlDeviceGetMemoryInfo, &mut memory)?;
+            Ok(Memory {
+                total: memory.total,
+                free: memory.free,
+                used: memory.used,
+                reserved: None,
+            })
         }
     }
 }
 
-/// Whether a row remap is pending, and whether one has ever failed.
-pub fn remapping(device: &Device) -> Result<(bool, bool), NvmlError> {
-    let (mut corrected, mut uncorrected, mut pending, mut failed) = (0, 0, 0, 0);
+#[derive(Clone, Copy)]
+pub struct Remapping {
+    pub pending: bool,
+    /// A remap has failed at some time.
+    pub failed: bool,
+}
+
+pub fn remapping(device: &Device) -> Result<Remapping, NvmlError> {
+    let mut corrected = 0;
+    let mut uncorrected = 0;
+    let mut pending = 0;
+    let mut failed = 0;
     call!(
         device,
         nvmlDeviceGetRemappedRows,
@@ -71,19 +113,76 @@ pub fn remapping(device: &Device) -> Result<(bool, bool), NvmlError> {
         &mut pending,
         &mut failed
     )?;
-    Ok((pending != 0, failed != 0))
+    Ok(Remapping {
+        pending: pending != 0,
+        failed: failed != 0,
+    })
 }
 
-pub fn instance_ids(instance: &Device) -> (Option<u32>, Option<u32>) {
-    let (mut gpu, mut compute) = (0, 0);
-    (
-        call!(instance, nvmlDeviceGetGpuInstanceId, &mut gpu)
-            .ok()
-            .map(|()| gpu),
-        call!(instance, nvmlDeviceGetComputeInstanceId, &mut compute)
-            .ok()
-            .map(|()| compute),
-    )
+/// What the driver wants done before the card is used again. 0 is nothing.
+pub fn recovery_action(device: &Device) -> Result<u64, NvmlError> {
+    field(device, sys::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
+}
+
+/// One of NVML's numbered values.
+fn field(device: &Device, id: u32) -> Result<u64, NvmlError> {
+    let mut samples = device.field_values_for(&[FieldId(id)])?;
+    let sample = samples.pop().ok_or(NvmlError::NoData)??;
+    match sample.value? {
+        SampleValue::U32(value) => Ok(value.into()),
+        SampleValue::U64(value) => Ok(value),
+        SampleValue::I64(value) => value.try_into().map_err(|_| NvmlError::NoData),
+        SampleValue::F64(_) => Err(NvmlError::NoData),
+    }
+}
+
+/// How far a card has got in joining its NVSwitch fabric. Until it has, CUDA fails with error 802.
+pub enum Fabric {
+    NotNeeded,
+    NotStarted,
+    InProgress,
+    Ready,
+    Failed(u32),
+}
+
+pub fn fabric(device: &Device) -> Result<Fabric, NvmlError> {
+    let mut info = sys::nvmlGpuFabricInfo_v2_t {
+        version: size_of::<sys::nvmlGpuFabricInfo_v2_t>() as u32 | 2 << 24,
+        clusterUuid: [0; 16],
+        status: 0,
+        cliqueId: 0,
+        state: 0,
+        healthMask: 0,
+    };
+    // Drivers take the second version of the record from 550 on, whichever is their newest.
+    match call!(device, nvmlDeviceGetGpuFabricInfoV, (&raw mut info).cast()) {
+        Ok(()) => Ok(fabric_state(info.state, info.status)),
+        Err(NvmlError::FunctionNotFound | NvmlError::UnexpectedVariant(_)) => {
+            let mut info = sys::nvmlGpuFabricInfo_t {
+                clusterUuid: [0; 16],
+                status: 0,
+                cliqueId: 0,
+                state: 0,
+            };
+            call!(device, nvmlDeviceGetGpuFabricInfo, &mut info)?;
+            Ok(fabric_state(info.state, info.status))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn fabric_state(state: u8, status: u32) -> Fabric {
+    match u32::from(state) {
+        sys::NVML_GPU_FABRIC_STATE_NOT_STARTED => Fabric::NotStarted,
+        sys::NVML_GPU_FABRIC_STATE_IN_PROGRESS => Fabric::InProgress,
+        sys::NVML_GPU_FABRIC_STATE_COMPLETED => match nvml_try(status) {
+            Ok(()) => Fabric::Ready,
+            // The answer of a card that looked for a fabric, and is not on one.
+            Err(NvmlError::NotSupported) => Fabric::NotNeeded,
+            Err(_) => Fabric::Failed(status),
+        },
+        _ => Fabric::NotNeeded,
+    }
 }
 
 /// True through a bridge or an NVSwitch alike.
@@ -98,54 +197,60 @@ pub fn has_nvlink(a: &Device, b: &Device) -> Option<bool> {
 pub enum Clients {
     Compute,
     Graphics,
+    Mps,
 }
 
-/// Tries the three generations of the call, newest first. Their records all start with the pid and the bytes
-/// used, and differ in length.
+/// Tries the three generations of the call, newest first. Their records all start with the pid and
+/// the bytes used, and differ in length.
 pub fn processes(
     device: &Device,
     clients: Clients,
     driver_version: Option<&str>,
 ) -> Result<Vec<Process>, NvmlError> {
-    // These drivers write a longer record under the same name.
-    let has_long_records = driver_version
+    macro_rules! return_if_known {
+        ($words:expr, $compute:ident, $graphics:ident, $mps:ident) => {
+            let listed = list($words, |count, records| match clients {
+                Clients::Compute => call!(device, $compute, count, records.cast()),
+                Clients::Graphics => call!(device, $graphics, count, records.cast()),
+                Clients::Mps => call!(device, $mps, count, records.cast()),
+            });
+            if !matches!(listed, Err(NvmlError::FunctionNotFound)) {
+                return listed;
+            }
+        };
+    }
+    return_if_known!(
+        if has_long_records(driver_version) {
+            4
+        } else {
+            3
+        },
+        nvmlDeviceGetComputeRunningProcesses_v3,
+        nvmlDeviceGetGraphicsRunningProcesses_v3,
+        nvmlDeviceGetMPSComputeRunningProcesses_v3
+    );
+    return_if_known!(
+        3,
+        nvmlDeviceGetComputeRunningProcesses_v2,
+        nvmlDeviceGetGraphicsRunningProcesses_v2,
+        nvmlDeviceGetMPSComputeRunningProcesses_v2
+    );
+    return_if_known!(
+        2,
+        nvmlDeviceGetComputeRunningProcesses,
+        nvmlDeviceGetGraphicsRunningProcesses,
+        nvmlDeviceGetMPSComputeRunningProcesses
+    );
+    Err(NvmlError::FunctionNotFound)
+}
+
+/// Drivers 535.43 to 535.86 write a longer record under the name of the third generation.
+fn has_long_records(driver_version: Option<&str>) -> bool {
+    driver_version
         .and_then(Version::reported)
         .is_some_and(|version| {
             version.compare_to(&[535, 43]).is_ge() && version.compare_to(&[535, 98]).is_lt()
-        });
-    macro_rules! list {
-        ($words:expr, $compute:ident, $graphics:ident) => {
-            list($words, |count, records| match clients {
-                Clients::Compute => call!(device, $compute, count, records.cast()),
-                Clients::Graphics => call!(device, $graphics, count, records.cast()),
-            })
-        };
-    }
-    let or_older = |newer: Result<Vec<Process>, NvmlError>, older: &dyn Fn() -> _| match newer {
-        Err(NvmlError::FunctionNotFound) => older(),
-        answer => answer,
-    };
-    let words = if has_long_records { 4 } else { 3 };
-    let v3 = list!(
-        words,
-        nvmlDeviceGetComputeRunningProcesses_v3,
-        nvmlDeviceGetGraphicsRunningProcesses_v3
-    );
-    let v2 = || {
-        list!(
-            3,
-            nvmlDeviceGetComputeRunningProcesses_v2,
-            nvmlDeviceGetGraphicsRunningProcesses_v2
-        )
-    };
-    let v1 = || {
-        list!(
-            2,
-            nvmlDeviceGetComputeRunningProcesses,
-            nvmlDeviceGetGraphicsRunningProcesses
-        )
-    };
-    or_older(or_older(v3, &v2), &v1)
+        })
 }
 
 /// `words` is the length of a record in 8-byte words.
@@ -157,29 +262,28 @@ fn list(
     const ROOM: usize = 8;
     let mut capacity = 32;
     loop {
-        let (mut count, mut buffer) = (capacity, vec![0u64; capacity as usize * ROOM]);
+        let mut count = capacity;
+        let mut buffer = vec![0u64; capacity as usize * ROOM];
         match call(&mut count, buffer.as_mut_ptr()) {
             Err(NvmlError::InsufficientSize(_)) if capacity < 1 << 16 => {
-                capacity = count.clamp(capacity, 1 << 16) * 2
+                capacity = count.clamp(capacity, 1 << 16) * 2;
             }
-            answer => {
-                let process = |record: &[u64]| {
-                    let [a, b, c, d, ..] = record[0].to_ne_bytes();
-                    let bytes = Some(record[1]).filter(|&bytes| bytes != u64::MAX);
-                    Process {
-                        pid: u32::from_ne_bytes([a, b, c, d]),
-                        used_memory_mib: bytes.map(|bytes| bytes >> 20),
-                        ..Process::default()
-                    }
-                };
-                return answer.map(|()| {
-                    buffer
-                        .chunks_exact(words)
-                        .take(count as usize)
-                        .map(process)
-                        .collect()
-                });
+            Err(error) => return Err(error),
+            Ok(()) => {
+                let records = buffer.chunks_exact(words).take(count as usize);
+                return Ok(records.map(read_process).collect());
             }
         }
+    }
+}
+
+fn read_process(record: &[u64]) -> Process {
+    // The pid is the first four bytes, and padding the next four.
+    let [a, b, c, d, ..] = record[0].to_ne_bytes();
+    let bytes = Some(record[1]).filter(|&bytes| bytes != u64::MAX);
+    Process {
+        pid: u32::from_ne_bytes([a, b, c, d]),
+        used_memory_mib: bytes.map(|bytes| bytes >> 20),
+        ..Process::default()
     }
 }

@@ -1,0 +1,131 @@
+//! One try at getting GPUs, from a probe that knows only their identities to a grant.
+
+use std::time::Duration;
+
+use super::waiter::Waiter;
+use super::{Grant, Invocation, booking, fallback, preview};
+use crate::claims::{Claim, Ledger};
+use crate::environment::Device;
+use crate::error::Error;
+use crate::gpu::{GpuPosition, HealthConcern, Inventory};
+use crate::probe::{Probe, Stage};
+use crate::select::{Assessment, Booking, Choice, Plan, Warning};
+
+/// The driver's figure for load covers up to this long, so it can outlast a job by as much.
+const LOAD_LAG: Duration = Duration::from_secs(1);
+
+pub(super) fn attempt(
+    invocation: &Invocation,
+    probe: &mut Probe,
+    waiter: &mut Waiter,
+) -> Result<Grant, Error> {
+    let context = &invocation.context;
+    let scope = context.scope(probe.inventory())?;
+    tracing::info!(
+        target: "gpurun::scope",
+        "{} of {} {} GPUs are in scope",
+        scope.gpus.len(),
+        probe.inventory().of(scope.vendor).count(),
+        scope.vendor
+    );
+    probe.ask(Stage::Inspect, &scope.gpus);
+    if let Some(grant) = fallback::without_gpus(invocation, probe.inventory(), &scope) {
+        return Ok(grant);
+    }
+    if context.request().picks_several() {
+        probe.ask(Stage::Link, &scope.gpus);
+    }
+    // Ranks divide the GPUs among themselves by counting, so all must find the same ones broken.
+    let mut confirmed = Vec::new();
+    if context.request().per_rank() {
+        confirm(probe, &scope.gpus, &mut confirmed);
+    }
+
+    let mut may_read_load_again = !invocation.is_simulated();
+    loop {
+        match choose(invocation, probe.inventory(), waiter) {
+            Ok((choice, claim)) => {
+                if confirm(probe, &choice.gpus, &mut confirmed) {
+                    waiter.leave();
+                    return Ok(Grant {
+                        choice,
+                        device: Some(Device::Cuda),
+                        claim,
+                    });
+                }
+            }
+            Err(Error::Refused(refusal))
+                if refusal.rests_on_load() && may_read_load_again && !waiter.has_time() =>
+            {
+                may_read_load_again = false;
+                std::thread::sleep(LOAD_LAG);
+                probe.ask(Stage::Inspect, &scope.gpus);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Puts the last checks to those of `gpus` that have not had them, and says whether a choice that
+/// was made without them still stands.
+fn confirm(probe: &mut Probe, gpus: &[GpuPosition], confirmed: &mut Vec<GpuPosition>) -> bool {
+    let mut new = gpus.to_vec();
+    new.retain(|gpu| !confirmed.contains(gpu));
+    let before = health_of(probe.inventory(), &new);
+    probe.ask(Stage::Confirm, &new);
+    let stands = health_of(probe.inventory(), &new) == before;
+    confirmed.append(&mut new);
+    stands
+}
+
+/// For each GPU, its concerns; or `None` if it, or its driver, has a fault.
+fn health_of(inventory: &Inventory, gpus: &[GpuPosition]) -> Vec<Option<Vec<HealthConcern>>> {
+    let health = inventory.at(gpus).into_iter().map(|gpu| {
+        let works = gpu.fault.is_none() && inventory.driver_fault(gpu.vendor).is_none();
+        works.then(|| gpu.health_concerns())
+    });
+    health.collect()
+}
+
+/// Chooses and claims in one step, or else takes a place in the queue. A dry run only looks.
+fn choose(
+    invocation: &Invocation,
+    inventory: &Inventory,
+    waiter: &mut Waiter,
+) -> Result<(Choice, Option<Claim>), Error> {
+    if invocation.dry_run {
+        let choice = preview(invocation, inventory)?.assessment?.outcome?;
+        return Ok((choice, None));
+    }
+    let context = &invocation.context;
+    let scope = context.scope(inventory)?;
+    let plan = Plan::new(context, inventory, &scope)?;
+    let lineages = booking::lineages(inventory);
+    let ledger = Ledger::open_or_create(&context.env, inventory.simulated)?;
+
+    // Every other launch waits for this lock, so nothing slow is done while it is held.
+    let locked = ledger.lock()?;
+    let contents = locked.read(waiter.ticket_in(&ledger))?;
+    let me = booking::own(invocation, &plan, &contents.bookings);
+    let occupancy = booking::occupancy(invocation, &me, &contents.bookings, &lineages);
+    let assessment = Assessment::of(&plan, &occupancy);
+    match assessment.outcome {
+        Ok(mut choice) => {
+            let claim = locked.claim(&Booking {
+                gpus: inventory.identities(&choice.gpus),
+                takes: None,
+                ..me
+            })?;
+            choice
+                .warnings
+                .extend(contents.garbled.map(Warning::GarbledClaim));
+            Ok((choice, Some(claim)))
+        }
+        Err(refusal) => {
+            if waiter.has_time() {
+                waiter.join(&locked, &contents, &plan, &occupancy, &assessment.verdicts)?;
+            }
+            Err(refusal.into())
+        }
+    }
+}

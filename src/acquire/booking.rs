@@ -1,0 +1,82 @@
+//! Gathering, from this process and the host, the values that selection weighs a launch by.
+
+use nix::unistd::getuid;
+
+use super::Invocation;
+use crate::environment::{Job, RUN_ID, Rank, Reach};
+use crate::gpu::Inventory;
+use crate::os::{host, process};
+use crate::select::{Booking, Bookings, Context, Lineages, Occupancy, Plan, Sibling};
+use crate::text::clip;
+
+/// This launch as the queue would hold it.
+pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> Booking {
+    let context = &invocation.context;
+    let pid = std::process::id();
+    // With no claim, there is none that this launch could be inside.
+    let lineage = if bookings.claims.is_empty() {
+        Vec::new()
+    } else {
+        process::lineage(pid)
+    };
+    let rank = context.rank.as_ref().filter(|_| plan.is_shared_by_ranks());
+    Booking {
+        run_id: invocation.run_id.clone(),
+        user: host::user_name().map_or_else(|| format!("uid {}", getuid()), String::from),
+        pid,
+        command: clip(&invocation.program, 64),
+        since: host::unix_time(),
+        gpus: plan.inventory.identities(plan.pool()),
+        memory_mib: context.request().memory.map(|size| size.0),
+        takes: plan.most(),
+        job: context.job.as_ref().map(Job::key),
+        sibling: rank.map(|rank| sibling(context, rank)),
+        within: bookings.enclosing(&lineage, context.env.get(RUN_ID).as_deref()),
+        pid_is_current: true,
+    }
+}
+
+fn sibling(context: &Context, rank: &Rank) -> Sibling {
+    let (mark, reach) = Rank::group_mark(&context.env);
+    // Where another launcher could have the same variables, something else must tell the two apart.
+    let place = match reach {
+        Reach::Host => String::new(),
+        Reach::Network => process::namespace("net"),
+        Reach::Nowhere => format!(
+            "{} {}",
+            process::namespace("pid"),
+            process::setter_of(&rank.variable)
+        ),
+    };
+    let job = context.job.as_ref().map(Job::key).unwrap_or_default();
+    Sibling {
+        group: format!("{} {job} {mark} {place}", getuid()),
+        local_rank: rank.local,
+        uses_all: context.request().per_rank(),
+    }
+}
+
+/// The ancestry of every process on a GPU, which tells the claim that it runs under.
+pub(super) fn lineages(inventory: &Inventory) -> Lineages {
+    let processes = inventory
+        .gpus
+        .iter()
+        .flat_map(|gpu| gpu.processes.iter().flatten());
+    processes
+        .map(|found| (found.pid, process::lineage(found.pid)))
+        .collect()
+}
+
+pub(super) fn occupancy<'a>(
+    invocation: &'a Invocation,
+    me: &'a Booking,
+    bookings: &'a Bookings,
+    lineages: &'a Lineages,
+) -> Occupancy<'a> {
+    Occupancy {
+        me,
+        request: invocation.context.request(),
+        bookings,
+        lineages,
+    }
+}

@@ -1,0 +1,96 @@
+//! From flags as typed to the values that they stand for, which takes reading the files that they name.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use super::args::{ChoiceArgs, LaunchArgs, SourceArgs};
+use crate::acquire::Invocation;
+use crate::environment::Environment;
+use crate::error::Error;
+use crate::launch::Launch;
+use crate::os::{host, output};
+use crate::probe::{Source, snapshot};
+use crate::select::{Context, Like};
+use crate::store::input::{InputError, read_report};
+use crate::store::profiles::{self, Entry};
+use crate::store::report_file::Destination;
+use crate::text::Invalid;
+
+pub fn launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
+    let program = args
+        .command
+        .first()
+        .and_then(|program| Path::new(program).file_name());
+    let invocation = Invocation {
+        program: program.unwrap_or_default().to_string_lossy().into(),
+        dry_run: args.dry_run,
+        quiet: args.quiet,
+        ..invocation(&args.choice, env)?
+    };
+    let destination = if args.no_report || args.dry_run {
+        None
+    } else {
+        let Context { env, rank, .. } = &invocation.context;
+        Some(Destination::new(
+            args.report.as_deref(),
+            env,
+            rank.as_ref(),
+        )?)
+    };
+    Ok(Launch {
+        invocation,
+        command: args.command,
+        labels: args.label,
+        destination,
+    })
+}
+
+/// An invocation that has no command, and only looks.
+pub fn invocation(args: &ChoiceArgs, env: Environment) -> Result<Invocation, Error> {
+    let (policy, bytes) = profile(args.profile.as_deref(), &env)?.load()?;
+    if bytes.trim_ascii().is_empty() {
+        output::warn(&format!("{} is empty, so any GPU will do", policy.source));
+    }
+    let policy = policy.with_flags(args.request(), args.model.clone())?;
+    tracing::info!(target: "gpurun::policy", "profile {} is {}", policy.profile, policy.source);
+    let like = args.like.as_deref().map(earlier_run).transpose()?;
+    Ok(Invocation {
+        source: source(&args.source)?,
+        context: Context::new(env, policy, like)?,
+        run_id: host::new_run_id(),
+        program: String::new(),
+        dry_run: true,
+        quiet: false,
+    })
+}
+
+pub fn profile(given: Option<&OsStr>, env: &Environment) -> Result<Entry, Error> {
+    let name = given.or(env.setting("GPURUN_PROFILE"));
+    Ok(profiles::find(name.unwrap_or("default".as_ref()), env)?)
+}
+
+pub fn source(args: &SourceArgs) -> Result<Source, InputError> {
+    Ok(Source {
+        snapshot: args.simulate.as_deref().map(snapshot::load).transpose()?,
+        timeout: args.probe_timeout,
+    })
+}
+
+fn earlier_run(path: &Path) -> Result<Like, InputError> {
+    let (report, _) = read_report(path)?;
+    if report.gpus.is_empty() {
+        let outcome = report.outcome;
+        return Err(InputError {
+            what: "the hardware from report",
+            path: path.into(),
+            cause: Invalid(format!(
+                "it names no GPU to be like (its outcome is {outcome})"
+            )),
+        });
+    }
+    Ok(Like {
+        driver: report.driver(),
+        run_id: Some(report.run_id).filter(|id| !id.is_empty()),
+        gpus: report.gpus,
+    })
+}

@@ -1,0 +1,253 @@
+//! A forked child that talks in lines of JSON, and is never waited for without limit.
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::signals::SuppressedSignal;
+
+/// How long a child gets to die once it has been killed. One stuck in the kernel never does.
+const TIME_TO_DIE: Duration = Duration::from_millis(250);
+
+#[derive(Debug)]
+pub enum ChildError {
+    CannotStart(io::Error),
+    /// It said nothing for this long.
+    Silent(Duration),
+    Killed(Signal),
+    Exited(i32),
+    /// It ended, or spoke nonsense, and its status cannot be had.
+    Vanished,
+}
+
+/// The child's end of the connection. Its threads may share it.
+pub struct Parent {
+    socket: &'static UnixStream,
+    incoming: Mutex<BufReader<&'static UnixStream>>,
+    /// Held while a line is written, so that the lines of two threads do not mix.
+    writing: Mutex<()>,
+}
+
+impl Parent {
+    /// The connection is never closed: it lasts as long as the child does.
+    pub fn over(socket: UnixStream) -> &'static Self {
+        let socket: &'static UnixStream = Box::leak(Box::new(socket));
+        Box::leak(Box::new(Self {
+            socket,
+            incoming: Mutex::new(BufReader::new(socket)),
+            writing: Mutex::new(()),
+        }))
+    }
+
+    /// A parent that has gone shows in the next `receive`.
+    pub fn send(&self, message: &impl Serialize) {
+        let _turn = self.writing.lock();
+        let _ = write_line(self.socket, message);
+    }
+
+    /// Waits for as long as the parent keeps its end open.
+    pub fn receive<T: DeserializeOwned>(&self) -> Option<T> {
+        let mut line = Vec::new();
+        self.incoming
+            .lock()
+            .ok()?
+            .read_until(b'\n', &mut line)
+            .ok()?;
+        serde_json::from_slice(&line).ok()
+    }
+}
+
+impl AsFd for Parent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// Killed when dropped, if it is still there.
+pub struct Child {
+    /// `None` once it has been reaped.
+    pid: Option<Pid>,
+    socket: BufReader<UnixStream>,
+    /// What has come of a line that the last `receive` gave up on.
+    partial_line: Vec<u8>,
+    /// Were SIGCHLD blocked, a program that this process becomes would otherwise inherit it pending.
+    _sigchld: SuppressedSignal,
+}
+
+impl Child {
+    /// Runs `work` in a copy of this process that holds none of its descriptors, and dies with it.
+    ///
+    /// # Safety
+    ///
+    /// This process must have only one thread. The copy allocates and loads libraries, which would
+    /// deadlock on any lock that another thread held at the moment of the fork.
+    pub unsafe fn fork(work: impl FnOnce(&'static Parent)) -> Result<Self, ChildError> {
+        let (ours, theirs) = UnixStream::pair().map_err(ChildError::CannotStart)?;
+        let sigchld = SuppressedSignal::new(Signal::SIGCHLD);
+        // SAFETY: the caller has promised that there is one thread.
+        match unsafe { fork() } {
+            Err(errno) => Err(ChildError::CannotStart(errno.into())),
+            Ok(ForkResult::Parent { child }) => Ok(Self {
+                pid: Some(child),
+                socket: BufReader::new(ours),
+                partial_line: Vec::new(),
+                _sigchld: sigchld,
+            }),
+            Ok(ForkResult::Child) => {
+                isolate(theirs.as_raw_fd());
+                // Unwinding would run the parent's destructors, which remove its files.
+                let _ = catch_unwind(AssertUnwindSafe(|| work(Parent::over(theirs))));
+                // SAFETY: ends the child at once, without the exit handlers of any loaded library.
+                unsafe { libc::_exit(0) }
+            }
+        }
+    }
+
+    /// A child that has gone shows in the next `receive`.
+    pub fn send(&mut self, message: &impl Serialize) {
+        let _broken_pipe = SuppressedSignal::new(Signal::SIGPIPE);
+        let _ = write_line(self.socket.get_ref(), message);
+    }
+
+    pub fn receive<T: DeserializeOwned>(&mut self, timeout: Duration) -> Result<T, ChildError> {
+        let line = self.read_line(timeout)?;
+        serde_json::from_slice(&line).map_err(|_| match self.reap(TIME_TO_DIE) {
+            Some(WaitStatus::Signaled(_, signal, _)) => ChildError::Killed(signal),
+            Some(WaitStatus::Exited(_, code)) => ChildError::Exited(code),
+            _ => ChildError::Vanished,
+        })
+    }
+
+    /// Tells the child that nothing more will come, and waits for it to end.
+    pub fn join(mut self, timeout: Duration) -> Result<(), ChildError> {
+        let _ = self.socket.get_ref().shutdown(Shutdown::Write);
+        // Sleeping on the socket notices the end sooner than polling for it would.
+        while !self.read_line(timeout)?.is_empty() {}
+        match self.reap(timeout) {
+            Some(_) => Ok(()),
+            None => Err(ChildError::Silent(timeout)),
+        }
+    }
+
+    /// Reads up to the end of a line, or of the child.
+    fn read_line(&mut self, timeout: Duration) -> Result<Vec<u8>, ChildError> {
+        // The time is counted in slices and not by the clock, so that the time that both processes
+        // spend suspended by Ctrl-Z is not held against the child.
+        let mut left = timeout;
+        while !left.is_zero() {
+            let slice = left.min(Duration::from_secs(1));
+            let _ = self.socket.get_ref().set_read_timeout(Some(slice));
+            match self.socket.read_until(b'\n', &mut self.partial_line) {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) =>
+                {
+                    left -= slice;
+                }
+                _ => return Ok(std::mem::take(&mut self.partial_line)),
+            }
+        }
+        Err(ChildError::Silent(timeout))
+    }
+
+    /// How the child ended, or `None` if it is still there after `patience`.
+    fn reap(&mut self, patience: Duration) -> Option<WaitStatus> {
+        let started = Instant::now();
+        let mut pause = Duration::from_micros(10);
+        while let Some(pid) = self.pid {
+            match waitpid(pid, Some(WaitPidFlag::WNOHANG)) {
+                Ok(WaitStatus::StillAlive) | Err(Errno::EINTR) if started.elapsed() >= patience => {
+                    return None;
+                }
+                Ok(WaitStatus::StillAlive) | Err(Errno::EINTR) => std::thread::sleep(pause),
+                Ok(status) => {
+                    self.pid = None;
+                    return Some(status);
+                }
+                // With SIGCHLD ignored the kernel reaps it, and its status is lost.
+                Err(_) => self.pid = None,
+            }
+            pause = (pause * 2).min(Duration::from_millis(10));
+        }
+        Some(WaitStatus::StillAlive)
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // Asked first, since a child that the kernel has reaped may have passed its pid on.
+        if self.reap(Duration::ZERO).is_none()
+            && let Some(pid) = self.pid
+        {
+            let _ = kill(pid, Signal::SIGKILL);
+            self.reap(TIME_TO_DIE);
+        }
+    }
+}
+
+fn write_line(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    socket.write_all(&line)
+}
+
+/// Cuts the child off from all that it must not hold if it gets stuck: the caller's pipes, and locks.
+fn isolate(keep: RawFd) {
+    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+        let _ = dup2_stdin(&null);
+        let _ = dup2_stdout(&null);
+        let _ = dup2_stderr(&null);
+    }
+    close_all_but(keep);
+    // Otherwise glibc maps a fresh heap for each thread, which costs more than the thread.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: this only sets a parameter of the allocator, before any thread has started.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+    let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
+}
+
+fn close_all_but(keep: RawFd) {
+    if close_range(3, keep - 1) && close_range(keep + 1, RawFd::MAX) {
+        return;
+    }
+    let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let listed: Vec<RawFd> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    for descriptor in listed.into_iter().chain(3..128) {
+        if descriptor > 2 && descriptor != keep {
+            // SAFETY: the child never returns to the code that owns these descriptors.
+            unsafe { libc::close(descriptor) };
+        }
+    }
+}
+
+/// Says whether it worked. Linux has had the call since 5.9.
+#[cfg(target_os = "linux")]
+fn close_range(first: RawFd, last: RawFd) -> bool {
+    // SAFETY: the child never returns to the code that owns these descriptors.
+    first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0
+}
+
+#[cfg(not(target_os = "linux"))]
+fn close_range(_: RawFd, _: RawFd) -> bool {
+    false
+}

@@ -1,0 +1,63 @@
+//! What a launch wants, and where it stands.
+
+use super::Like;
+use crate::environment::{Changes, Environment, Job, MaskError, Rank, Scope};
+use crate::gpu::Inventory;
+use crate::policy::{Policy, Request, RequestError};
+
+/// Everything but the machine that bears on a choice of GPUs.
+#[derive(Clone)]
+pub struct Context {
+    /// The variables that gpurun was started with.
+    pub env: Environment,
+    pub policy: Policy,
+    pub like: Option<Like>,
+    pub job: Option<Job>,
+    pub rank: Option<Rank>,
+}
+
+impl Context {
+    pub fn new(env: Environment, policy: Policy, like: Option<Like>) -> Result<Self, RequestError> {
+        let rank = match Rank::detect(&env) {
+            Err(why) if policy.request.per_rank() => return Err(RequestError::NoRank(why)),
+            rank => rank.ok(),
+        };
+        Ok(Self {
+            job: Job::detect(&env),
+            env,
+            policy,
+            like,
+            rank,
+        })
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.policy.request
+    }
+
+    /// What the command will have before gpurun adds its own. A profile can be what points it at MPS.
+    pub fn command_env(&self) -> Environment {
+        self.env.with(&Changes::of_profile(&self.policy))
+    }
+
+    pub fn scope(&self, inventory: &Inventory) -> Result<Scope, MaskError> {
+        let vendor = inventory.vendor_for(self.policy.rules.vendor);
+        Scope::of(&self.env, self.job.as_ref(), inventory, vendor)
+    }
+
+    pub fn wants_fallback(&self) -> bool {
+        self.request().fallback == Some(true)
+    }
+
+    /// For messages: "profile a100", with whatever else narrows the choice.
+    pub(super) fn wanted(&self) -> String {
+        let mut wanted = self.policy.wanted();
+        if self.like.is_some() {
+            wanted += " and --like";
+        }
+        if let Some(size) = self.request().memory {
+            wanted += &format!(" with {size} to spare");
+        }
+        wanted
+    }
+}

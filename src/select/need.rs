@@ -1,0 +1,158 @@
+//! How many of the qualifying GPUs a request takes, or why it cannot be met even on an idle machine.
+
+use super::pool::Pool;
+use super::shortfall::Shortfall;
+use super::{Context, Reason};
+use crate::environment::Scope;
+use crate::gpu::{DeviceId, GpuPosition, Inventory, Size};
+use crate::policy::{Count, VisibleAs};
+
+/// A request's amount, with its defaults settled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Need {
+    /// Every GPU of the pool, which `--device` has narrowed to those that it names.
+    Named,
+    /// Every GPU of the pool. Sibling ranks share them: it is the whole scope, or one rank's GPU.
+    Shared,
+    /// Every GPU of the pool, because the masks are kept and the command will see them all.
+    Kept,
+    Between(usize, usize),
+    /// Enough for their free memory to add up to this.
+    Sum(Size),
+}
+
+/// Settles the need, and narrows `pool` where the request names its GPUs.
+pub(super) fn settle(
+    pool: &mut Pool,
+    context: &Context,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Result<Need, Shortfall> {
+    let request = context.request();
+    let need = if scope.gpus.is_empty() {
+        return Err(Shortfall::of_empty_scope(context, inventory, scope));
+    } else if let Some(ids) = &request.device {
+        let named = resolve_devices(ids, pool, inventory, scope)?;
+        pool.narrow(named, Reason::NotNamed);
+        Need::Named
+    } else if let Some(rank) = context.rank.as_ref().filter(|_| request.per_rank()) {
+        let own = rank.local as usize % check_not_empty(pool)?;
+        pool.narrow(vec![pool.gpus[own]], Reason::AnotherRanks);
+        Need::Shared
+    } else if let Some(size) = request.combined_memory {
+        check_sum(size, pool, inventory)?
+    } else {
+        check_count(count_of(context, inventory, scope), pool, scope)?
+    };
+    let need = match request.visible_as() {
+        VisibleAs::Keep => check_keep(need, pool, scope)?,
+        _ => need,
+    };
+    let takes_whole_pool = matches!(need, Need::Named | Need::Shared | Need::Kept);
+    if takes_whole_pool && pool.gpus.len() > 1 && has_instance(&pool.gpus, inventory) {
+        return Err(Shortfall::InstanceNotAlone);
+    }
+    Ok(need)
+}
+
+fn has_instance(gpus: &[GpuPosition], inventory: &Inventory) -> bool {
+    gpus.iter()
+        .any(|&gpu| inventory[gpu].mig_instance.is_some())
+}
+
+/// Returns the size of the pool.
+fn check_not_empty(pool: &Pool) -> Result<usize, Shortfall> {
+    match pool.gpus.len() {
+        0 => Err(Shortfall::NoneQualifies),
+        size => Ok(size),
+    }
+}
+
+fn count_of(context: &Context, inventory: &Inventory, scope: &Scope) -> Count {
+    let is_whole_allocation = context.job.is_some() && !has_instance(&scope.gpus, inventory);
+    let takes_all = is_whole_allocation || context.request().visible_as() == VisibleAs::Keep;
+    match context.request().gpus {
+        Some(count) => count,
+        None if takes_all && !context.policy.rules.single_gpu_per_process => Count::All,
+        None => Count::ONE,
+    }
+}
+
+fn check_count(count: Count, pool: &Pool, scope: &Scope) -> Result<Need, Shortfall> {
+    let qualify = check_not_empty(pool)?;
+    let reasons = pool.unfit.values();
+    let display_adapters = reasons.filter(|&reason| *reason == Reason::DisplayAdapter);
+    let in_scope = scope.gpus.len() - display_adapters.count();
+    match count {
+        Count::All if qualify < in_scope => Err(Shortfall::NotAllQualify { in_scope, qualify }),
+        Count::All => Ok(Need::Shared),
+        Count::Between(needed, _) if qualify < needed => Err(Shortfall::TooFew { needed, qualify }),
+        Count::Between(min, max) => Ok(Need::Between(min, max)),
+    }
+}
+
+fn check_sum(size: Size, pool: &Pool, inventory: &Inventory) -> Result<Need, Shortfall> {
+    check_not_empty(pool)?;
+    // Cards add up, and a MIG instance can only be used alone.
+    let mut of_cards = 0u64;
+    let mut of_largest_instance = 0;
+    for gpu in inventory.at(&pool.gpus) {
+        let capacity = gpu.capacity_mib().unwrap_or(0);
+        if gpu.mig_instance.is_some() {
+            of_largest_instance = capacity.max(of_largest_instance);
+        } else {
+            of_cards = of_cards.saturating_add(capacity);
+        }
+    }
+    let offered = of_cards.max(of_largest_instance);
+    if offered < size.0 {
+        return Err(Shortfall::TooLittleMemory {
+            offered,
+            needed: size.0,
+        });
+    }
+    Ok(Need::Sum(size))
+}
+
+/// With the masks left alone, the command sees the whole scope, so the request must come to that.
+fn check_keep(need: Need, pool: &Pool, scope: &Scope) -> Result<Need, Shortfall> {
+    let shown = scope.gpus.len();
+    match need {
+        _ if pool.gpus != scope.gpus => Err(Shortfall::KeepShowsOthers { shown }),
+        Need::Between(_, max) if max < shown => Err(Shortfall::KeepShowsOthers { shown }),
+        Need::Between(..) | Need::Sum(_) => Ok(Need::Kept),
+        whole_pool => Ok(whole_pool),
+    }
+}
+
+fn resolve_devices(
+    ids: &[DeviceId],
+    pool: &Pool,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Result<Vec<GpuPosition>, Shortfall> {
+    let mut named = Vec::new();
+    for id in ids {
+        let mut matches = scope.gpus.clone();
+        matches.retain(|&position| id.names(&inventory[position]));
+        // As in a mask, a card in MIG mode means its first instance.
+        matches.dedup_by(|later, first| {
+            id.names_card_of(&inventory[*later])
+                && inventory[*later].driver_index == inventory[*first].driver_index
+        });
+        let id = id.clone();
+        match matches[..] {
+            [position] if named.contains(&position) => {
+                return Err(Shortfall::DeviceRepeated(inventory[position].label()));
+            }
+            [position] if pool.gpus.contains(&position) => named.push(position),
+            [_] => return Err(Shortfall::DeviceUnfit(id)),
+            [] if inventory.gpus.iter().any(|gpu| id.names(gpu)) => {
+                return Err(Shortfall::DeviceOutOfScope(id));
+            }
+            [] => return Err(Shortfall::DeviceUnknown(id)),
+            _ => return Err(Shortfall::DeviceAmbiguous(id, matches.len())),
+        }
+    }
+    Ok(named)
+}

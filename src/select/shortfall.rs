@@ -1,0 +1,178 @@
+//! Why a request is refused, as the first line of the refusal says it.
+
+use super::Context;
+use crate::environment::{Job, Limit, Scope};
+use crate::gpu::{DeviceId, Inventory, Platform, Vendor};
+use crate::text::counted;
+
+/// Why a request cannot be met even on an idle machine. Sizes are in MiB.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Shortfall {
+    /// The mask, as `NAME=value`.
+    EmptyMask(String),
+    /// This and the next two have the job's title.
+    NoGrant(String),
+    GrantedButAbsent(String),
+    Indistinct {
+        job: String,
+        granted: u32,
+        shown: usize,
+    },
+    /// The host has GPUs of this vendor, and the driver shows none.
+    AllHidden(Vendor),
+    WrongVendor {
+        wanted: Vendor,
+        found: Vendor,
+    },
+    /// The host has a GPU that no driver here can be asked about.
+    CannotProbe(Platform),
+    NoGpu,
+
+    NoneQualifies,
+    NotAllQualify {
+        in_scope: usize,
+        qualify: usize,
+    },
+    TooFew {
+        needed: usize,
+        qualify: usize,
+    },
+    TooLittleMemory {
+        offered: u64,
+        needed: u64,
+    },
+    InstanceNotAlone,
+    KeepShowsOthers {
+        shown: usize,
+    },
+
+    /// The label of the GPU that `--device` names twice.
+    DeviceRepeated(String),
+    DeviceUnfit(DeviceId),
+    DeviceOutOfScope(DeviceId),
+    DeviceUnknown(DeviceId),
+    DeviceAmbiguous(DeviceId, usize),
+}
+
+impl Shortfall {
+    pub fn of_empty_scope(context: &Context, inventory: &Inventory, scope: &Scope) -> Self {
+        let job = context.job.as_ref().map(Job::title).unwrap_or_default();
+        match scope.limit.clone() {
+            Limit::EmptyMask(mask) => Self::EmptyMask(mask),
+            Limit::NoGrant => Self::NoGrant(job),
+            Limit::Indistinct { granted, shown } => Self::Indistinct {
+                job,
+                granted,
+                shown,
+            },
+            Limit::Nothing | Limit::Mask(_) => {
+                let wanted = scope.vendor;
+                if inventory.has_hardware(wanted) {
+                    Self::AllHidden(wanted)
+                } else if let Some(found) = inventory.vendors_besides(wanted).next() {
+                    Self::WrongVendor { wanted, found }
+                } else if let Some(platform) = inventory.platform {
+                    Self::CannotProbe(platform)
+                } else if context.job.is_some() {
+                    Self::GrantedButAbsent(job)
+                } else {
+                    Self::NoGpu
+                }
+            }
+        }
+    }
+
+    /// `wanted` is what the launch asked for, such as "profile a100".
+    pub fn describe(&self, wanted: &str) -> String {
+        match self {
+            Self::EmptyMask(mask) => format!("{mask} leaves no GPU"),
+            Self::NoGrant(job) => format!("{job} was granted no GPU here"),
+            Self::GrantedButAbsent(job) => {
+                format!("{job} was granted GPUs, but none is to be found on this node")
+            }
+            Self::Indistinct {
+                job,
+                granted,
+                shown,
+            } => format!(
+                "{job} was granted {}, but no mask says which, and the driver shows {shown}",
+                counted(*granted as usize, "GPU")
+            ),
+            Self::AllHidden(vendor) => {
+                format!("this host has {vendor} GPUs, but the driver shows none to this process")
+            }
+            Self::WrongVendor {
+                wanted: vendor,
+                found,
+            } => {
+                format!("{wanted} wants {vendor} GPUs, and this machine's are {found}")
+            }
+            Self::CannotProbe(platform) => describe_unprobed(*platform).into(),
+            Self::NoGpu => "this machine has no GPU".into(),
+            Self::NoneQualifies => format!("no GPU here meets {wanted}"),
+            Self::NotAllQualify { in_scope, qualify } => format!(
+                "all {in_scope} GPUs in scope are needed, but only {qualify} of them can meet {wanted}"
+            ),
+            Self::TooFew { needed, qualify } => {
+                format!("{needed} GPUs are needed, but only {qualify} here can meet {wanted}")
+            }
+            Self::TooLittleMemory { offered, needed } => format!(
+                "the GPUs that meet {wanted} offer {offered} MiB when idle; {needed} MiB needed"
+            ),
+            Self::InstanceNotAlone => {
+                "a process can use one MIG instance, and no other GPU beside it".into()
+            }
+            Self::KeepShowsOthers { shown } => format!(
+                "visible_as = keep would show the command {}, which is not what it may have",
+                counted(*shown, "GPU")
+            ),
+            Self::DeviceRepeated(label) => format!("--device names GPU {label} twice"),
+            Self::DeviceUnfit(id) => format!("--device {id} does not meet {wanted}"),
+            Self::DeviceOutOfScope(id) => {
+                format!("--device {id} is outside the GPUs that gpurun was given")
+            }
+            Self::DeviceUnknown(id) => format!("--device {id} names no GPU here"),
+            Self::DeviceAmbiguous(id, count) => {
+                format!("--device {id} is ambiguous: it matches {count} GPUs")
+            }
+        }
+    }
+}
+
+pub fn describe_unprobed(platform: Platform) -> &'static str {
+    match platform {
+        Platform::Wsl => {
+            "this is WSL, which has a GPU (/dev/dxg), but gpurun can verify only NVIDIA's there"
+        }
+        Platform::Jetson => {
+            "this is a Jetson, whose GPU gpurun cannot verify without libnvidia-ml.so.1"
+        }
+        Platform::Other => "this machine has a GPU that gpurun cannot verify",
+    }
+}
+
+/// Why a request that could be met cannot be met now. Sizes are in MiB.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Contention {
+    NoneFree,
+    TooFewFree { needed: usize, free: usize },
+    TooLittleFree { free: u64, needed: u64 },
+    NamedGpuBusy,
+    RanksGpuBusy,
+}
+
+impl Contention {
+    pub fn describe(self, wanted: &str) -> String {
+        match self {
+            Self::NoneFree => format!("no free GPU meets {wanted}"),
+            Self::TooFewFree { needed, free } => {
+                format!("{needed} GPUs that meet {wanted} are needed, with {free} free")
+            }
+            Self::TooLittleFree { free, needed } => format!(
+                "the unclaimed GPUs that meet {wanted} have {free} MiB free; {needed} MiB needed"
+            ),
+            Self::NamedGpuBusy => "the GPU that --device names is busy".into(),
+            Self::RanksGpuBusy => format!("this rank's GPU meets {wanted}, but is busy"),
+        }
+    }
+}

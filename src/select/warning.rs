@@ -1,0 +1,181 @@
+//! What is worth telling the user about a choice that stands.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::shortfall::describe_unprobed;
+use super::{Occupancy, Plan, Verdict};
+use crate::environment::{Device, MaskWarning};
+use crate::gpu::{FaultKind, Gpu, GpuPosition, HealthConcern, Platform, Vendor, is_one_model};
+use crate::policy::VisibleAs;
+use crate::text::{join, or_unknown};
+
+/// A `gpu` is a GPU's label.
+#[derive(Clone, Debug)]
+pub enum Warning {
+    Mask(MaskWarning),
+    Unhealthy {
+        gpu: String,
+        concerns: Vec<HealthConcern>,
+    },
+    UseUnknown {
+        gpu: String,
+    },
+    UnexplainedMemory {
+        gpu: String,
+        mib: u64,
+    },
+    DisplayAdapter {
+        gpu: String,
+    },
+    /// It is in scope, and was passed over.
+    Broken {
+        gpu: String,
+        cause: String,
+    },
+    MixedModels(Vec<Gpu>),
+    UnmaskedVendor(Vendor),
+    NoLibcuda,
+    /// The path of a file in the claim folder.
+    GarbledClaim(String),
+
+    // A launch that goes on without a GPU.
+    NoneGranted(Device),
+    NoneFound(Device),
+    OnlyDisplayAdapters(Device),
+    CannotProbe(Platform, Device),
+    DryRunWithoutDriver,
+}
+
+pub(super) fn for_choice(
+    chosen: &[GpuPosition],
+    plan: &Plan,
+    occupancy: &Occupancy,
+    verdicts: &BTreeMap<GpuPosition, Verdict>,
+) -> Vec<Warning> {
+    let Plan {
+        context,
+        inventory,
+        scope,
+        ..
+    } = plan;
+    let gpus = inventory.at(chosen);
+    let of_masks = scope.warnings_for(&gpus, &context.env);
+    let mut warnings: Vec<Warning> = of_masks.into_iter().map(Warning::Mask).collect();
+    for (position, found) in chosen.iter().zip(&gpus) {
+        let gpu = found.label();
+        let concerns = found.health_concerns();
+        if !concerns.is_empty() {
+            warnings.push(Warning::Unhealthy {
+                gpu: gpu.clone(),
+                concerns,
+            });
+        }
+        if found.processes.is_none() && occupancy.wants_idle_gpu() {
+            warnings.push(Warning::UseUnknown { gpu: gpu.clone() });
+        }
+        if let Verdict::Free(free) = verdicts[position]
+            && let Some(mib) = free.unexplained_mib
+        {
+            warnings.push(Warning::UnexplainedMemory {
+                gpu: gpu.clone(),
+                mib,
+            });
+        }
+        if found.is_display_adapter() && context.request().device.is_none() {
+            warnings.push(Warning::DisplayAdapter { gpu });
+        }
+    }
+    if !is_one_model(&gpus) {
+        warnings.push(Warning::MixedModels(gpus.into_iter().cloned().collect()));
+    }
+    for gpu in inventory.at(&scope.gpus) {
+        if gpu.fault_kind.is_some_and(FaultKind::is_driver_failure) {
+            warnings.push(Warning::Broken {
+                gpu: gpu.label(),
+                cause: or_unknown(gpu.fault.as_ref()),
+            });
+        }
+    }
+    if context.request().visible_as() == VisibleAs::Keep {
+        warnings.extend(
+            inventory
+                .vendors_besides(scope.vendor)
+                .map(Warning::UnmaskedVendor),
+        );
+    }
+    // `check_cuda` finds out for certain, with the command's own library path.
+    let lacks_libcuda = inventory
+        .driver(scope.vendor)
+        .is_some_and(|driver| driver.lacks_libcuda);
+    if lacks_libcuda && context.request().check_cuda != Some(true) {
+        warnings.push(Warning::NoLibcuda);
+    }
+    warnings
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mask(warning) => warning.fmt(f),
+            Self::Unhealthy { gpu, concerns } => {
+                write!(f, "GPU {gpu} has {}", join(concerns, " and "))
+            }
+            Self::UseUnknown { gpu } => write!(
+                f,
+                "whether GPU {gpu} is in use is unknown: its processes cannot be listed"
+            ),
+            Self::UnexplainedMemory { gpu, mib } => write!(
+                f,
+                "GPU {gpu} has {mib} MiB in use by no process visible from here; it was taken as free"
+            ),
+            Self::DisplayAdapter { gpu } => {
+                write!(f, "GPU {gpu} is a display adapter, and will be slow")
+            }
+            Self::Broken { gpu, cause } => write!(f, "GPU {gpu} was passed over: {cause}"),
+            Self::MixedModels(gpus) => {
+                let each = gpus.iter().map(describe_model);
+                write!(f, "the GPUs are of different models: {}", join(each, ", "))
+            }
+            Self::UnmaskedVendor(vendor) => write!(
+                f,
+                "visible_as = keep leaves this host's {vendor} GPUs unmasked and unverified"
+            ),
+            Self::NoLibcuda => f.write_str(
+                "NVML cannot find libcuda.so.1, so CUDA may not start; --check-cuda would tell",
+            ),
+            Self::GarbledClaim(path) => {
+                write!(
+                    f,
+                    "{path} is in use but cannot be understood, so it was ignored"
+                )
+            }
+            Self::NoneGranted(device) => write!(f, "no GPU was granted; falling back to {device}"),
+            Self::NoneFound(device) => write!(f, "no GPU was found; falling back to {device}"),
+            Self::OnlyDisplayAdapters(device) => {
+                write!(
+                    f,
+                    "this host has only a display adapter; falling back to {device}"
+                )
+            }
+            Self::CannotProbe(platform, device) => {
+                write!(
+                    f,
+                    "{}; falling back to {device}",
+                    describe_unprobed(*platform)
+                )
+            }
+            Self::DryRunWithoutDriver => {
+                f.write_str("there is no GPU driver here: the profile was checked, but no GPU")
+            }
+        }
+    }
+}
+
+fn describe_model(gpu: &Gpu) -> String {
+    let model = format!("{} is {}", gpu.label(), or_unknown(gpu.name.as_ref()));
+    match gpu.total_memory_mib {
+        Some(mib) => format!("{model} ({mib} MiB)"),
+        None => model,
+    }
+}
