@@ -132,7 +132,8 @@ fn parent_of(pid: u32) -> Option<u32> {
 /// The file name of a process's program, or of the script that it was started as.
 pub fn program_name(pid: u32) -> Option<String> {
     let short_name = read(pid, "comm")?;
-    let command_line = read(pid, "cmdline").unwrap_or_default();
+    // A kernel thread has no command line, and is on no GPU: the pid is then another namespace's.
+    let command_line = read(pid, "cmdline").filter(|words| !words.is_empty())?;
     let name = name_from(
         String::from_utf8_lossy(&short_name).trim_end_matches('\n'),
         &String::from_utf8_lossy(&command_line),
@@ -202,7 +203,7 @@ mod tests {
                 "/opt/chrome/chrome --type=gpu --dir=/a/b\0",
                 "chrome",
             ),
-            ("exited", "", "exited"),
+            ("blanked", "\0\0", "blanked"),
         ];
         for (short_name, command_line, expected) in cases {
             assert_eq!(name_from(short_name, command_line), expected);

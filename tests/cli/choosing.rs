@@ -60,7 +60,7 @@ fn an_ailing_card_ranks_last_and_a_failed_one_never_qualifies() {
         ("remap_pending=1", "pending row remap"),
         ("throttle=0x40", "hardware throttling"),
     ] {
-        let rig = Rig::new(&cards![A100 + ailment, A100 + "used=900;throttle=0x4"]);
+        let rig = Rig::new(&cards![A100 + ailment, A100 + "used=200;throttle=0x4"]);
         rig.launch("").gets("1").lacks("warning");
         rig.launch("-d 0").gets("0").says(warning);
     }

@@ -134,7 +134,9 @@ fn a_long_process_list_is_read_whole() {
 fn a_hung_driver_is_123_at_the_deadline_and_leaves_no_process() {
     let hangs = [
         Rig::of(2, A6000).driver("init=hang"),
-        Rig::new(&cards![A6000, A6000 + "nvmlDeviceGetName=hang"]),
+        Rig::of(2, &format!("{A6000};nvmlDeviceGetName=hang")),
+        Rig::of(8, &format!("{A6000};nvmlDeviceGetMemoryInfo_v2=hang")),
+        Rig::of(8, &format!("{A6000};nvmlDeviceGetVbiosVersion=hang")),
         Rig::new(&cards![A6000 + "nvmlDeviceGetVbiosVersion=hang"]),
     ];
     for rig in hangs {
