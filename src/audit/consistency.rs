@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::problem::{Problem, Problems};
+use super::run::check_run;
 use crate::environment::{self, Device, Masks};
 use crate::gpu::{Gpu, IndexSource, Vendor, masks};
 use crate::policy::{Count, VisibleAs};
@@ -39,6 +40,8 @@ pub(super) fn check_consistency(report: &Report, problems: &mut Problems) {
         policy: _,
         device: _,
         rank: _,
+        // Checked by `check_run`.
+        run,
         // Held against the rules and the auditor's flags, in `verify`.
         simulated: _,
         driver_version: _,
@@ -72,6 +75,9 @@ pub(super) fn check_consistency(report: &Report, problems: &mut Problems) {
         check_masks(report, problems);
         check_gpus(gpus, exported, problems);
         check_request(report, problems);
+    }
+    if let Some(run) = run {
+        check_run(run, report, problems);
     }
 }
 
@@ -263,10 +269,10 @@ fn check_request(report: &Report, problems: &mut Problems) {
         && report.rank.is_none()
         && let Some(gpu) = gpus
             .iter()
-            .find(|gpu| gpu.free_memory_mib.unwrap_or(0) < size.0)
+            .find(|gpu| gpu.available_mib().unwrap_or(0) < size.0)
     {
         let wanted = format!("at least {}", size.0);
-        let found = or_unknown(gpu.free_memory_mib);
+        let found = or_unknown(gpu.available_mib());
         problems.add("gpus[].free_memory_mib", wanted, found, AGAINST);
     }
 }

@@ -165,6 +165,8 @@ pub fn of_report(report: &Report) -> Vec<Fact> {
         like: _,
         waited_ms: _,
         claim_folder: _,
+        // How it went, which is a result and not a condition.
+        run: _,
     } = report;
     let command_line = join(command.iter().map(|word| words(&tree(word))), " ");
     vec![

@@ -4,6 +4,7 @@ mod consistency;
 pub mod diff;
 mod facts;
 mod problem;
+mod run;
 pub mod same;
 pub mod summary;
 pub mod verify;

@@ -7,7 +7,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::six_fields;
+use super::{Run, six_fields};
 use crate::environment::{Device, Job, Masks, Rank};
 use crate::gpu::masks;
 use crate::gpu::{CpuList, Driver, Gpu};
@@ -156,7 +156,7 @@ pub struct Report {
     pub host: Host,
     pub user: Option<String>,
     pub uid: Option<u32>,
-    /// gpurun's, and so the command's.
+    /// The command's.
     pub pid: Option<u32>,
     pub job: Option<Job>,
     pub rank: Option<Rank>,
@@ -171,6 +171,9 @@ pub struct Report {
     #[serde(default)]
     pub cuda_checked: bool,
     pub gpurun_version: Option<String>,
+    /// Left out unless the launch had `watch`. It alone changes once the command has started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<Run>,
 }
 
 impl Report {

@@ -71,6 +71,7 @@ impl Report {
             bound_cpus: report.bound_cpus,
             cuda_checked: report.cuda_checked,
             gpurun_version: report.gpurun_version,
+            run: report.run,
         }
     }
 }

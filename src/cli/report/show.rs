@@ -1,5 +1,7 @@
 //! `gpurun report show`: a report as labelled lines. What the report does not say is left out.
 
+mod run;
+
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -14,6 +16,9 @@ use crate::text::{columns, elapsed, join, json, or_unknown};
 pub fn page(report: &Report, kind: Kind) -> String {
     let mut page = Page::default();
     add_outcome(&mut page, report, kind);
+    if let Some(run) = &report.run {
+        run::add(&mut page, run, &report.gpus);
+    }
     add_launch(&mut page, report);
     add_policy(&mut page, report);
     add_hardware(&mut page, report);

@@ -24,6 +24,7 @@ use crate::text::Invalid;
 pub const WHICH_GPUS: &str = "Which GPUs";
 const HOW_MUCH: &str = "How much";
 const COMMAND_GETS: &str = "What the command gets";
+const THE_RECORD: &str = "Report";
 
 request_keys! {
     /// N, MIN-MAX (as many as are free) or all [default: 1, and in a scheduler job all]
@@ -104,6 +105,12 @@ request_keys! {
     /// Start the command only if the CUDA driver shows exactly the chosen GPUs
     #[arg(switch(), help_heading = COMMAND_GETS)]
     check_cuda: bool { in_profile: Some(boolean), conflicts: [], in_diff: Note }
+
+    /// Stay as the command's parent, and add to the report how it ended and what it used
+    ///
+    /// Signals, the terminal and the exit status pass through. It needs Linux.
+    #[arg(switch(), help_heading = THE_RECORD)]
+    watch: bool { in_profile: Some(boolean), conflicts: [], in_diff: Note }
 }
 
 fn visible_as(value: &DeValue) -> Result<VisibleAs, Invalid> {
