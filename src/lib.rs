@@ -14,6 +14,12 @@ mod cli;
 
 mod launch;
 
+#[cfg(target_os = "linux")]
+mod watch;
+#[cfg(not(target_os = "linux"))]
+#[path = "watch/unsupported.rs"]
+mod watch;
+
 mod acquire;
 
 mod error;

@@ -30,6 +30,19 @@ pub enum ComputeMode {
     Prohibited,
 }
 
+/// Programs of the desktop itself, whatever their size.
+const DISPLAY_SERVERS: [&str; 7] = [
+    "Xorg",
+    "Xwayland",
+    "gnome-shell",
+    "gnome-remote-desktop-daemon",
+    "kwin_wayland",
+    "kwin_x11",
+    "plasmashell",
+];
+/// A process that both draws and computes in less than this is a terminal, an editor or the like.
+const LARGEST_DESKTOP_PROGRAM_MIB: u64 = 512;
+
 /// A process that has a compute context on a GPU.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Process {
@@ -44,6 +57,13 @@ pub struct Process {
 }
 
 impl Process {
+    /// Whether it is the desktop, or one of the small programs that any desktop runs.
+    pub fn is_of_desktop(&self) -> bool {
+        let is_small = (self.used_memory_mib).is_some_and(|mib| mib < LARGEST_DESKTOP_PROGRAM_MIB);
+        let name = self.name.as_deref().unwrap_or_default();
+        (self.graphics && is_small) || DISPLAY_SERVERS.contains(&name)
+    }
+
     /// The server of NVIDIA's Multi-Process Service, which stays after its last client has left.
     pub fn is_mps_server(&self) -> bool {
         // The kernel cuts the name to this, where the command line cannot complete it.

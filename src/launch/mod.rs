@@ -4,6 +4,7 @@ mod announce;
 mod prepare;
 mod recorder;
 mod slips;
+mod watching;
 
 use std::ffi::OsString;
 
@@ -12,6 +13,7 @@ use crate::environment::{REPORT, RUN_ID};
 use crate::error::Error;
 use crate::os::exec;
 use crate::store::report_file::Destination;
+use crate::watch::Watcher;
 use recorder::Recorder;
 
 pub struct Launch {
@@ -25,15 +27,22 @@ pub struct Launch {
 
 /// Returns `Ok` only from a dry run: otherwise this process has become the command.
 pub fn run(launch: &Launch) -> Result<(), Error> {
+    // First of all, since from here on this may be another process.
+    let watcher = watching::start(launch);
     let mut recorder = Recorder::new(launch);
-    let result = run_recorded(launch, &mut recorder);
+    announce::warnings(&mut recorder, watcher.as_ref().err());
+    let result = run_recorded(launch, &mut recorder, watcher.ok().flatten());
     if let Err(error) = &result {
         announce::failure(launch, &mut recorder, error);
     }
     result
 }
 
-fn run_recorded(launch: &Launch, recorder: &mut Recorder) -> Result<(), Error> {
+fn run_recorded(
+    launch: &Launch,
+    recorder: &mut Recorder,
+    watcher: Option<Watcher>,
+) -> Result<(), Error> {
     let invocation = &launch.invocation;
     announce::warnings(recorder, slips::in_launch(launch));
     announce::warnings(recorder, prepare::find_command(launch)?);
@@ -43,10 +52,15 @@ fn run_recorded(launch: &Launch, recorder: &mut Recorder) -> Result<(), Error> {
     let grant = acquisition.grant?;
     announce::warnings(recorder, &grant.choice.warnings);
 
+    let hardware = (watcher.as_ref())
+        .and_then(|_| watching::hardware(launch, &grant, acquisition.probe.inventory()));
     let mut setup = prepare::command_setup(invocation, &grant, acquisition.probe)?;
     announce::warnings(recorder, &setup.warnings);
 
     recorder.note_grant(&grant, &setup);
+    if watcher.is_some() {
+        recorder.note_start_of_run();
+    }
     let report_path = recorder.publish()?;
     announce::success(
         launch,
@@ -58,10 +72,18 @@ fn run_recorded(launch: &Launch, recorder: &mut Recorder) -> Result<(), Error> {
         return Ok(());
     }
 
+    if let Some(watcher) = &watcher {
+        let report = recorder.report().redacted();
+        watcher.hand_over(report, report_path.as_deref(), hardware, invocation.quiet);
+    }
     setup.changes.put(REPORT, report_path.map(OsString::from));
     setup.changes.set(RUN_ID, &invocation.run_id);
     if let Some(claim) = &grant.claim {
         claim.hand_to_command();
     }
-    Err(exec::exec(&launch.command, &invocation.context.env, &setup.changes).into())
+    let error = exec::exec(&launch.command, &invocation.context.env, &setup.changes);
+    if let Some(watcher) = &watcher {
+        watcher.take_back();
+    }
+    Err(error.into())
 }

@@ -10,7 +10,7 @@ use crate::environment::{Environment, recorded};
 use crate::error::Error;
 use crate::gpu::{Driver, masks};
 use crate::os::host;
-use crate::report::{Failure, Host, MaskRecord, Outcome, Report};
+use crate::report::{Failure, Host, MaskRecord, Outcome, Report, Run};
 use crate::store::report_file::{WriteError, Written};
 
 pub(super) struct Recorder<'a> {
@@ -118,6 +118,11 @@ impl<'a> Recorder<'a> {
             .collect();
     }
 
+    /// So that even the first report of a watched run says that its end is still to come.
+    pub fn note_start_of_run(&mut self) {
+        self.report.run = Some(Run::starting(&self.report.gpus, host::timestamp()));
+    }
+
     /// Says whether the error is of a kind that gets a report: a refusal or a failed exec.
     pub fn note_failure(&mut self, error: &Error) -> bool {
         match error {
@@ -128,6 +133,7 @@ impl<'a> Recorder<'a> {
             Error::Exec { .. } => self.report.outcome = Outcome::ExecFailed,
             _ => return false,
         }
+        self.report.run = None;
         self.report.error = Some(Failure {
             exit_code: error.exit_code(),
             message: error.to_string(),
@@ -137,8 +143,8 @@ impl<'a> Recorder<'a> {
 
     /// Writes the report, or replaces the one already written. Returns its path, if it has one.
     pub fn publish(&mut self) -> Result<Option<PathBuf>, WriteError> {
-        if let Some(written) = &self.written {
-            written.amend(&self.report.redacted())?;
+        if let Some(written) = &mut self.written {
+            written.correct(&self.report.redacted())?;
         } else {
             self.report.time = host::timestamp();
             if let Some(destination) = &self.launch.destination {

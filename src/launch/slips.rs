@@ -64,16 +64,18 @@ pub(super) fn in_launch(launch: &Launch) -> Vec<Slip> {
     if invocation.is_simulated() {
         slips.push(Slip::Simulated);
     }
-    let starter = REMOTE_STARTERS
-        .into_iter()
-        .find(|&name| name == invocation.program);
-    slips.extend(starter.map(Slip::RemoteStarter));
+    slips.extend(remote_starter(launch).map(Slip::RemoteStarter));
     for (name, value) in &invocation.context.policy.env {
         if expects_a_shell(name, value) {
             slips.push(Slip::Unexpanded(name.clone()));
         }
     }
     slips
+}
+
+pub(super) fn remote_starter(launch: &Launch) -> Option<&'static str> {
+    let mut starters = REMOTE_STARTERS.into_iter();
+    starters.find(|&name| name == launch.invocation.program)
 }
 
 /// Whether a value starts at the home folder, or extends the variable's own.

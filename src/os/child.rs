@@ -1,7 +1,6 @@
 //! A forked child that talks in lines of JSON, and is never waited for without limit.
 #![allow(unsafe_code)]
 
-use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
@@ -15,10 +14,11 @@ use nix::libc;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork};
+use nix::unistd::{ForkResult, Pid, fork};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::descriptors::{close_all_but, wait_for_input};
 use super::signals::SuppressedSignal;
 
 /// How long a child gets to die once it has been killed. One stuck in the kernel never does.
@@ -58,6 +58,12 @@ impl Parent {
     pub fn send(&self, message: &impl Serialize) {
         let _turn = self.writing.lock();
         let _ = write_line(self.socket, message);
+    }
+
+    /// Whether `receive` has something to return, or comes to within `limit`.
+    pub fn has_message(&self, limit: Duration) -> bool {
+        let is_buffered = (self.incoming.lock()).is_ok_and(|reader| !reader.buffer().is_empty());
+        is_buffered || wait_for_input(&[self.socket.as_fd()], Some(limit))
     }
 
     /// Waits for as long as the parent keeps its end open.
@@ -116,6 +122,17 @@ impl Child {
                 unsafe { libc::_exit(0) }
             }
         }
+    }
+
+    /// `None` once it has been reaped.
+    pub fn pid(&self) -> Option<Pid> {
+        self.pid
+    }
+
+    /// Whether the child has begun a message, or has gone.
+    pub fn has_message(&self) -> bool {
+        let socket = self.socket.get_ref().as_fd();
+        !self.socket.buffer().is_empty() || wait_for_input(&[socket], Some(Duration::ZERO))
     }
 
     /// A child that has gone shows in the next `receive`.
@@ -207,12 +224,8 @@ fn write_line(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<(
 
 /// Cuts the child off from all that it must not hold if it gets stuck: the caller's pipes, and locks.
 fn isolate(keep: RawFd) {
-    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
-        let _ = dup2_stdin(&null);
-        let _ = dup2_stdout(&null);
-        let _ = dup2_stderr(&null);
-    }
-    close_all_but(keep);
+    // SAFETY: the child never returns to the code that owns the descriptors.
+    unsafe { close_all_but(&[keep]) };
     // Otherwise glibc maps a fresh heap for each thread, which costs more than the thread.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: this only sets a parameter of the allocator, before any thread has started.
@@ -222,32 +235,4 @@ fn isolate(keep: RawFd) {
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
-}
-
-fn close_all_but(keep: RawFd) {
-    if close_range(3, keep - 1) && close_range(keep + 1, RawFd::MAX) {
-        return;
-    }
-    let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    let listed: Vec<RawFd> = entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect();
-    for descriptor in listed.into_iter().chain(3..128) {
-        if descriptor > 2 && descriptor != keep {
-            // SAFETY: the child never returns to the code that owns these descriptors.
-            unsafe { libc::close(descriptor) };
-        }
-    }
-}
-
-/// Says whether it worked. Linux has had the call since 5.9.
-#[cfg(target_os = "linux")]
-fn close_range(first: RawFd, last: RawFd) -> bool {
-    // SAFETY: the child never returns to the code that owns these descriptors.
-    first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0
-}
-
-#[cfg(not(target_os = "linux"))]
-fn close_range(_: RawFd, _: RawFd) -> bool {
-    false
 }

@@ -2,10 +2,13 @@
 
 pub mod affinity;
 pub mod child;
+pub mod descriptors;
 pub mod exec;
 pub mod files;
 pub mod host;
 pub mod output;
+#[cfg(target_os = "linux")]
+pub mod parent;
 pub mod process;
 pub mod signals;
 

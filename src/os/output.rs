@@ -1,4 +1,4 @@
-//! Requirements output and standard error. A reader that has gone away never stops a launch.
+//! Standard output and standard error. A reader that has gone away never stops a launch.
 
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};

@@ -1,10 +1,17 @@
 //! Facts about processes, from /proc. Where there is none, they are unknown.
 
+mod family;
+
+pub use family::{Family, Kinship};
+
 use std::fs;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::kill;
+use nix::sys::time::{TimeVal, TimeValLike};
 use nix::unistd::{Pid, getppid};
 use serde::{Deserialize, Serialize};
 
@@ -115,6 +122,29 @@ pub fn namespace(kind: &str) -> String {
         .unwrap_or_default()
         .to_string_lossy()
         .into()
+}
+
+/// Whether this process is outside any container that has pids of its own.
+pub fn has_host_pids() -> bool {
+    // The kernel's first pid namespace always has this number, PROC_PID_INIT_INO.
+    namespace("pid") == "pid:[4026531836]"
+}
+
+pub fn is_stopped(pid: Pid) -> bool {
+    Stat::read(pid).is_some_and(|stat| stat.state == 'T')
+}
+
+/// What this process, and the children that it has waited for, have used so far.
+pub fn own_cpu_time() -> Duration {
+    let usages = [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].map(getrusage);
+    let times = usages.iter().flatten();
+    times
+        .map(|usage| duration(usage.user_time()) + duration(usage.system_time()))
+        .sum()
+}
+
+pub(super) fn duration(time: TimeVal) -> Duration {
+    Duration::from_micros(time.num_microseconds() as u64)
 }
 
 /// A process and its ancestors, nearest first.

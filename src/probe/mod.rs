@@ -8,6 +8,8 @@ mod backend;
 mod bus;
 mod driver_process;
 mod machines;
+#[cfg(target_os = "linux")]
+pub mod meter;
 mod nvidia;
 mod platform;
 pub mod snapshot;

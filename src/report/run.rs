@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
+use crate::gpu::Gpu;
 use crate::text::join;
 
 #[derive(
@@ -112,6 +113,19 @@ impl FromStr for Points {
 }
 
 impl Run {
+    /// A run on these GPUs of which nothing is known yet.
+    pub fn starting(gpus: &[Gpu], time: String) -> Self {
+        let unknown = gpus.iter().map(|gpu| GpuUsage {
+            uuid: gpu.uuid.clone(),
+            ..GpuUsage::default()
+        });
+        Self {
+            last_seen: time,
+            gpus: unknown.collect(),
+            ..Self::default()
+        }
+    }
+
     /// "exit 0", "killed by SIGTERM" or "still running".
     pub fn ending(&self) -> String {
         match (self.exit_code, &self.signal) {

@@ -4,18 +4,6 @@ use super::Obstacle;
 use crate::gpu::{ComputeMode, Gpu, Platform, Process};
 use crate::policy::ProgramPattern;
 
-/// Programs of the desktop itself, whatever their size.
-const DISPLAY_SERVERS: [&str; 7] = [
-    "Xorg",
-    "Xwayland",
-    "gnome-shell",
-    "gnome-remote-desktop-daemon",
-    "kwin_wayland",
-    "kwin_x11",
-    "plasmashell",
-];
-/// A process that both draws and computes in less than this is a terminal, an editor or the like.
-const LARGEST_DESKTOP_PROGRAM_MIB: u64 = 512;
 /// A CUDA context alone takes about this much, so less is no job.
 const SMALLEST_JOB_MIB: u64 = 256;
 const LOADED_PERCENT: u32 = 50;
@@ -81,13 +69,7 @@ fn judge_memory(used: u64, total: u64, is_exclusive: bool, evidence: &Evidence) 
 
 /// Whether a process is at home on a GPU that is otherwise idle.
 fn is_resident(process: &Process, evidence: &Evidence) -> bool {
-    let is_small = process
-        .used_memory_mib
-        .is_some_and(|mib| mib < LARGEST_DESKTOP_PROGRAM_MIB);
-    let name = process.name.as_deref().unwrap_or_default();
-    (process.graphics && is_small)
-        || DISPLAY_SERVERS.contains(&name)
-        || is_ignored(process, evidence)
+    process.is_of_desktop() || is_ignored(process, evidence)
 }
 
 fn is_ignored(process: &Process, evidence: &Evidence) -> bool {

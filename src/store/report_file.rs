@@ -2,10 +2,13 @@
 
 mod durable;
 mod rename;
+mod update;
+
+pub use update::Written;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::MetadataExt;
+
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
@@ -15,7 +18,7 @@ use crate::os::{describe, shown};
 use crate::report::{Outcome, Report};
 use crate::text::json;
 use durable::{create_folder, sync, sync_folder};
-use rename::{displace, move_if_free, move_to_free_name, numbered, tagged};
+use rename::{displace, move_if_free, move_to_free_name, tagged};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -27,6 +30,8 @@ pub enum WriteError {
         describe(.1),
     )]
     Io(PathBuf, io::Error),
+    #[error("cannot update the report {}: {}", shown(.0), describe(.1))]
+    Update(PathBuf, io::Error),
 }
 
 /// Where a launch is to write its report.
@@ -34,12 +39,6 @@ pub enum Destination {
     /// Under a generated name.
     Folder(PathBuf),
     File(PathBuf),
-}
-
-/// A report that is on disk.
-pub struct Written {
-    pub path: PathBuf,
-    inode: u64,
 }
 
 impl Destination {
@@ -81,10 +80,7 @@ impl Destination {
         let path = self.move_into_place(&draft.path, report)?;
         // If this fails the command does not start, so a report that says it did must not stay.
         sync_folder(self.folder()).inspect_err(|_| remove(&path))?;
-        Ok(Written {
-            path,
-            inode: draft.inode,
-        })
+        Ok(Written { path })
     }
 
     /// A launch takes a named file's place, and the earlier file gets a number. Any other outcome
@@ -113,35 +109,9 @@ impl Destination {
     }
 }
 
-impl Written {
-    /// Replaces the report, wherever a later launch to the same path has moved it.
-    pub fn amend(&self, report: &Report) -> Result<(), WriteError> {
-        match self.present_path() {
-            Some(path) => replace(&path, report).map_err(|error| WriteError::Io(path, error)),
-            None => Ok(()),
-        }
-    }
-
-    /// `None` if somebody has removed the report.
-    fn present_path(&self) -> Option<PathBuf> {
-        let moved = (1..)
-            .map(|number| numbered(&self.path, number))
-            .take_while(|path| path.exists());
-        let mut candidates = [self.path.clone()].into_iter().chain(moved);
-        candidates.find(|path| fs::metadata(path).is_ok_and(|file| file.ino() == self.inode))
-    }
-}
-
-fn replace(path: &Path, report: &Report) -> io::Result<()> {
-    let replaced = Draft::new(parent(path), report).and_then(|draft| fs::rename(&draft.path, path));
-    // The old report says that the command started. Having none is better than keeping that one.
-    replaced.inspect_err(|_| remove(path))?;
-    sync_folder(parent(path))
-}
-
 const DRAFT_PREFIX: &str = ".gpurun-";
 
-/// A launch that was killed can leave a draft behind. It is no report: its command never started.
+/// A launch that was killed can leave a draft behind. It is no report.
 pub fn is_draft(path: &Path) -> bool {
     path.file_name()
         .is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()))
@@ -150,15 +120,16 @@ pub fn is_draft(path: &Path) -> bool {
 /// A synced report under a hidden name, removed unless it has been moved.
 struct Draft {
     path: PathBuf,
-    inode: u64,
 }
 
 impl Draft {
     fn new(folder: &Path, report: &Report) -> io::Result<Self> {
         let path = folder.join(format!("{DRAFT_PREFIX}{}.tmp", report.run_id));
-        let file = File::create_new(&path)?;
-        let inode = fill(file, report).inspect_err(|_| remove(&path))?;
-        Ok(Self { path, inode })
+        let mut file = File::create_new(&path)?;
+        let draft = Self { path };
+        file.write_all(json::pretty(report).as_bytes())?;
+        sync(&file)?;
+        Ok(draft)
     }
 }
 
@@ -166,13 +137,6 @@ impl Drop for Draft {
     fn drop(&mut self) {
         remove(&self.path);
     }
-}
-
-/// Writes and syncs the report, and returns the file's inode.
-fn fill(mut file: File, report: &Report) -> io::Result<u64> {
-    file.write_all(json::pretty(report).as_bytes())?;
-    sync(&file)?;
-    Ok(file.metadata()?.ino())
 }
 
 /// Removes a file if it can. Callers are cleaning up, and have a better error to report.

@@ -1,6 +1,8 @@
 //! AMD, from the kernel's KFD topology alone. It numbers GPUs the way that ROCm's runtime does.
 
 mod memory;
+#[cfg(target_os = "linux")]
+mod meter;
 mod names;
 mod node;
 mod properties;
@@ -8,6 +10,9 @@ mod sysfs;
 
 #[cfg(any(test, fuzzing))]
 pub use properties::Properties;
+
+#[cfg(target_os = "linux")]
+pub(super) use meter::KfdMeter;
 
 use std::fs::{self, File};
 use std::io;

@@ -99,7 +99,7 @@ impl Topology {
     }
 }
 
-fn read_clients(kfd: &Path) -> Option<Vec<(u32, PathBuf)>> {
+pub fn read_clients(kfd: &Path) -> Option<Vec<(u32, PathBuf)>> {
     let entries = fs::read_dir(kfd.join("proc")).ok()?.flatten();
     let mut clients: Vec<(u32, PathBuf)> = entries
         .filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
@@ -136,7 +136,7 @@ impl GpuNode {
             minor: Some(self.render_minor),
             pci_address,
             architecture: properties.target(),
-            processes: self.processes(topology),
+            processes: (topology.clients.as_ref()).and_then(|clients| self.processes(clients)),
             // The memory's error counter exists only where ECC is on. Its absence proves nothing.
             ecc: errors.map(|_| true),
             uncorrected_ecc_errors: errors.map(|errors| errors.uncorrected),
@@ -194,10 +194,10 @@ impl GpuNode {
     }
 
     /// A client has a file for every GPU that it can reach, so only memory shows which it uses.
-    fn processes(&self, topology: &Topology) -> Option<Vec<Process>> {
+    pub fn processes(&self, clients: &[(u32, PathBuf)]) -> Option<Vec<Process>> {
         let file = format!("vram_{}", self.gpu_id?);
         let mut processes = Vec::new();
-        for (pid, folder) in topology.clients.as_ref()? {
+        for (pid, folder) in clients {
             let Ok(text) = read_attribute(&folder.join(&file)) else {
                 continue;
             };

@@ -81,7 +81,7 @@ struct Usage<'a> {
 impl Usage<'_> {
     fn add_to(&self, gpu: &mut Gpu, fully: bool) {
         // Processes before memory: what is allocated in between then counts, rather than not at all.
-        gpu.processes = self.compute_processes();
+        gpu.processes = compute_processes(|clients| self.list(clients));
         self.add_memory(gpu);
         let has_processes = gpu.processes.iter().flatten().next().is_some();
         let has_memory_in_use = gpu.used_memory_mib > Some(SURELY_IDLE_MIB);
@@ -92,24 +92,6 @@ impl Usage<'_> {
             let rates = self.log.basic("load", self.device.utilization_rates());
             gpu.utilization = rates.map(|rates| rates.gpu);
         }
-    }
-
-    fn compute_processes(&self) -> Option<Vec<Process>> {
-        let mut processes = self.named(self.list(Clients::Compute)?);
-        // The server alone leaves a GPU free, and some drivers list its clients only apart.
-        if processes.iter().any(Process::is_mps_server) {
-            let mut clients = self.list(Clients::Mps).unwrap_or_default();
-            clients.retain(|client| processes.iter().all(|known| known.pid != client.pid));
-            processes.extend(self.named(clients));
-        }
-        Some(processes)
-    }
-
-    fn named(&self, mut processes: Vec<Process>) -> Vec<Process> {
-        for found in &mut processes {
-            found.name = process::program_name(found.pid);
-        }
-        processes
     }
 
     fn add_memory(&self, gpu: &mut Gpu) {
@@ -134,19 +116,48 @@ impl Usage<'_> {
         let Some(clients) = self.list(Clients::Graphics) else {
             return;
         };
-        let mut only_drawing_mib = 0u64;
-        for client in clients {
-            let mut computing = gpu.processes.iter_mut().flatten();
-            match computing.find(|process| process.pid == client.pid) {
-                Some(process) => process.graphics = true,
-                None => only_drawing_mib += client.used_memory_mib.unwrap_or(0),
-            }
-        }
-        gpu.graphics_memory_mib = Some(only_drawing_mib);
+        let computing = gpu.processes.as_deref_mut().unwrap_or_default();
+        let drawing = only_drawing(computing, clients);
+        let sizes = drawing.iter().filter_map(|client| client.used_memory_mib);
+        gpu.graphics_memory_mib = Some(sizes.sum());
     }
 
     fn list(&self, clients: Clients) -> Option<Vec<Process>> {
         let result = raw::processes(self.device, clients, self.driver_version);
         self.log.optional(result)
     }
+}
+
+/// The processes that compute, with their names.
+pub fn compute_processes(list: impl Fn(Clients) -> Option<Vec<Process>>) -> Option<Vec<Process>> {
+    let mut processes = named(list(Clients::Compute)?);
+    // The server alone leaves a GPU free, and some drivers list its clients only apart.
+    if processes.iter().any(Process::is_mps_server) {
+        let mut clients = list(Clients::Mps).unwrap_or_default();
+        clients.retain(|client| processes.iter().all(|known| known.pid != client.pid));
+        processes.extend(named(clients));
+    }
+    Some(processes)
+}
+
+fn named(mut processes: Vec<Process>) -> Vec<Process> {
+    for found in &mut processes {
+        found.name = process::program_name(found.pid);
+    }
+    processes
+}
+
+/// Marks the `computing` processes that are graphics `clients` too, and returns the other clients.
+pub fn only_drawing(computing: &mut [Process], clients: Vec<Process>) -> Vec<Process> {
+    let mut drawing = Vec::new();
+    for client in clients {
+        match computing
+            .iter_mut()
+            .find(|process| process.pid == client.pid)
+        {
+            Some(process) => process.graphics = true,
+            None => drawing.push(client),
+        }
+    }
+    drawing
 }

@@ -7,9 +7,14 @@ mod host;
 mod identify;
 mod inspect;
 mod library;
+#[cfg(target_os = "linux")]
+mod meter;
 mod missing;
 mod raw;
 mod server;
+
+#[cfg(target_os = "linux")]
+pub(super) use meter::NvmlMeter;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -124,6 +124,18 @@ pub fn recovery_action(device: &Device) -> Result<u64, NvmlError> {
     field(device, sys::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
 }
 
+/// For each cause that power or heat gives. nvml-wrapper renumbers these fields for newer drivers.
+pub fn throttled_nanoseconds(device: &Device) -> Vec<Option<u64>> {
+    use sys::field_id::*;
+    let causes = [
+        NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_POWER_CAP,
+        NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN,
+        NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN,
+        NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN,
+    ];
+    causes.map(|id| field(device, id).ok()).into()
+}
+
 /// One of NVML's numbered values.
 fn field(device: &Device, id: u32) -> Result<u64, NvmlError> {
     let mut samples = device.field_values_for(&[FieldId(id)])?;

@@ -1,9 +1,11 @@
 //! Renaming files without ever replacing one, even when several launches do it at once.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
@@ -18,8 +20,43 @@ pub fn tagged(path: &Path, tag: &str) -> PathBuf {
 }
 
 /// NAME.json becomes NAME.1.json.
-pub fn numbered(path: &Path, number: u64) -> PathBuf {
+fn numbered(path: &Path, number: u64) -> PathBuf {
     tagged(path, &number.to_string())
+}
+
+/// Whether `displace` could have moved the file at `path` to `other`.
+pub fn is_moved_form(other: &Path, path: &Path) -> bool {
+    let tag = other.file_stem().map(Path::new).and_then(Path::extension);
+    let tag = tag.and_then(|tag| tag.to_str()).unwrap_or_default();
+    // A number, or the start of a run id.
+    tag.bytes().all(|byte| byte.is_ascii_hexdigit()) && tagged(path, tag) == other
+}
+
+/// A file that no other gpurun moves or replaces while this lives. Without that, a run's update
+/// could land on the report that has just taken its place.
+pub struct Held {
+    _lock: File,
+}
+
+impl Held {
+    /// A holder that takes longer than this has been stopped, and must not stop others.
+    const PATIENCE: Duration = Duration::from_secs(2);
+
+    /// `None` if the file cannot be opened.
+    pub fn new(path: &Path) -> Option<Self> {
+        let started = Instant::now();
+        loop {
+            // NFS locks only files that are open for writing.
+            let file = File::options().read(true).write(true).open(path);
+            let file = file.or_else(|_| File::open(path)).ok()?;
+            let is_taken = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+            let is_still_there = file.metadata().ok()?.ino() == fs::metadata(path).ok()?.ino();
+            if (!is_taken && is_still_there) || started.elapsed() > Self::PATIENCE {
+                return Some(Self { _lock: file });
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
 }
 
 /// Moves `draft` to `path`, keeping whatever is there under the next free number.
@@ -33,6 +70,7 @@ pub fn displace(draft: &Path, path: &Path, run_id: &str) -> io::Result<PathBuf> 
         // The earlier file first gets a name that only this launch uses. Of two launches that try
         // at once, one takes the file and the other finds it gone.
         let aside = tagged(path, &run_id[..12]);
+        let _held = Held::new(path);
         match fs::rename(path, &aside) {
             Ok(()) => drop(move_to_free_number(&aside, path)?),
             Err(error) if error.kind() == ErrorKind::NotFound => {}

@@ -1,0 +1,63 @@
+//! Letting go of descriptors, and sleeping on them.
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::time::Duration;
+
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+/// Sleeps until one of them can be read or has ended, and says whether one has. `None` is no limit.
+pub fn wait_for_input(descriptors: &[BorrowedFd], limit: Option<Duration>) -> bool {
+    let mut polled: Vec<PollFd> = descriptors
+        .iter()
+        .map(|&descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+        .collect();
+    // Rounded up, or the last fraction of a millisecond would be spent spinning.
+    let milliseconds = limit.map(|limit| limit.as_micros().div_ceil(1000));
+    let timeout = milliseconds.map_or(PollTimeout::NONE, |milliseconds| {
+        PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::MAX)
+    });
+    poll(&mut polled, timeout).is_ok_and(|ready| ready > 0)
+}
+
+/// Closes all that are not `kept`. The standard three lead to /dev/null instead.
+///
+/// # Safety
+///
+/// The process must never return to code that owns one of them.
+pub unsafe fn close_all_but(kept: &[RawFd]) {
+    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+        for standard in (0..3).filter(|descriptor| !kept.contains(descriptor)) {
+            // SAFETY: the standard descriptors have no owner, and stay open.
+            unsafe { libc::dup2(null.as_raw_fd(), standard) };
+        }
+    }
+    let highest_kept = kept.iter().copied().fold(2, RawFd::max);
+    let mut others: Vec<RawFd> = (3..highest_kept).collect();
+    if !close_from(highest_kept + 1) {
+        let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+        others
+            .extend(entries.filter_map(|entry| entry.file_name().to_str()?.parse::<RawFd>().ok()));
+        others.extend(3..128);
+    }
+    for descriptor in others {
+        if descriptor > 2 && !kept.contains(&descriptor) {
+            // SAFETY: the caller has promised that its owner never runs again.
+            unsafe { libc::close(descriptor) };
+        }
+    }
+}
+
+/// Says whether it worked. Linux has had the call since 5.9.
+#[cfg(target_os = "linux")]
+fn close_from(first: RawFd) -> bool {
+    // SAFETY: as for `close_all_but`, the only caller.
+    unsafe { libc::syscall(libc::SYS_close_range, first, RawFd::MAX, 0) == 0 }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn close_from(_: RawFd) -> bool {
+    false
+}

@@ -1,0 +1,162 @@
+//! Being a command's parent without its noticing: forking it, waiting for it, and ending as it did.
+#![allow(unsafe_code)]
+
+mod inheritance;
+mod signal_queue;
+
+pub use signal_queue::{Delivery, SignalQueue};
+
+use std::ffi::c_int;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use nix::libc;
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{Signal, kill};
+
+use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
+
+use super::descriptors::close_all_but;
+use super::process::duration;
+use inheritance::Inheritance;
+
+/// Which of the two processes `fork_command` has returned in.
+pub enum Side {
+    /// It has all that the caller gave gpurun, and dies with the parent.
+    Command,
+    Parent {
+        command: Pid,
+        /// The parent's signals are all blocked, and come only through this.
+        signals: SignalQueue,
+    },
+}
+
+/// The parent keeps only standard error and `keep`, so that a pipe ends when the command closes it.
+///
+/// # Safety
+///
+/// This process must have only one thread. The parent must never use or drop another descriptor.
+pub unsafe fn fork_command(keep: &impl AsRawFd) -> io::Result<Side> {
+    let signals = SignalQueue::new()?;
+    let inheritance = Inheritance::take(&signals);
+    let parent = getpid();
+    // SAFETY: the caller has promised that there is one thread.
+    match unsafe { fork() } {
+        Err(errno) => {
+            inheritance.restore();
+            Err(errno.into())
+        }
+        Ok(ForkResult::Child) => {
+            let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+            if getppid() != parent {
+                let _ = kill(getpid(), Signal::SIGKILL);
+            }
+            inheritance.restore();
+            Ok(Side::Command)
+        }
+        Ok(ForkResult::Parent { child }) => {
+            // Workers whose parent has gone become this process's children, and so stay the job's.
+            let _ = prctl::set_child_subreaper(true);
+            let kept = [libc::STDERR_FILENO, keep.as_raw_fd(), signals.as_raw_fd()];
+            // SAFETY: the caller has promised to use no other.
+            unsafe { close_all_but(&kept) };
+            Ok(Side::Parent {
+                command: child,
+                signals,
+            })
+        }
+    }
+}
+
+/// A child that has ended or stopped.
+pub struct Change {
+    pub pid: Pid,
+    pub status: ExitStatus,
+    /// Its own and that of the children it waited for, as is the memory.
+    pub cpu_time: Duration,
+    pub peak_rss_kib: u64,
+}
+
+/// The next such child, without waiting for one.
+pub fn next_change() -> Option<Change> {
+    let mut status = 0;
+    // SAFETY: zeros are a valid `rusage`, and both pointers are to locals.
+    let (pid, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        let pid = libc::wait4(-1, &mut status, libc::WNOHANG | libc::WUNTRACED, &mut usage);
+        (pid, usage)
+    };
+    (pid > 0).then(|| Change {
+        pid: Pid::from_raw(pid),
+        status: ExitStatus::from_raw(status),
+        cpu_time: duration(usage.ru_utime.into()) + duration(usage.ru_stime.into()),
+        peak_rss_kib: usage.ru_maxrss as u64,
+    })
+}
+
+/// Takes the signal by number, since real-time signals have no `Signal`.
+pub fn send_signal(pid: Pid, signal: c_int) {
+    // SAFETY: kill touches no memory.
+    unsafe { libc::kill(pid.as_raw(), signal) };
+}
+
+pub fn signal_name(signal: c_int) -> String {
+    match Signal::try_from(signal) {
+        Ok(named) => named.as_str().into(),
+        Err(_) => format!("SIGRTMIN{:+}", signal - libc::SIGRTMIN()),
+    }
+}
+
+/// Lets a blocked signal do to this thread's process what it does by default: stop it, or end it.
+pub fn suffer(signal: c_int) {
+    // SAFETY: the default action needs no handler, and the set is initialised before it is used.
+    unsafe {
+        let mut only: libc::sigset_t = std::mem::zeroed();
+        libc::sigemptyset(&mut only);
+        libc::sigaddset(&mut only, signal);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, std::ptr::null_mut());
+        libc::pthread_sigmask(libc::SIG_BLOCK, &only, std::ptr::null_mut());
+    }
+}
+
+/// Ends this process as a child ended.
+pub fn end_like(status: ExitStatus) -> ! {
+    let Some(signal) = status.signal() else {
+        std::process::exit(status.code().unwrap_or_default());
+    };
+    // A core of gpurun's would replace the command's.
+    let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    let _ = prctl::set_dumpable(false);
+    suffer(signal);
+    // A container's first process cannot be ended by its own signal. This is how a shell reports one.
+    std::process::exit(128 + signal)
+}
+
+/// Gives this process another name, so that `pkill`, `killall` and `pidof` do not take it for gpurun.
+pub fn rename_self(name: &std::ffi::CStr) {
+    let _ = prctl::set_name(name);
+    overwrite_command_line(name.to_bytes());
+    // This hides /proc/PID/exe from all but root.
+    let _ = prctl::set_dumpable(false);
+}
+
+fn overwrite_command_line(text: &[u8]) -> Option<()> {
+    // Fields 48 and 49 of proc_pid_stat(5). The third is the first after the name in brackets.
+    let stat = fs::read_to_string("/proc/self/stat").ok()?;
+    let mut bounds = stat.rsplit_once(')')?.1.split_whitespace().skip(48 - 3);
+    let start: u64 = bounds.next()?.parse().ok()?;
+    let end: u64 = bounds.next()?.parse().ok()?;
+    let length = end.checked_sub(start + 1)? as usize;
+    let mut line = text.to_vec();
+    line.resize(length, 0);
+    let memory = File::options().write(true).open("/proc/self/mem").ok()?;
+    memory.write_all_at(&line, start).ok()
+}

@@ -1,0 +1,50 @@
+//! Reading GPUs again and again while a job runs. A meter lives in a child process, since it can hang.
+
+use serde::{Deserialize, Serialize};
+
+use super::{amd, nvidia};
+use crate::gpu::{Driver, Gpu, Process, Vendor};
+
+/// One vendor's way of doing so. A GPU that it cannot find again gives no values.
+pub trait Meter {
+    /// Who computes on the GPU now. `None` if the driver does not say.
+    fn occupants(&mut self, gpu: &Gpu) -> Option<Occupants>;
+
+    /// The figures of the GPU's whole card.
+    fn counters(&mut self, gpu: &Gpu) -> Counters;
+
+    /// Whether, inside a container, it may list processes by the container's pids.
+    fn may_use_local_pids(&self) -> bool;
+}
+
+#[derive(Debug, Default)]
+pub struct Occupants {
+    pub computing: Vec<Process>,
+    /// Those that only draw.
+    pub drawing: Vec<Process>,
+    /// The used memory that none of them holds.
+    pub unexplained_mib: Option<u64>,
+    /// A process can use this GPU without being listed.
+    pub may_omit_some: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Counters {
+    pub utilization: Option<u32>,
+    /// Since the driver loaded.
+    pub energy_millijoules: Option<u64>,
+    /// Read only where the energy is not counted.
+    pub power_milliwatts: Option<u64>,
+    /// Since the driver loaded, for each cause of throttling.
+    pub throttled_nanoseconds: Vec<Option<u64>>,
+    /// Those raised since the last reading.
+    pub xids: Option<Vec<u64>>,
+}
+
+/// `None` if the driver no longer starts.
+pub fn open(driver: &Driver) -> Option<Box<dyn Meter>> {
+    Some(match driver.vendor {
+        Vendor::Nvidia => Box::new(nvidia::NvmlMeter::open(driver)?),
+        Vendor::Amd => Box::new(amd::KfdMeter::open()?),
+    })
+}

@@ -1,0 +1,79 @@
+//! Replacing a run's own report, wherever later launches to the same path have moved it.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::durable::sync_folder;
+use super::rename::{Held, is_moved_form};
+use super::{Draft, WriteError, parent, remove};
+use crate::report::Report;
+
+/// A launch can be moving the report just as it is looked for.
+const TRIES: usize = 5;
+
+/// A report that is on disk.
+pub struct Written {
+    /// Where it was last seen.
+    pub path: PathBuf,
+}
+
+impl Written {
+    /// On failure the report stays as it was.
+    pub fn update(&mut self, report: &Report) -> Result<(), WriteError> {
+        self.replace(report)
+            .map_err(|error| WriteError::Update(self.path.clone(), error))
+    }
+
+    /// For a report that says that a command started, when it did not. Having none is better than keeping that.
+    pub fn correct(&mut self, report: &Report) -> Result<(), WriteError> {
+        self.update(report).inspect_err(|_| {
+            if let Ok(_held) = self.find(&report.run_id) {
+                remove(&self.path);
+            }
+        })
+    }
+
+    fn replace(&mut self, report: &Report) -> io::Result<()> {
+        let draft = Draft::new(parent(&self.path), report)?;
+        let held = self.find(&report.run_id)?;
+        fs::rename(&draft.path, &self.path)?;
+        drop(held);
+        sync_folder(parent(&self.path))
+    }
+
+    /// Points `path` at the file that has this run id, and holds it there.
+    fn find(&mut self, run_id: &str) -> io::Result<Held> {
+        for _ in 0..TRIES {
+            let moved = std::iter::once_with(|| moved_forms(&self.path)).flatten();
+            let mut candidates = [self.path.clone()].into_iter().chain(moved);
+            let Some(path) = candidates.find(|path| has_run_id(path, run_id)) else {
+                continue;
+            };
+            if let Some(held) = Held::new(&path).filter(|_| has_run_id(&path, run_id)) {
+                self.path = path;
+                return Ok(held);
+            }
+        }
+        Err(ErrorKind::NotFound.into())
+    }
+}
+
+fn moved_forms(path: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(parent(path)).into_iter().flatten().flatten();
+    let paths = entries.map(|entry| entry.path());
+    paths.filter(|other| is_moved_form(other, path)).collect()
+}
+
+/// Inodes would not do: the file of a later run can get the number of a deleted report.
+fn has_run_id(path: &Path, run_id: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Identity {
+        run_id: String,
+    }
+    let bytes = path.is_file().then(|| fs::read(path).ok()).flatten();
+    let identity = bytes.and_then(|bytes| serde_json::from_slice::<Identity>(&bytes).ok());
+    identity.is_some_and(|identity| identity.run_id == run_id)
+}

@@ -1,0 +1,94 @@
+//! What is worth telling the user about a run that has ended.
+
+use super::tally::Tally;
+use crate::gpu::{Gpu, Size};
+use crate::os::child::ChildError;
+use crate::os::describe;
+use crate::report::{GpuUsage, Report};
+use crate::text::join;
+
+/// The Xids that NVIDIA's Kubernetes device plugin blames on the program, and not on the card.
+const XIDS_OF_PROGRAMS: [u64; 6] = [13, 31, 43, 45, 68, 109];
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunWarning {
+    #[error(
+        "the job was never seen on GPU {0}; check that the program does not fall back to the CPU"
+    )]
+    NeverUsed(String),
+    #[error(
+        "the job ran on GPU {0}, which it was not given, so the report fails verify; \
+         check whether it sets the visible devices itself"
+    )]
+    Strayed(String),
+    #[error(
+        "the job peaked at {peak_mib} MiB on GPU {gpu}, over its memory = {limit}; ask for more next time"
+    )]
+    OverMemory {
+        gpu: String,
+        peak_mib: u64,
+        limit: Size,
+    },
+    #[error("GPU {gpu} raised Xid {xid}, which {}", blame(*.xid))]
+    Xid { gpu: String, xid: u64 },
+    #[error("some figures are unknown: {}", why_not_sampled(.0))]
+    SamplerFailed(ChildError),
+    #[error(
+        "some figures are unknown: for a time no sample was taken, because the driver was slow or the job was suspended"
+    )]
+    Gap,
+}
+
+fn blame(xid: u64) -> &'static str {
+    if XIDS_OF_PROGRAMS.contains(&xid) {
+        "usually comes from a fault in a program"
+    } else {
+        "may mean a fault in the card: tell the machine's administrator"
+    }
+}
+
+fn why_not_sampled(error: &ChildError) -> String {
+    match error {
+        ChildError::CannotStart(error) => {
+            format!(
+                "cannot start a process to sample the GPUs: {}",
+                describe(error)
+            )
+        }
+        ChildError::Silent(_) => "the driver stopped answering".into(),
+        ChildError::Killed(_) | ChildError::Exited(_) | ChildError::Vanished => {
+            "the driver failed, or the process that sampled it was killed".into()
+        }
+    }
+}
+
+pub fn about_usage(report: &Report, tally: &Tally) -> Vec<RunWarning> {
+    let usage = tally.usage();
+    let each = || report.gpus.iter().zip(&usage);
+    let unused = each().filter(|(_, usage)| usage.used == Some(false));
+    let mut warnings = Vec::new();
+    warnings.extend(labels(unused.map(|(gpu, _)| gpu)).map(RunWarning::NeverUsed));
+    warnings.extend(labels(tally.strays()).map(RunWarning::Strayed));
+    for (gpu, usage) in each() {
+        warnings.extend(over_memory(gpu, usage, report.policy.request.memory));
+        let xids = usage.xids.iter().flatten();
+        warnings.extend(xids.map(|&xid| RunWarning::Xid {
+            gpu: gpu.label(),
+            xid,
+        }));
+    }
+    warnings
+}
+
+fn labels<'a>(gpus: impl Iterator<Item = &'a Gpu>) -> Option<String> {
+    Some(join(gpus.map(Gpu::label), ",")).filter(|labels| !labels.is_empty())
+}
+
+fn over_memory(gpu: &Gpu, usage: &GpuUsage, limit: Option<Size>) -> Option<RunWarning> {
+    let (peak_mib, limit) = usage.peak_memory_mib.zip(limit)?;
+    (peak_mib > limit.0).then(|| RunWarning::OverMemory {
+        gpu: gpu.label(),
+        peak_mib,
+        limit,
+    })
+}
