@@ -1,5 +1,7 @@
 //! The hardware check itself, against stand-ins: it must pass an honest machine and fail a dishonest one.
 
+mod check_cuda;
+
 use crate::rig::*;
 
 const CHECK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hardware.sh gpurun");
@@ -23,15 +25,209 @@ fn on_nvidia_it_asks_nvidia_smi_and_the_cuda_driver() {
         .ok()
         .prints("ok    nvidia 1,0 as uuid: CUDA shows");
     run.prints("ms, median of 5: nvidia-smi -L")
-        .prints("20 checks passed and 0 failed");
+        .prints("ok    nvidia 1,0: --check-cuda passes")
+        .prints("18 checks passed and 0 failed");
     with_witnesses(Rig::new(&cards).driver("cuda_ignores_mask=1"))
         .sh(CHECK)
         .exits(1)
-        .prints("FAIL  nvidia 1 as index");
+        .prints("FAIL  nvidia 1 as index")
+        .prints("FAIL  nvidia 1: --check-cuda passes: exit 123");
+    with_witnesses(Rig::new(&cards).driver("init=18"))
+        .sh(CHECK)
+        .exits(1)
+        .prints("driver    nvidia ?, the NVIDIA driver/library version mismatch");
     Rig::bare()
         .sh(CHECK)
         .exits(1)
         .prints("FAIL  there was a launch");
+}
+
+fn agreed(gpu: &str, verdict: &str) -> String {
+    let code = if verdict == "busy" { 121 } else { 0 };
+    format!(
+        "ok    nvidia {gpu}: {verdict} for gpurun and nvidia-smi alike, and a launch exits {code}"
+    )
+}
+
+/// Runs a shell line before each `nvidia-smi -q`, the query for a card's use.
+fn before_smi(rig: &Rig, line: &str) {
+    let real = tools().join("cuda/nvidia-smi");
+    let script = format!(
+        "#!/bin/sh\nif [ $1 = -q ]; then {line}; fi\nexec '{}' \"$@\"\n",
+        real.display()
+    );
+    rig.script("bin/nvidia-smi", &script);
+}
+
+/// Saves another state of the machine as the file `name`.
+fn save_machine(rig: &Rig, name: &str, card: &str) -> String {
+    rig.write(name, describe(&cards![A6000 + card]));
+    rig.path(name).display().to_string()
+}
+
+/// A live process with this file name, as a GPU's client needs for its name to be read.
+fn program(rig: &Rig, name: &str) -> Background {
+    rig.spawn(&format!(
+        "ln -s /bin/sh {name}; exec ./{name} -c 'echo STARTED; read line'"
+    ))
+    .started()
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn it_agrees_with_an_honest_machine_on_free_and_busy() {
+    let rig = with_witnesses(Rig::new(&[]));
+    let programs =
+        ["gnome-shell", "ptyxis", "nvidia-cuda-mps-server"].map(|name| program(&rig, name));
+    let [shell, terminal, mps] = programs.each_ref().map(Background::pid);
+    let desktop = format!(
+        "procs={shell}:900,{terminal}:60;graphics={shell}:900,{terminal}:60,7:300;used=1260;load=70"
+    );
+    let states = [
+        (String::new(), "free"),
+        (desktop.clone(), "free"),
+        (format!("{desktop};mode=3"), "busy"),
+        ("procs=7:300;used=300".into(), "busy"),
+        ("procs=7:512;graphics=7:512;used=512".into(), "busy"),
+        (format!("procs={mps}:28;used=28"), "free"),
+        (format!("procs={mps}:28;mps_clients=7:100;used=128"), "busy"),
+        ("used=2000;load=49".into(), "free"),
+        ("used=2000;load=50".into(), "busy"),
+        ("used=20000".into(), "busy"),
+        ("used=20000;name=NVIDIA GH200 480GB".into(), "free"),
+    ];
+    for (state, verdict) in states {
+        rig.set_cards(&cards![A6000 + state, A6000]);
+        rig.sh(CHECK)
+            .ok()
+            .prints(&agreed("0", verdict))
+            .prints(&agreed("1", "free"));
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn it_judges_each_mig_instance_apart() {
+    let cards = cards![
+        H100 + "mig=1",
+        (instance(0)) + "procs=7:300;used=300",
+        (instance(1))
+    ];
+    with_witnesses(Rig::new(&cards))
+        .sh(CHECK)
+        .ok()
+        .prints("ok    nvidia 0:1: --check-cuda passes")
+        .prints(&agreed("0:0", "busy"))
+        .prints(&agreed("0:1", "free"));
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn in_a_job_it_leaves_busy_to_the_scheduler_as_gpurun_does() {
+    let cards = cards![A6000, A6000 + "procs=7:300;used=300", A6000];
+    with_witnesses(Rig::new(&cards))
+        .sh(&format!("SLURM_JOB_ID=5 CUDA_VISIBLE_DEVICES=1,2 {CHECK}"))
+        .ok()
+        .prints("n/a   nvidia 1: it is busy, which in a job")
+        .prints(&agreed("2", "free"))
+        .lacks("nvidia 0");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn it_fails_where_gpurun_and_nvidia_smi_disagree() {
+    let (job, terminal) = ("procs=7:60;used=60", "procs=7:60;graphics=7:60;used=60");
+    let cases = [
+        (
+            job,
+            terminal,
+            "says free (60 MiB used, 0% load, C+G 60 MiB), but gpurun lists it as busy and exits 121",
+        ),
+        (
+            terminal,
+            job,
+            "says busy (60 MiB used, 0% load, C 60 MiB), but gpurun lists it as free and exits 0",
+        ),
+    ];
+    for (for_gpurun, for_smi, message) in cases {
+        let rig = with_witnesses(Rig::new(&cards![A6000 + for_gpurun]));
+        let other = save_machine(&rig, "other", for_smi);
+        before_smi(&rig, &format!("STANDIN_MACHINE={other}"));
+        rig.sh(CHECK)
+            .exits(1)
+            .prints(&format!(
+                "FAIL  nvidia 0: free or busy: nvidia-smi {message}"
+            ))
+            .prints("and 1 failed");
+    }
+    let rig = with_witnesses(Rig::of(1, A6000));
+    before_smi(&rig, "exit 15");
+    rig.sh(CHECK)
+        .exits(1)
+        .prints("FAIL  nvidia 0: nvidia-smi tells who uses it: exit 15");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_job_that_starts_or_ends_meanwhile_is_no_failure() {
+    let rig = with_witnesses(Rig::of(1, A6000));
+    let idle = save_machine(&rig, "idle", "used=0");
+    let busy = save_machine(&rig, "busy", "procs=7:300;used=300");
+    let seen = rig.path("seen").display().to_string();
+    // The job starts after gpurun has looked, and before nvidia-smi's second reading.
+    before_smi(
+        &rig,
+        &format!("[ ! -e {seen} ] || cp {busy} $STANDIN_MACHINE; touch {seen}"),
+    );
+    rig.sh(CHECK).ok().prints(&agreed("0", "busy"));
+
+    let toggle =
+        format!("if cmp -s {busy} $STANDIN_MACHINE; then next={idle}; else next={busy}; fi");
+    before_smi(&rig, &format!("{toggle}; cp $next $STANDIN_MACHINE"));
+    rig.sh(CHECK)
+        .ok()
+        .prints("n/a   nvidia 0: free or busy: its use kept changing");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn its_last_block_tells_the_machine_and_not_whose_it_is() {
+    let cards = cards![A6000 + "procs=7:300;used=300", A6000];
+    let rig = with_witnesses(Rig::new(&cards).driver("cuda_mask=1")).with("LOGNAME", "alice");
+    // The loader's complaint will have a path, and the first failures whole UUIDs.
+    let host = rig.sh("uname -n").stdout.trim().to_owned();
+    rig.write(&format!("alice/{host}/libcuda.so.1"), "not a library");
+    let broken = format!(
+        "LD_LIBRARY_PATH={}:$LD_LIBRARY_PATH",
+        rig.path(&format!("alice/{host}")).display()
+    );
+    for (setting, failure) in [
+        ("", "['1f1c0001...'], but wanted ['0f1c0000...']"),
+        (&broken, ".../libcuda.so.1"),
+    ] {
+        let run = rig.sh(&format!("{setting} {CHECK}")).exits(1);
+        let (_, block) = run.stdout.split_once("---- for a bug report ----").unwrap();
+        let wanted = [
+            concat!("version   gpurun ", env!("CARGO_PKG_VERSION")),
+            "platform  Linux",
+            "driver    nvidia 550.54.15, CUDA 12.4",
+            "0 NVIDIA RTX A6000, 49140 MiB: gpurun busy, nvidia-smi busy (300 MiB used, 0% load, C 300 MiB)",
+            "median of 5: a launch on nvidia",
+            failure,
+        ];
+        for text in wanted {
+            assert!(block.contains(text), "{text:?} is not in {block}");
+        }
+        for private in [
+            "alice",
+            &format!("/{host}"),
+            &uuid(0)[4..20],
+            &uuid(1)[4..20],
+        ] {
+            assert!(!block.contains(private), "{private:?} is in {block}");
+        }
+        assert!(block.lines().count() < 20, "{block}");
+    }
 }
 
 #[test]

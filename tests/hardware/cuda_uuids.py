@@ -4,7 +4,10 @@ import ctypes
 import sys
 import uuid
 
-cuda = ctypes.CDLL("libcuda.so.1")
+try:
+    cuda = ctypes.CDLL("libcuda.so.1")
+except OSError as error:
+    sys.exit(f"CUDA cannot be loaded: {error}")
 
 
 def call(name, *arguments):
