@@ -5,6 +5,9 @@ use serde_json::json;
 
 use crate::rig::*;
 
+/// Each comparison holds for both.
+const WRAPPERS: [&str; 2] = ["gpurun", "gpurun --watch"];
+
 /// What a command finds after `process STATE -- WRAPPER`, less what gpurun documents that it adds.
 fn state_under(rig: &Rig, state: &str, wrapper: &str) -> Vec<String> {
     let arguments = r#"show -- --help --profile '' "$(printf 'a\377 b')""#;
@@ -17,6 +20,7 @@ fn state_under(rig: &Rig, state: &str, wrapper: &str) -> Vec<String> {
         line == "fd 100"
             || line.starts_with("variable GPURUN_")
             || line.starts_with("variable CUDA_")
+            || line.starts_with("same pid")
     };
     bytes
         .split(|&byte| byte == b'\n')
@@ -44,6 +48,8 @@ fn every_odd_state_is_passed_on_as_env_passes_it() {
         "close=2",
         "close=0 close=1 close=2",
         "keep=3 keep=9 keep=200",
+        "pending=34 pending=34",
+        "ignore=20 ignore=21 ignore=22",
         "alarm",
         "umask",
         "deadpipe=2",
@@ -55,11 +61,16 @@ fn every_odd_state_is_passed_on_as_env_passes_it() {
     ];
     for state in states {
         let expected = state_under(&rig, state, "env");
-        assert!(
-            expected.contains(&"same pid 1".into())
-                && expected.contains(&"argument a\\xff b".into())
-        );
-        assert_eq!(state_under(&rig, state, "gpurun"), expected, "{state}");
+        assert!(expected.contains(&"argument a\\xff b".into()));
+        for wrapper in WRAPPERS {
+            assert_eq!(
+                state_under(&rig, state, wrapper),
+                expected,
+                "{wrapper} {state}"
+            );
+            let has_same_pid = rig.read("state").contains("same pid 1");
+            assert_eq!(has_same_pid, wrapper == "gpurun");
+        }
     }
     assert_eq!(
         state_under(&rig, "", "gpurun -v -n 2 --"),
@@ -72,18 +83,20 @@ fn every_odd_state_is_passed_on_as_env_passes_it() {
 fn waiting_leaves_no_trace_either() {
     let rig = Rig::of(1, A6000);
     let state = "block=17 ignore=1 close=0";
-    let mut holder = rig.hold("");
-    let waited = std::thread::scope(|scope| {
-        let waiter = scope.spawn(|| state_under(&rig, state, "gpurun --wait"));
-        eventually("a ticket", || {
-            rig.files("claims")
-                .iter()
-                .any(|name| name.ends_with(".ticket"))
+    for wrapper in WRAPPERS {
+        let mut holder = rig.hold("");
+        let waited = std::thread::scope(|scope| {
+            let waiter = scope.spawn(|| state_under(&rig, state, &format!("{wrapper} --wait")));
+            eventually("a ticket", || {
+                rig.files("claims")
+                    .iter()
+                    .any(|name| name.ends_with(".ticket"))
+            });
+            holder.release();
+            waiter.join().unwrap()
         });
-        holder.release();
-        waiter.join().unwrap()
-    });
-    assert_eq!(waited, state_under(&rig, state, "env"));
+        assert_eq!(waited, state_under(&rig, state, "env"));
+    }
 }
 
 #[test]
@@ -91,9 +104,12 @@ fn the_claim_is_one_high_descriptor_that_takes_no_other_ones_place() {
     let rig = Rig::of(1, A6000);
     rig.sh("process keep=100 -- env process show; mv state expected")
         .ok();
-    let difference =
-        rig.sh("process keep=100 -- gpurun process show; diff expected state | grep '^. fd'");
-    assert_eq!(difference.stdout, "> fd 101\n");
+    for wrapper in WRAPPERS {
+        let script = format!(
+            "process keep=100 -- {wrapper} process show; diff expected state | grep '^. fd'"
+        );
+        assert_eq!(rig.sh(&script).stdout, "> fd 101\n");
+    }
 }
 
 #[test]
@@ -153,21 +169,22 @@ fn commands_are_found_or_not_as_by_env() {
         "no-shebang",
         "shadowed",
     ] {
-        let [by_env, by_gpurun] = ["env", "gpurun"]
-            .map(|wrapper| rig.sh(&format!("PATH=$PATH::later; {wrapper} {command}")));
-        assert_eq!(
-            (by_gpurun.code(), &by_gpurun.stdout),
-            (by_env.code(), &by_env.stdout),
-            "{command}"
-        );
-        assert_eq!(
-            rig.last_report()["outcome"],
-            if by_env.code() >= 126 {
-                "exec_failed"
-            } else {
-                "launched"
-            }
-        );
+        let run_under = |wrapper| rig.sh(&format!("PATH=$PATH::later; {wrapper} {command}"));
+        let by_env = run_under("env");
+        let outcome = if by_env.code() >= 126 {
+            "exec_failed"
+        } else {
+            "launched"
+        };
+        for wrapper in WRAPPERS {
+            let by_gpurun = run_under(wrapper);
+            assert_eq!(
+                (by_gpurun.code(), &by_gpurun.stdout),
+                (by_env.code(), &by_env.stdout),
+                "{wrapper} {command}"
+            );
+            assert_eq!(rig.last_report()["outcome"], outcome);
+        }
     }
     rig.sh("gpurun ./crlf").refuses(127, "Windows line endings");
     rig.sh(&format!("unset PATH; {BINARY} true")).ok();
@@ -188,15 +205,15 @@ fn an_exec_that_fails_late_amends_its_report_and_frees_its_claim() {
     let rig = Rig::of(1, A6000);
     rig.write("interpreter", "");
     rig.script("job", "#!./interpreter\n");
-    rig.sh("gpurun ./job").refuses(126, "Permission denied");
-    assert_eq!(
-        rig.reports()
-            .iter()
-            .map(|report| &report["outcome"])
-            .collect::<Vec<_>>(),
-        ["exec_failed"]
-    );
-    assert!(rig.files("claims").is_empty());
+    for (count, wrapper) in (1..).zip(WRAPPERS) {
+        rig.sh(&format!("{wrapper} ./job"))
+            .refuses(126, "Permission denied")
+            .lacks("exit 126 after");
+        assert_eq!(rig.reports().len(), count);
+        assert_eq!(rig.last_report()["outcome"], "exec_failed");
+        assert_eq!(rig.last_report().get("run"), None);
+        assert!(rig.files("claims").is_empty());
+    }
 }
 
 #[test]

@@ -28,3 +28,4 @@ mod root;
 mod variables;
 mod verify;
 mod waiting;
+mod watch;

@@ -117,3 +117,53 @@ fn two_containers_torchruns_on_one_port_are_not_siblings() {
     rig.sh("LOCAL_RANK=1 unshare --net gpurun --per-rank env")
         .refuses(121, "claimed by");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_watched_run_is_a_containers_first_process() {
+    let rig = for_everyone(&cards![A6000]).driver("live=1 log=calls");
+    let container = "exec unshare --pid --fork --kill-child --mount-proc gpurun --watch sh job";
+    // The orphan must be reaped, and the signal is what `docker stop` sends.
+    rig.job(
+        "orphan=$(true & echo $!); while [ -e /proc/$orphan ]; do sleep 0.01; done
+        card 0 procs=$$:900 used=900; sampled; echo STARTED; exec cat",
+    );
+    let mut job = rig.spawn(container).started();
+    rig.sh(&format!(
+        "kill $(cat /proc/{0}/task/{0}/children)",
+        job.pid()
+    ))
+    .ok();
+    job.ended().exits(128 + 15);
+    let run = rig.last_run();
+    assert_eq!(run["signal"], "SIGTERM");
+    assert_eq!(run["gpus"][0]["peak_memory_mib"], 900);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn killing_a_watcher_ends_a_command_that_has_changed_its_user() {
+    let rig = for_everyone(&cards![A6000]);
+    let mut job = rig
+        .spawn(&format!("exec gpurun --watch setpriv --reuid 61001 {HOLD}"))
+        .started();
+    job.signal(nix::sys::signal::Signal::SIGKILL);
+    eventually("the claim's end", || rig.launch("").code() == 0);
+    job.ended().exits(128 + 9);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_disk_that_a_watched_job_really_fills() {
+    let rig = for_everyone(&cards![A6000]);
+    rig.job("cat /dev/zero > disk/fill; exit 3");
+    rig.write(
+        "on-disk.sh",
+        "mount -t tmpfs -o size=64k none disk; gpurun --watch --report disk/r.json sh job
+        echo status $?; ls -A disk; gpurun verify disk",
+    );
+    rig.sh("mkdir disk; unshare --mount sh on-disk.sh")
+        .ok()
+        .prints("status 3\nfill\nr.json\n")
+        .says("cannot update the report");
+}

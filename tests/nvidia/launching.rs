@@ -154,3 +154,18 @@ fn check_cuda_refuses_where_the_real_libcuda_cannot_start() {
         assert_eq!(report["cuda_checked"], false);
     }
 }
+
+#[test]
+#[ignore = "needs root and NVIDIA's packages"]
+fn a_watched_command_is_seen_on_its_card_and_on_another() {
+    let script = r#"printf "0 $$ C 1234\n1 $$ C 300\n" > processes
+        until grep -q "used.: true" r.json; do sleep 0.1; done; : > processes"#;
+    for host in Host::each(2) {
+        host.sh(&format!(
+            "gpurun --watch -d 0 --report r.json sh -c '{script}'"
+        ))
+        .ok()
+        .says("GPU 0 peaked at 1.2 GiB")
+        .says("the job ran on GPU 1");
+    }
+}

@@ -8,6 +8,7 @@ mod cards;
 mod run;
 mod terminal;
 mod tools;
+pub mod watch;
 
 pub use cards::*;
 pub use run::{Background, Run, eventually};

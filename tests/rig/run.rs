@@ -207,6 +207,10 @@ impl Background {
         kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
+    pub fn signal_group(&self, signal: Signal) {
+        killpg(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
     pub fn ended(&mut self) -> Run {
         eventually("a command to end", || self.has_ended());
         let status = self.child.wait().unwrap();

@@ -7,6 +7,7 @@ mod rig;
 
 mod allocations;
 mod guide;
+mod watching;
 
 use rig::*;
 use serde_json::Value;

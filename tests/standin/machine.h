@@ -2,9 +2,11 @@
  *
  * Each line is a kind and then KEY=VALUE pairs, separated by tabs; of two equal keys the later wins.
  *   driver  version cuda init(a return code, "hang", "crash", "exit" or "litter") delay_us log
+ *           live(1 rereads the file at the start of each reading once it has been replaced, for a caller with one thread)
  *   gpu     name uuid bus domain minor cc total used reserved procs graphics mode ecc ecc_errors remap_pending
  *           remap_failed retirement_pending throttle power link mig node load mps_clients fabric fabric_status
- *           fieldN, and FUNCTION=CODE to make one call fail (or "hang", "slow" or "crash")
+ *           watts(its energy counter runs at this) draw(watts, with no counter) xid(raised once) fieldN,
+ *           and FUNCTION=CODE to make one call fail (or "hang", "slow" or "crash")
  *   mig     an instance of the gpu above: slot gi ci name uuid total used procs
  * Sizes are in MiB, procs is PID:MIB,..., and a gpu whose device node is denied is left out, as under a cgroup.
  */
@@ -14,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 typedef struct Line {
@@ -49,9 +52,15 @@ static int denied(const Line *gpu) {
 static int load_machine(void) {
     static char contents[1 << 17];
     static int loaded;
-    if (loaded) return 1;
+    static struct stat last;
+    if (loaded && !number(&driver, "live", 0)) return 1;
     const char *path = getenv("STANDIN_MACHINE");
-    int fd = path ? open(path, O_RDONLY) : -1;
+    struct stat now;
+    if (!path || stat(path, &now)) return loaded;
+    if (loaded && now.st_ino == last.st_ino && now.st_size == last.st_size) return 1;
+    if (loaded) memset(contents, 0, sizeof contents), memset(lines, 0, sizeof lines), gpu_count = 0;
+    last = now;
+    int fd = open(path, O_RDONLY);
     if (fd < 0 || read(fd, contents, sizeof contents - 1) < 0) return 0;
     close(fd);
     Line *line = lines, *card = NULL;

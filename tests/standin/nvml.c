@@ -1,6 +1,7 @@
 /* A stand-in libnvidia-ml.so.1. -DDRIVER=470 or 430 leaves out the symbols that those drivers lack. */
 #include "machine.h"
 #include <signal.h>
+#include <time.h>
 
 #ifndef DRIVER
 #define DRIVER 999
@@ -12,6 +13,7 @@ typedef unsigned long long u64;
 
 /* Logs and delays a call, and returns the code that the machine file gives it. */
 static int enter(const Line *line, const char *function) {
+    if (!strcmp(function, "nvmlDeviceGetTotalEnergyConsumption") || strstr(function, "ComputeRunning")) load_machine();
     const char *log = text(&driver, "log", NULL), *outcome = text(line, function, "0");
     if (log) {
         int fd = open(log, O_WRONLY | O_APPEND | O_CREAT, 0666);
@@ -118,6 +120,38 @@ int nvmlDeviceGetFieldValues(Line *g, int count, Field *fields) {
         snprintf(key, sizeof key, "field%u", field->id);
         field->type = 3, field->value = number(g, key, 0), field->code = text(g, key, NULL) ? 0 : NOT_SUPPORTED;
     }
+    return 0;
+}
+
+int nvmlDeviceGetTotalEnergyConsumption(Line *g, u64 *millijoules) {
+    ENTER(g);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    *millijoules = (now.tv_sec * 1000ULL + now.tv_nsec / 1000000) * number(g, "watts", 0);
+    return text(g, "watts", NULL) ? 0 : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetPowerUsage(Line *g, unsigned *milliwatts) {
+    ENTER(g);
+    int code = optional(g, "draw", milliwatts);
+    *milliwatts *= 1000;
+    return code;
+}
+
+/* A set of events is of one card. */
+typedef struct { Line *gpu; long long last_xid; } Events;
+typedef struct { Line *gpu; u64 type, data; unsigned gi, ci; } Event;
+enum { XID_EVENT = 8, TIMEOUT = 10 };
+int nvmlEventSetCreate(Events **set) { ENTER(&driver); *set = calloc(1, sizeof **set); return 0; }
+int nvmlEventSetFree(Events *set) { free(set); return 0; }
+int nvmlDeviceRegisterEvents(Line *g, u64 types, Events *set) { ENTER(g); set->gpu = g; return types == XID_EVENT ? 0 : NOT_SUPPORTED; }
+
+int nvmlEventSetWait_v2(Events *set, Event *event, unsigned timeout) {
+    (void)timeout;
+    ENTER(set->gpu);
+    long long xid = number(set->gpu, "xid", 0);
+    if (xid == set->last_xid) return TIMEOUT;
+    *event = (Event){.gpu = set->gpu, .type = XID_EVENT, .data = set->last_xid = xid};
     return 0;
 }
 

@@ -1,7 +1,8 @@
 /* `process STATE... -- COMMAND` starts a command in an odd state; `process` alone prints the state that it was
  * started in. Together they compare an exec under gpurun with one under env.
  * `process peak COMMAND` runs a command and prints its peak memory in KiB, that of its children included.
- * STATE: ignore=SIG block=SIG pending=SIG close=FD keep=FD env=ENTRY alarm umask deadpipe=FD
+ * `process count FILE` adds a line to FILE for each signal that it gets, until its input ends or SIGRTMAX comes.
+ * STATE: session group ignore=SIG block=SIG pending=SIG close=FD keep=FD env=ENTRY alarm umask deadpipe=FD
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -42,9 +44,29 @@ static int peak(char **command) {
     return status != 0;
 }
 
+static int tally;
+static void note(int number) {
+    int written = write(tally, (char[]){'0' + number / 10, '0' + number % 10, '\n'}, 3);
+    if (number == SIGRTMAX) _exit(written != 3);
+}
+
+static int count(const char *path) {
+    struct sigaction action = {.sa_handler = note, .sa_flags = SA_RESTART};
+    sigfillset(&action.sa_mask);
+    tally = open(path, O_WRONLY | O_CREAT | O_APPEND, 0666);
+    for (int number = 1; number <= SIGRTMAX; number++)
+        if (number != SIGTSTP) sigaction(number, &action, NULL);
+    printf("STARTED as %d\n", getpid()), fflush(stdout);
+    for (char line[256]; fgets(line, sizeof line, stdin);) printf("read %s", line), fflush(stdout);
+    /* A terminal that has hung up ends the input too, before its signal has come. */
+    while (getenv("STAY")) pause();
+    return 0;
+}
+
 int main(int argc, char **argv) {
     if (argc < 2 || !strcmp(argv[1], "show")) return show(argc, argv);
     if (!strcmp(argv[1], "peak")) return peak(argv + 2);
+    if (!strcmp(argv[1], "count")) return count(argv[2]);
     char *variables[256], pid[32], **end = variables;
     snprintf(pid, sizeof pid, "STARTED_AS=%d", getpid());
     *end++ = pid;
@@ -61,6 +83,8 @@ int main(int argc, char **argv) {
         else if (!strncmp(*argv, "keep", 4)) dup2(2, number);
         else if (!strncmp(*argv, "env", 3)) *end++ = value;
         else if (!strcmp(*argv, "alarm")) alarm(1000);
+        else if (!strcmp(*argv, "session")) setsid(), ioctl(0, TIOCSCTTY, 0);
+        else if (!strcmp(*argv, "group")) setpgid(0, 0);
         else if (!strcmp(*argv, "umask")) umask(077);
         else if (!strncmp(*argv, "deadpipe", 8) && !pipe(ends)) dup2(ends[1], number), close(ends[0]), close(ends[1]);
         else return 99;

@@ -2,6 +2,7 @@
  * tests mean the same on any machine, and injects faults:
  *   STANDIN_FAIL="CALL:PATH_PART:ERRNO ..."   CALL is open, read, write, fsync, link, noreplace, access or mkfifo
  *   STANDIN_NO_NVML=1                         the host has no libnvidia-ml.so.1, whatever is installed
+ *   STANDIN_PID_NAMESPACE=LINK                what /proc/self/ns/pid leads to
  *   STANDIN_KILL_AT=N                         SIGKILL before gpurun's Nth call among these
  */
 #define _GNU_SOURCE
@@ -69,7 +70,6 @@ int open64(const char *path, int flags, ...) OPEN(AT_FDCWD)
 int openat(int folder, const char *path, int flags, ...) OPEN(folder)
 
 DIR *opendir(const char *path) { return fails("open", path) ? NULL : REAL(opendir)(AT(path)); }
-ssize_t readlink(const char *path, char *buffer, size_t size) { return REAL(readlink)(AT(path), buffer, size); }
 int statx(int at, const char *path, int flags, unsigned mask, struct statx *out) { return REAL(statx)(at, AT(path), flags, mask, out); }
 int mkdir(const char *path, mode_t mode) { return fails("mkdir", path) ? -1 : REAL(mkdir)(AT(path), mode); }
 int access(const char *path, int mode) { return fails("access", path) ? -1 : REAL(access)(path, mode); }
@@ -80,6 +80,11 @@ int linkat(int a, const char *from, int b, const char *to, int flags) { return f
 ssize_t read(int fd, void *buffer, size_t size) { return fails_on("read", fd) ? -1 : REAL(read)(fd, buffer, size); }
 ssize_t write(int fd, const void *buffer, size_t size) { return fails_on("write", fd) ? -1 : REAL(write)(fd, buffer, size); }
 int fsync(int fd) { return fails_on("fsync", fd) ? -1 : REAL(fsync)(fd); }
+
+ssize_t readlink(const char *path, char *buffer, size_t size) {
+    const char *namespace = strcmp(path, "/proc/self/ns/pid") ? NULL : getenv("STANDIN_PID_NAMESPACE");
+    return namespace ? snprintf(buffer, size, "%s", namespace) : REAL(readlink)(AT(path), buffer, size);
+}
 
 void *dlopen(const char *name, int flags) {
     int hidden = name && strstr(name, "libnvidia-ml") && *(getenv("STANDIN_NO_NVML") ?: "");
