@@ -41,6 +41,7 @@ pub(super) fn attempt(
         confirm(probe, &scope.gpus, &mut confirmed);
     }
 
+    let is_first_attempt = !waiter.is_queued();
     let mut may_read_load_again = !invocation.is_simulated();
     loop {
         match choose(invocation, probe.inventory(), waiter) {
@@ -54,6 +55,9 @@ pub(super) fn attempt(
                     });
                 }
             }
+            // A refusal must not call a broken GPU free, nor send the user to wait for one.
+            Err(Error::Refused(_))
+                if is_first_attempt && !confirm(probe, &scope.gpus, &mut confirmed) => {}
             Err(Error::Refused(refusal))
                 if refusal.rests_on_load() && may_read_load_again && !waiter.has_time() =>
             {

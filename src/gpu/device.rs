@@ -176,6 +176,17 @@ impl Gpu {
         }
     }
 
+    /// Its label, with the host's index where that differs, so that nobody repairs the wrong card.
+    pub fn label_on_host(&self) -> String {
+        match self
+            .physical_index
+            .filter(|&index| index != self.driver_index)
+        {
+            Some(index) => format!("{} (host index {index})", self.label()),
+            None => self.label(),
+        }
+    }
+
     /// Its UUID in each spelling.
     pub fn uuids(&self) -> impl Iterator<Item = &str> {
         let legacy = self

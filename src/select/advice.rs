@@ -50,12 +50,25 @@ pub(super) enum Advice {
     UseVendor(Vendor),
     NameByUuid,
     RunWithoutGpurun(Platform),
-    Repair(Option<FaultKind>),
+    CheckFabric,
+    RaiseTimeout,
+    AskForReset,
+    TellAdministrator,
     OfDriver(String),
     LookAround,
 }
 
 impl Advice {
+    /// For a broken GPU.
+    pub fn repair(kind: Option<FaultKind>) -> Self {
+        match kind {
+            Some(FaultKind::FabricNotReady) => Self::CheckFabric,
+            Some(FaultKind::Hung) => Self::RaiseTimeout,
+            Some(FaultKind::NeedsReset) => Self::AskForReset,
+            _ => Self::TellAdministrator,
+        }
+    }
+
     /// The context of the launch that follows this advice. `None` if the advice is not about it.
     pub fn followed(&self, context: &Context) -> Option<Context> {
         let mut followed = context.clone();
@@ -194,16 +207,18 @@ impl fmt::Display for Advice {
             Self::RunWithoutGpurun(_) => {
                 "install NVML if the platform has it, or start the command without gpurun"
             }
-            Self::Repair(Some(FaultKind::FabricNotReady)) => {
+            Self::CheckFabric => {
                 "ask the machine's administrator to check nvidia-fabricmanager; just after a boot, wait a minute"
             }
-            Self::Repair(Some(FaultKind::Hung)) => {
+            Self::RaiseTimeout => {
                 "if it is only slow, raise --probe-timeout; otherwise tell the machine's administrator"
             }
-            Self::Repair(Some(FaultKind::NeedsReset)) => {
+            Self::AskForReset => {
                 "ask the machine's administrator for that reset (nvidia-smi -r) or reboot"
             }
-            Self::Repair(_) => "tell the machine's administrator, and use another GPU meanwhile",
+            Self::TellAdministrator => {
+                "tell the machine's administrator, and use another GPU meanwhile"
+            }
             Self::OfDriver(advice) => &printable(advice),
             Self::LookAround => {
                 "see `gpurun list` for what is here, and `gpurun profile list` for other profiles"

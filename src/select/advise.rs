@@ -30,11 +30,8 @@ pub(super) fn for_shortfall(
         advice.retain(|change| *change != Advice::DropMemory);
     }
     for gpu in inventory.at(broken) {
-        let repair = Advice::Repair(gpu.fault_kind);
-        if !advice
-            .iter()
-            .any(|given| given.to_string() == repair.to_string())
-        {
+        let repair = Advice::repair(gpu.fault_kind);
+        if !advice.contains(&repair) {
             advice.push(repair);
         }
     }

@@ -13,6 +13,8 @@ mod like;
 mod need;
 mod obstacle;
 mod occupancy;
+#[cfg(test)]
+mod occupancy_tests;
 mod plan;
 mod pool;
 mod queue;

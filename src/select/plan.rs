@@ -122,7 +122,7 @@ fn refuse(
     let broken = inventory.at(&broken);
     let cause = Cause::Shortfall {
         shortfall,
-        broken: broken.iter().map(|gpu| gpu.label()).collect(),
+        broken: broken.iter().map(|gpu| gpu.label_on_host()).collect(),
         driver_fails: broken
             .iter()
             .any(|gpu| gpu.fault_kind.is_some_and(FaultKind::is_driver_failure)),

@@ -3,6 +3,7 @@
 use super::Context;
 use crate::environment::{Job, Limit, Scope};
 use crate::gpu::{DeviceId, Inventory, Platform, Vendor};
+use crate::policy::RequestError;
 use crate::text::counted;
 
 /// Why a request cannot be met even on an idle machine. Sizes are in MiB.
@@ -126,7 +127,7 @@ impl Shortfall {
                 "visible_as = keep would show the command {}, which is not what it may have",
                 counted(*shown, "GPU")
             ),
-            Self::DeviceRepeated(label) => format!("--device names GPU {label} twice"),
+            Self::DeviceRepeated(label) => RequestError::RepeatedDevice(label.clone()).to_string(),
             Self::DeviceUnfit(id) => format!("--device {id} does not meet {wanted}"),
             Self::DeviceOutOfScope(id) => {
                 format!("--device {id} is outside the GPUs that gpurun was given")

@@ -90,9 +90,10 @@ pub(super) fn for_choice(
         warnings.push(Warning::MixedModels(gpus.into_iter().cloned().collect()));
     }
     for gpu in inventory.at(&scope.gpus) {
-        if gpu.fault_kind.is_some_and(FaultKind::is_driver_failure) {
+        let was_a_candidate = context.request().device.is_none();
+        if was_a_candidate && gpu.fault_kind.is_some_and(FaultKind::is_driver_failure) {
             warnings.push(Warning::Broken {
-                gpu: gpu.label(),
+                gpu: gpu.label_on_host(),
                 cause: or_unknown(gpu.fault.as_ref()),
             });
         }

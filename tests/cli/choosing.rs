@@ -189,7 +189,9 @@ fn like_needs_the_architecture_and_prefers_name_mask_uuid_and_index() {
         .launch(&format!("--like {}", rig.path("old.json").display()))
         .gets("3")
         .says("driver_version was 550.54.15, now 570.1");
-    rig.launch("-p h100 --report refused.json").exits(122);
+    rig.launch("-p h100 --report refused.json")
+        .exits(122)
+        .says("no GPU here meets profile h100");
     rig.launch("--like refused.json")
         .refuses(125, "names no GPU");
     rig.launch("--like missing.json")

@@ -89,7 +89,7 @@ fn whole_claims_and_shares_exclude_each_other() {
 fn a_claim_ends_with_its_job_even_unreaped() {
     let rig = Rig::of(1, A6000);
     let holder = rig.hold("");
-    rig.launch("").exits(121);
+    rig.launch("").exits(121).says("claimed by");
     holder.signal(Signal::SIGKILL);
     eventually("the GPU", || rig.launch("--no-report").code() == 0);
 }
@@ -106,7 +106,8 @@ fn a_claim_survives_a_job_that_closes_its_descriptors() {
         .ok();
     rig.sh("gpurun --dry-run").ok();
     rig.sh("cp saved claims/*.claim; gpurun --dry-run")
-        .exits(121);
+        .exits(121)
+        .says("claimed by");
     job.release();
     rig.launch("").gets("0");
 }
@@ -164,7 +165,9 @@ fn shares_inside_a_share_are_not_counted_twice() {
     let rig = Rig::of(1, CARD48);
     let _job = rig.hold("--memory 30GiB -- gpurun --memory 20GiB");
     rig.launch("--memory 18GiB").gets("0");
-    rig.launch("--memory 19GiB").exits(121);
+    rig.launch("--memory 19GiB")
+        .exits(121)
+        .says("30720 MiB is claimed");
 }
 
 #[test]

@@ -112,7 +112,9 @@ fn a_reader_that_has_gone_is_no_error() {
     assert_eq!(rig.sh("gpurun list --json | head -n 1").stderr, "");
     rig.sh("process deadpipe=1 -- gpurun verify machine")
         .exits(1);
-    rig.sh("gpurun list >&-").exits(125);
+    rig.sh("gpurun list >&-")
+        .exits(125)
+        .says("cannot write to standard output");
 }
 
 #[test]
@@ -130,5 +132,5 @@ fn sixty_four_descriptors_are_enough() {
         .ok();
     assert!(rig.read("state").contains("fd 62\nfd 63\n"));
     rig.sh("ulimit -n 64; gpurun -n all --wait=200ms true")
-        .refuses(121, "gave up");
+        .refuses(121, "a longer --wait");
 }

@@ -1,7 +1,5 @@
 //! The hardware check itself, against stand-ins: it must pass an honest machine and fail a dishonest one.
 
-mod check_cuda;
-
 use crate::rig::*;
 
 const CHECK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hardware.sh gpurun");

@@ -127,9 +127,12 @@ fn sibling_ranks_share_and_other_launchers_ranks_do_not() {
     rig.launch("LOCAL_RANK=2 --per-rank").gets("0");
     rig.launch("LOCAL_RANK=1 -n 1")
         .refuses(121, "--per-rank or --gpus all");
-    rig.launch("LOCAL_RANK=0 -n all").exits(121);
+    rig.launch("LOCAL_RANK=0 -n all")
+        .exits(121)
+        .says("claimed by");
     rig.launch("LOCAL_RANK=1 MASTER_PORT=29501 -n all")
-        .exits(121);
+        .exits(121)
+        .says("claimed by");
 }
 
 #[test]
@@ -144,7 +147,7 @@ fn ranks_of_a_launcher_that_exports_no_id_are_known_by_their_ancestor() {
         rank(1, "echo STARTED")
     );
     let _launcher = rig.spawn(&script).started();
-    rig.sh(&rank(2, "true")).exits(121);
+    rig.sh(&rank(2, "true")).exits(121).says("claimed by");
 }
 
 #[test]
@@ -152,7 +155,8 @@ fn a_port_that_a_shell_exported_makes_no_siblings() {
     let rig = Rig::of(1, A100).with("MASTER_PORT", "29500");
     let _first = rig.hold("LOCAL_RANK=0 --per-rank");
     rig.sh("LOCAL_RANK=1 gpurun --per-rank true; exit $?")
-        .exits(121);
+        .exits(121)
+        .says("this rank's GPU");
 }
 
 #[test]
@@ -160,12 +164,15 @@ fn ranks_that_take_all_have_one_share_between_them_and_per_rank_one_each() {
     let rig = Rig::of(1, CARD48).with("TORCHELASTIC_RUN_ID", "x");
     let ranks = [0, 1, 2].map(|rank| rig.hold(&format!("LOCAL_RANK={rank} -n all --memory 20GiB")));
     rig.launch("--memory 28GiB").gets("0");
-    rig.launch("--memory 29GiB").exits(121);
+    rig.launch("--memory 29GiB")
+        .exits(121)
+        .says("20480 MiB is claimed");
     ranks.into_iter().for_each(|mut rank| drop(rank.release()));
     let _ranks =
         [0, 1].map(|rank| rig.hold(&format!("LOCAL_RANK={rank} --per-rank --memory 20GiB")));
     rig.launch("LOCAL_RANK=2 --per-rank --memory 20GiB")
-        .exits(121);
+        .exits(121)
+        .says("40960 MiB is claimed");
 }
 
 #[test]

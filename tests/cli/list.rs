@@ -67,10 +67,27 @@ fn trouble_is_listed_and_then_reported() {
         .prints("RTX A6000")
         .says("malformed");
     let broken = Rig::of(1, A6000).driver("init=18");
-    broken.sh("gpurun list --json > bug.json").exits(123);
+    broken
+        .sh("gpurun list --json > bug.json")
+        .exits(123)
+        .says("version mismatch");
     broken
         .launch("--simulate bug.json")
         .refuses(123, "mismatch");
+}
+
+#[test]
+fn a_request_that_no_launch_could_meet_shows_no_free_gpu() {
+    let rig = Rig::of(2, A6000);
+    rig.launch("-d 9")
+        .refuses(122, "--device 9 names no GPU here");
+    rig.sh("gpurun list -d 9")
+        .ok()
+        .prints("would be refused: --device 9 names no GPU here")
+        .lacks("  free");
+    let listing = rig.sh("gpurun list --json -n 3").ok().json();
+    assert_eq!(listing["error"]["exit_code"], 122);
+    assert_eq!(listing["gpus"][0]["status"], "excluded");
 }
 
 #[test]

@@ -4,6 +4,7 @@
 #[path = "../rig/mod.rs"]
 mod rig;
 
+mod advice;
 mod amd;
 mod amd_captures;
 mod amd_masks;
@@ -25,6 +26,7 @@ mod profiles;
 mod report_contents;
 mod report_files;
 mod root;
+mod states;
 mod variables;
 mod verify;
 mod waiting;

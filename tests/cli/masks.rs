@@ -199,7 +199,7 @@ fn keep_changes_no_mask_and_verifies_all_that_the_command_will_see() {
         .has("GPURUN_GPU_COUNT", Some("3"));
     for flags in ["-p a6000", "-p a6000 -n 2", "-n 1", "-d 1,0,2"] {
         rig.launch(&format!("--visible-as keep {flags}"))
-            .refuses(122, "");
+            .refuses(122, "try --visible-as auto");
     }
     rig.launch("CUDA_MPS_X=1 CUDA_VISIBLE_DEVICES=0 --visible-as keep")
         .refuses(122, "integers could mislead");

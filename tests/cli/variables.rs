@@ -76,28 +76,35 @@ fn fallback_runs_with_no_hardware_or_none_granted() {
 fn fallback_never_hides_busy_unsuitable_or_broken_gpus() {
     Rig::new(&cards![A6000 + "procs=11:1"])
         .launch("--fallback")
-        .refuses(121, "");
+        .refuses(121, "in use by pid 11");
     Rig::new(&cards![A6000 + "nvmlDeviceGetHandleByIndex_v2=15"])
         .launch("--fallback")
         .refuses(122, "lost");
-    Rig::of(1, A6000).launch("--fallback -n 2").refuses(122, "");
+    Rig::of(1, A6000)
+        .launch("--fallback -n 2")
+        .refuses(122, "2 GPUs are needed");
     Rig::of(1, A6000)
         .driver("init=18")
         .launch("--fallback")
-        .refuses(123, "");
+        .refuses(123, "version mismatch");
     Rig::of(8, A6000)
         .launch("SLURM_JOB_ID=7 SLURM_GPUS_ON_NODE=2 --fallback")
-        .refuses(122, "");
+        .refuses(122, "no mask says which");
     Rig::of(0, "")
         .launch("SLURM_JOB_ID=7 CUDA_VISIBLE_DEVICES=0 --fallback")
         .refuses(122, "was granted GPUs, but none");
     let unloaded = Rig::of(1, A6000).driver("init=9");
     unloaded.plug_nvidia(0);
-    unloaded.launch("--fallback").refuses(123, "");
+    unloaded
+        .launch("--fallback")
+        .refuses(123, "driver is not loaded");
     let rig = Rig::of(1, GTX1080);
-    for rule in ["allowed_device_names = 'A100*'", "vendor = 'amd'"] {
+    for (rule, reason) in [
+        ("allowed_device_names = 'A100*'", "wanted A100*"),
+        ("vendor = 'amd'", "not made by AMD"),
+    ] {
         rig.profile("p", format!("fallback = true\n{rule}"));
-        rig.launch("-p p").refuses(122, "");
+        rig.launch("-p p").refuses(122, reason);
     }
 }
 
@@ -109,7 +116,8 @@ fn only_a_profile_can_combine_rules_with_fallback() {
     rig.profile("p", "fallback = true\nallowed_device_names = 'A100*'");
     rig.launch("-p p --fallback --workers 2")
         .has("GPURUN_DEVICES", Some("cpu,cpu"));
-    rig.launch("-p p --fallback=false").refuses(122, "");
+    rig.launch("-p p --fallback=false")
+        .refuses(122, "this machine has no GPU");
 }
 
 #[test]

@@ -107,14 +107,14 @@ fn a_waiter_that_is_about_to_be_served_leaves_the_other_idle_gpus_to_others() {
 #[test]
 fn a_request_that_can_never_be_met_does_not_wait() {
     let rig = Rig::new(&cards![A6000 + "procs=11:1"]);
-    for flags in [
-        "-n 2",
-        "-p h100",
-        "--memory 1TiB",
-        "--combined-memory 1TiB",
-        "-d 3",
+    for (flags, reason) in [
+        ("-n 2", "2 GPUs are needed"),
+        ("-p h100", "wanted NVIDIA H100"),
+        ("--memory 1TiB", "has 49140 MiB when idle"),
+        ("--combined-memory 1TiB", "offer 49140 MiB when idle"),
+        ("-d 3", "names no GPU here"),
     ] {
-        rig.launch(&format!("--wait {flags}")).refuses(122, "");
+        rig.launch(&format!("--wait {flags}")).refuses(122, reason);
     }
 }
 
@@ -161,7 +161,8 @@ fn on_a_terminal_one_line_is_rewritten() {
     let rig = Rig::of(1, A6000);
     let mut holder = rig.hold("");
     let mut terminal = rig.on_terminal("gpurun --wait --no-report true");
-    let screen = terminal.wait_for("waiting 2s, place 1 in the queue: GPU 0 claimed by");
+    terminal.wait_for("s, place 1 in the queue: GPU 0 claimed by");
+    let screen = terminal.wait_for("\x1b[K\rgpurun: waiting ");
     assert!(!screen.contains('\n'), "{screen:?}");
     holder.release();
     assert!(terminal.wait_for_end().contains("\r\x1b[Kgpurun: GPU 0 ("));

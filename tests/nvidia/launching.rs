@@ -159,7 +159,7 @@ fn check_cuda_refuses_where_the_real_libcuda_cannot_start() {
 #[ignore = "needs root and NVIDIA's packages"]
 fn a_watched_command_is_seen_on_its_card_and_on_another() {
     let script = r#"printf "0 $$ C 1234\n1 $$ C 300\n" > processes
-        until grep -q "used.: true" r.json; do sleep 0.1; done; : > processes"#;
+        until grep -q "^ *.used.: true" r.json; do sleep 0.1; done; : > processes"#;
     for host in Host::each(2) {
         host.sh(&format!(
             "gpurun --watch -d 0 --report r.json sh -c '{script}'"

@@ -1,7 +1,7 @@
 //! Each way to ask Slurm for GPUs, held against the cards that it grants.
 
 use crate::rig::*;
-use crate::{cards_of, cluster, is_constrained, neighbour, sbatch};
+use crate::{MPIRUN, cards_of, cluster, is_constrained, neighbour, sbatch};
 
 /// Runs `srun OPTIONS gpurun`, beside another job if `busy`, and expects these cards for its tasks.
 fn srun(options: &str, busy: bool, expected: &[&str]) {
@@ -78,7 +78,7 @@ fn a_job_or_step_with_no_gpu_is_refused() {
         .refuses(122, "was granted no GPU")
         .says("--gres=gpu:1");
     sbatch(&rig, "", "gpurun env").refuses(122, "was granted no GPU");
-    sbatch(&rig, "--gres=gpu:2", "srun --gres=none gpurun env").exits(122);
+    sbatch(&rig, "--gres=gpu:2", "srun --gres=none gpurun env").refuses(122, "was granted no GPU");
     rig.sh("srun gpurun --fallback env").gets("");
 }
 
@@ -114,7 +114,7 @@ fn an_index_rule_means_the_hosts_card() {
 #[ignore = "needs Slurm"]
 fn mpi_ranks_in_a_batch_script_go_by_mpis_numbers() {
     let rig = cluster(H100);
-    let mpirun = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo -n 4";
+    let mpirun = format!("{MPIRUN} -n 4");
     let script = format!(
         "{mpirun} gpurun --per-rank ./meet 4 && mv gpurun-reports each && {mpirun} gpurun ./meet 8"
     );

@@ -12,6 +12,9 @@ mod watching;
 use rig::*;
 use serde_json::Value;
 
+const MPIRUN: &str =
+    "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo";
+
 fn setting(name: &str) -> String {
     std::env::var(name).expect("run this under tests/slurm/cluster")
 }

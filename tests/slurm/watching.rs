@@ -3,8 +3,8 @@
 use nix::libc::{SIGRTMAX, SIGUSR1};
 use nix::sys::signal::Signal;
 
-use crate::cluster;
 use crate::rig::*;
+use crate::{MPIRUN, await_empty_queue, cluster};
 
 const COUNTER: &str = "gpurun --watch process count signals";
 
@@ -52,7 +52,7 @@ fn a_signal_through_srun_or_scancel_arrives_once() {
 fn a_signal_through_mpirun_arrives_once() {
     let rig = cluster(H100);
     let mut job = rig
-        .spawn(&format!("exec mpirun --allow-run-as-root -n 1 {COUNTER}"))
+        .spawn(&format!("exec {MPIRUN} -n 1 {COUNTER}"))
         .started();
     counts_five(&rig, &mut job, |mpirun| mpirun.signal(Signal::SIGUSR1));
 }
@@ -75,7 +75,7 @@ fn the_time_limit_leaves_signalled() {
     eventually("the jobs' start", || rig.reports().len() == scripts.len());
     let shorten = "for job in $(squeue --noheader --format %i); do scontrol update job $job EndTime=now+1; done";
     rig.sh(shorten).ok();
-    crate::await_empty_queue(&rig);
+    await_empty_queue(&rig);
     assert!(
         rig.sh("cat slurm-*.out")
             .stdout

@@ -23,6 +23,9 @@ pub struct Listing<'a> {
     pub drivers: &'a [Driver],
     pub gpus: Vec<Row<'a>>,
     pub queue: Vec<Holder<'a>>,
+    /// The error is a verdict on the request, and no failure of the listing.
+    #[serde(skip)]
+    pub is_refused: bool,
 }
 
 #[derive(Serialize)]
@@ -99,6 +102,7 @@ impl<'a> Listing<'a> {
                 exit_code: error.exit_code(),
                 message: error.headline(),
             }),
+            is_refused: matches!(assessment, Err(Error::Refused(refusal)) if !refusal.is_of_driver()),
             drivers: &inventory.drivers,
             gpus: rows.collect(),
             queue: waiters

@@ -31,11 +31,7 @@ pub fn run(invocation: &Invocation, as_json: bool) -> Result<(), Error> {
     {
         warn(&warning.to_string());
     }
-    // That no launch could succeed is something to show, and no failure of the listing.
-    let failure = match assessment {
-        Err(Error::Refused(refusal)) if !refusal.is_of_driver() => None,
-        other => other.err(),
-    };
+    let failure = assessment.err().filter(|_| !listing.is_refused);
     // A bad mask or a broken driver is the very time to look, so the list is printed before the error.
     if as_json {
         print(json::pretty(&listing))?;

@@ -39,6 +39,12 @@ pub fn render(listing: &Listing, colour: bool) -> String {
             queue_lines(&listing.queue).join("\n  ")
         );
     }
+    if let Some(error) = listing.error.as_ref().filter(|_| listing.is_refused) {
+        text += &format!(
+            "\nA launch would be refused: {}\n",
+            printable(&error.message)
+        );
+    }
     let drivers = join(listing.drivers.iter().map(describe_driver), "; ");
     let profile = format!("profile {}", printable(listing.profile));
     let footer = [drivers, profile]

@@ -1,0 +1,126 @@
+//! What makes a GPU busy, and what only looks as if it did. `select::busy` has the whole table.
+
+use crate::rig::*;
+
+const RTX4090: &str = "name=NVIDIA GeForce RTX 4090;total=24564;cc=8.9";
+const RTX3070: &str = "name=NVIDIA GeForce RTX 3070;total=8192;cc=8.6";
+const GH200: &str = "name=NVIDIA GH200 144G HBM3e;total=145920;cc=9.0;ecc=1;mig=0";
+const M40: &str = "name=Tesla M40;total=11448;cc=5.2;ecc=1";
+
+/// A process of that name, which the stand-in's cards can list.
+fn program(rig: &Rig, name: &str) -> Background {
+    rig.script(name, "#!/bin/sh\necho STARTED; read line\n");
+    rig.spawn(&format!("exec ./{name}")).started()
+}
+
+#[test]
+fn a_desktops_small_programs_are_no_job() {
+    let desktop =
+        "procs=9001:60,9002:54,9003:84;graphics=9000:400,9001:60,9002:54,9003:84;used=650";
+    Rig::new(&cards![RTX4090 + desktop])
+        .launch("")
+        .gets("0")
+        .lacks("warning");
+    Rig::new(&cards![
+        RTX4090 + "procs=9001:512;graphics=9001:512;used=512"
+    ])
+    .launch("")
+    .refuses(121, "in use by pid 9001");
+    Rig::new(&cards![RTX4090 + format!("{desktop};mode=3")])
+        .launch("")
+        .refuses(121, "in use by pid 9001");
+}
+
+#[test]
+fn a_display_server_is_no_job_however_large() {
+    let rig = Rig::of(1, RTX4090);
+    let shell = program(&rig, "gnome-shell");
+    rig.set_cards(&cards![
+        RTX4090 + format!("procs={}:7000;used=7000", shell.pid())
+    ]);
+    rig.launch("").gets("0").lacks("warning");
+}
+
+#[test]
+fn the_mps_server_alone_leaves_an_exclusive_gpu_free() {
+    let rig = Rig::of(2, A100);
+    let server = program(&rig, "nvidia-cuda-mps-server");
+    let served = format!("mode=3;procs={}:28;used=28", server.pid());
+    rig.set_cards(&cards![
+        A100 + format!("{served};mps_clients=9001:500"),
+        A100 + served
+    ]);
+    rig.launch("").gets(&uuid(1));
+    rig.launch("-d 0").refuses(121, "in use by pid 9001");
+}
+
+#[test]
+fn programs_can_be_ignored_by_profile_and_by_flag_together() {
+    let rig = Rig::of(1, A6000);
+    let [ollama, embedder] = ["ollama", "embedder-v2"].map(|name| program(&rig, name));
+    let listed = format!(
+        "procs={}:20000,{}:9000;used=29000",
+        ollama.pid(),
+        embedder.pid()
+    );
+    rig.set_cards(&cards![A6000 + listed]);
+    rig.profile("lab", "ignore_processes = ['ollama']");
+    rig.launch("-p lab")
+        .refuses(121, "(embedder-v2, 9000 MiB)")
+        .lacks("ollama");
+    rig.launch("--ignore-processes 'embed*'")
+        .refuses(121, "(ollama, 20000 MiB)");
+    rig.launch("-p lab --ignore-processes 'embed*'")
+        .gets("0")
+        .lacks("warning");
+    rig.launch("-p lab --ignore-processes 'embed*' --memory 30GiB")
+        .refuses(121, "20140 MiB free");
+}
+
+#[test]
+fn what_windows_holds_under_wsl_is_only_a_warning() {
+    let rig = Rig::new(&cards![RTX3070 + "used=2880"]);
+    rig.launch("").refuses(121, "2880 of 8192 MiB in use");
+    rig.write("root/dev/dxg", "");
+    rig.launch("")
+        .gets("0")
+        .says("GPU 0 has 2880 MiB in use by no process");
+    rig.set_cards(&cards![RTX3070 + "used=2880;load=90"]);
+    rig.launch("").refuses(121, "at 90% load");
+}
+
+#[test]
+fn so_is_the_page_cache_of_a_gh200() {
+    Rig::new(&cards![GH200 + "used=69222"])
+        .launch("")
+        .gets("0")
+        .says("GPU 0 has 69222 MiB in use by no process");
+}
+
+#[test]
+fn a_job_that_a_container_cannot_see_shows_by_its_load() {
+    let rig = Rig::new(&cards![M40 + "used=814;load=78"]).driver("log=calls");
+    rig.launch("")
+        .refuses(121, "814 of 11448 MiB in use at 78% load");
+    assert_eq!(rig.read("calls").matches("GetUtilizationRates").count(), 2);
+    Rig::new(&cards![M40 + "used=814;load=78", M40 + "used=200"])
+        .launch("")
+        .gets("1");
+}
+
+#[test]
+fn the_load_of_a_job_that_has_just_ended_is_read_again() {
+    let rig = Rig::live(
+        &cards![M40 + "used=814;load=78;nvmlDeviceGetUtilizationRates=slow"],
+        "",
+    );
+    let mut launch = rig.start("");
+    eventually("the first reading", || {
+        rig.read("calls").contains("GetUtilizationRates")
+    });
+    rig.set_cards(&cards![M40 + "used=814;load=0"]);
+    launch
+        .settle()
+        .gets("0")
+        .says("814 MiB in use by no process");
+}
