@@ -8,13 +8,15 @@ mod audit;
 mod launch;
 mod peer;
 mod queue;
+mod watch;
 
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: &[(&str, fn())] = &[
     ("launch", launch::beside_its_peers),
     ("scale", launch::at_scale),
+    ("watch", watch::beside_gnu_time),
     ("handoff", queue::handoff),
     ("crowd", queue::crowd),
     ("idle", queue::idle),
@@ -26,7 +28,7 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    for (name, measure) in PARTS {
+    for &(name, measure) in PARTS {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
             println!("\n== {name}");
             measure();

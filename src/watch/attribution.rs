@@ -128,7 +128,8 @@ mod tests {
         let seen = |mib| Seen {
             memory_mib: Some(mib),
         };
-        let table: [(Pids, &[u32], u64, Presence, Option<bool>); 12] = [
+        // The pids, who is listed and the unexplained MiB; then the job, and whether others are there.
+        let table: [(_, &[u32], _, _, _); _] = [
             (Same, &[], 9000, Absent, Some(false)),
             (Same, &[JOB, JOB], 0, seen(1000), Some(false)),
             (Same, &[NEIGHBOUR], 0, Absent, Some(true)),

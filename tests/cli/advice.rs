@@ -103,17 +103,17 @@ const WITH_A_VALUE: [(&str, &str, &str); 11] = [
     ("--ignore-processes ", "--ignore-processes", ""),
 ];
 /// The others: the words, a flag to add with its value, and those to take away.
-const WITHOUT: [(&str, Option<(&str, &str)>, &[&str]); 6] = [
+const WITHOUT: [(&str, &str, &[&str]); 6] = [
     (
         "ask for no amount of memory",
-        None,
+        "",
         &["--memory", "--combined-memory"],
     ),
-    ("unset it", None, &["CUDA_VISIBLE_DEVICES"]),
-    ("add --fallback", Some(("--fallback", "true")), &[]),
-    ("add --simulate lab", Some(("--simulate", "lab")), &[]),
-    ("write '* A6000'", Some(("--model", "* A6000")), &[]),
-    ("--memory SIZE to fit", Some(("--memory", "1GiB")), &[]),
+    ("unset it", "", &["CUDA_VISIBLE_DEVICES"]),
+    ("add --fallback", "--fallback=true", &[]),
+    ("add --simulate lab", "--simulate=lab", &[]),
+    ("write '* A6000'", "--model=* A6000", &[]),
+    ("--memory SIZE to fit", "--memory=1GiB", &[]),
 ];
 /// Advice that is for somebody else, or for another profile.
 const NOT_ABOUT_THE_LINE: [&str; 3] = ["administrator", "see `gpurun list`", "put fallback = true"];
@@ -140,6 +140,7 @@ fn followed(line: &Line, refusal: &str) -> Vec<(&'static str, Line)> {
     {
         let mut line = line.clone();
         line.retain(|name, _| !removed.contains(&name.as_str()));
+        let added = added.split_once('=');
         line.extend(added.map(|(flag, value)| (flag.into(), value.into())));
         lines.push((words, line));
     }

@@ -93,3 +93,30 @@ fn a_snapshot_opens_whole() {
         "{new:#}"
     );
 }
+
+#[test]
+fn watched_runs_fit_the_schema_and_are_shown_and_judged() {
+    let rig = Rig::bare();
+    rig.sh(concat!(
+        "cp -r '",
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/formats/1-watched' old"
+    ))
+    .ok();
+    for (name, shown) in [
+        ("exited", "exit 0 after 3s"),
+        ("running", "end unknown"),
+        ("signalled", "Xid 79"),
+        ("strayed", "strayed to"),
+    ] {
+        assert_eq!(schema_errors(&rig.json(&format!("old/{name}.json"))), None);
+        rig.sh(&format!("gpurun report show old/{name}.json"))
+            .ok()
+            .prints(shown)
+            .prints("load   ███");
+    }
+    rig.sh("gpurun verify old")
+        .exits(1)
+        .prints("FAIL old/strayed.json")
+        .prints("3 passed, 1 failed");
+}
