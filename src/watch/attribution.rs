@@ -1,5 +1,7 @@
 //! Telling the job's processes from others' in a driver's list, and knowing when that cannot be done.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::Process;
@@ -49,29 +51,34 @@ pub enum Role {
     Other,
 }
 
+/// `kinships` has an entry for each listed pid.
 pub fn attribute(
     occupants: &Occupants,
     role: Role,
     pids: Pids,
-    kinship: impl Fn(u32) -> Kinship,
+    kinships: &HashMap<u32, Kinship>,
 ) -> Sighting {
-    let listed = || occupants.computing.iter().chain(&occupants.drawing);
     let are_the_hosts = match pids {
         Pids::Same => false,
-        Pids::ProbablyLocal => listed().any(|process| kinship(process.pid) == Kinship::Missing),
+        Pids::ProbablyLocal => has_missing(kinships),
         Pids::Unrelated => true,
     };
     if are_the_hosts {
         return Sighting::default();
     }
-    let is_ours = |process: &&Process| kinship(process.pid) == Kinship::Descendant;
     let clients = occupants
         .computing
         .iter()
         .filter(|process| !process.is_mps_server());
-    let (mut ours, theirs): (Vec<&Process>, Vec<&Process>) = clients.partition(is_ours);
+    let (mut ours, theirs): (Vec<&Process>, Vec<&Process>) =
+        clients.partition(|process| is_of_job(process, kinships));
     if role == Role::Granted {
-        ours.extend(occupants.drawing.iter().filter(is_ours));
+        ours.extend(
+            occupants
+                .drawing
+                .iter()
+                .filter(|process| is_of_job(process, kinships)),
+        );
     }
     let hides_somebody = pids == Pids::ProbablyLocal
         && (occupants.unexplained_mib).is_none_or(|mib| mib > SMALLEST_HIDDEN_MIB);
@@ -94,6 +101,14 @@ pub fn attribute(
     Sighting { job, others }
 }
 
+pub fn has_missing(kinships: &HashMap<u32, Kinship>) -> bool {
+    kinships.values().any(|&found| found == Kinship::Missing)
+}
+
+fn is_of_job(process: &Process, kinships: &HashMap<u32, Kinship>) -> bool {
+    kinships.get(&process.pid) == Some(&Kinship::Descendant)
+}
+
 #[cfg(test)]
 mod tests {
     use super::Presence::*;
@@ -114,11 +129,12 @@ mod tests {
             unexplained_mib: Some(unexplained_mib),
             ..Occupants::default()
         };
-        let sighting = attribute(&occupants, Role::Granted, pids, |pid| match pid {
-            JOB => Kinship::Descendant,
-            NEIGHBOUR => Kinship::Stranger,
-            _ => Kinship::Missing,
+        let kinships = listed.iter().map(|&pid| match pid {
+            JOB => (pid, Kinship::Descendant),
+            NEIGHBOUR => (pid, Kinship::Stranger),
+            _ => (pid, Kinship::Missing),
         });
+        let sighting = attribute(&occupants, Role::Granted, pids, &kinships.collect());
         (sighting.job, sighting.others)
     }
 

@@ -53,9 +53,9 @@ fn watch(mut relay: Relay, from_launch: &UnixStream) -> ExitStatus {
     let ending = thread::scope(|scope| {
         // A write can hang, and signals must get through meanwhile. Dropping `_running` ends the thread.
         let (_running, has_ended) = mpsc::channel();
-        let keep_up = || recording.keep_up(has_ended);
+
         // Without the thread, only the interim reports are lost.
-        let _ = thread::Builder::new().spawn_scoped(scope, keep_up);
+        let _ = thread::Builder::new().spawn_scoped(scope, || recording.keep_up(has_ended));
         relay.until_end()
     });
     recording.finish(&ending);

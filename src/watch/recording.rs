@@ -60,10 +60,10 @@ impl Recording {
             if has_ended.recv_timeout(pause.min(COLLECT_EVERY)) != Err(RecvTimeoutError::Timeout) {
                 return;
             }
-            if let Some(sampling) = &mut self.sampling {
-                sampling.collect();
-            }
             let time = self.started.elapsed();
+            if let Some(sampling) = &mut self.sampling {
+                sampling.collect(time);
+            }
             if time >= next_report {
                 // A failure is told of only if the last write fails too.
                 let _ = self.publish(self.run_until(time));

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use nix::unistd::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
-use super::attribution::{Pids, Presence, Role, Sighting, attribute};
+use super::attribution::{Pids, Presence, Role, Sighting, attribute, has_missing};
 use super::handover::Hardware;
 use crate::gpu::Gpu;
 use crate::os::child::{Child, ChildError, Parent};
 use crate::os::process::{self, Family, Kinship};
-use crate::probe::meter::{self, Counters, Meter};
+use crate::probe::meter::{self, Counters, Meter, Occupants};
 
 #[derive(Serialize, Deserialize)]
 pub struct Sample {
@@ -33,14 +33,32 @@ pub struct Sightings {
 #[allow(unsafe_code)]
 pub fn start(hardware: &Hardware, command: Pid, started: Instant) -> Result<Child, ChildError> {
     let watcher_pid = getpid();
-    let work = |watcher| {
-        if let Some(meter) = meter::open(&hardware.driver) {
-            let family = Family::new(watcher_pid, command);
-            Sampler::new(hardware, meter, family, started).serve(watcher);
-        }
-    };
     // SAFETY: the watcher starts its other thread later.
-    unsafe { Child::fork(work) }
+    unsafe {
+        Child::fork(|watcher| {
+            serve(
+                watcher,
+                hardware,
+                Family::new(watcher_pid, command),
+                started,
+            )
+        })
+    }
+}
+
+fn serve(watcher: &Parent, hardware: &Hardware, family: Family, started: Instant) {
+    let Some(meter) = meter::open(&hardware.driver) else {
+        return;
+    };
+    let mut sampler = Sampler::new(hardware, meter, family, started);
+    loop {
+        let sightings = sampler.sightings();
+        watcher.send(&sampler.sample(Some(sightings)));
+        let now = started.elapsed();
+        if watcher.has_message(next_sample_after(now) - now) {
+            return watcher.send(&sampler.sample(None));
+        }
+    }
 }
 
 /// Samples are 1, then 2, then 4 seconds apart. Doubling with the series' steps leaves no step without one.
@@ -87,17 +105,6 @@ impl<'a> Sampler<'a> {
         }
     }
 
-    fn serve(mut self, watcher: &Parent) {
-        loop {
-            let sightings = self.sightings();
-            watcher.send(&self.sample(Some(sightings)));
-            let now = self.started.elapsed();
-            if watcher.has_message(next_sample_after(now) - now) {
-                return watcher.send(&self.sample(None));
-            }
-        }
-    }
-
     fn sample(&mut self, sightings: Option<Sightings>) -> Sample {
         let granted = self.hardware.granted.iter();
         let counters = granted.map(|gpu| self.meter.counters(gpu)).collect();
@@ -123,30 +130,32 @@ impl<'a> Sampler<'a> {
     }
 
     fn sight(&mut self, gpu: &Gpu, role: Role) -> Sighting {
-        let mut sighting = self.look(gpu, role);
+        let mut listed = self.list(gpu);
+        // A process can end between the list and the look at it, and is then not in a second list.
+        if listed
+            .as_ref()
+            .is_some_and(|(_, kinships)| has_missing(kinships))
+        {
+            listed = self.list(gpu);
+        }
+        let Some((occupants, kinships)) = listed else {
+            return Sighting::default();
+        };
+        let sighting = attribute(&occupants, role, self.pids, &kinships);
         if self.hardware.works_elsewhere && !matches!(sighting.job, Presence::Seen { .. }) {
-            sighting = Sighting::default();
+            return Sighting::default();
         }
         sighting
     }
 
-    fn look(&mut self, gpu: &Gpu, role: Role) -> Sighting {
-        if self.pids == Pids::Unrelated {
-            return Sighting::default();
-        }
-        // A process can end between the list and the look at it, and is then not in a second list.
-        let mut has_second_try = true;
-        while let Some(occupants) = self.meter.occupants(gpu) {
-            let listed = occupants.computing.iter().chain(&occupants.drawing);
-            let kinships: HashMap<u32, Kinship> = listed
-                .map(|process| (process.pid, self.family.kinship(process.pid)))
-                .collect();
-            let is_stale = kinships.values().any(|&found| found == Kinship::Missing);
-            if !(is_stale && std::mem::take(&mut has_second_try)) {
-                return attribute(&occupants, role, self.pids, |pid| kinships[&pid]);
-            }
-        }
-        Sighting::default()
+    /// Who is on the GPU, and what each is to the job.
+    fn list(&mut self, gpu: &Gpu) -> Option<(Occupants, HashMap<u32, Kinship>)> {
+        let occupants = self.meter.occupants(gpu)?;
+        let listed = occupants.computing.iter().chain(&occupants.drawing);
+        let kinships = listed
+            .map(|process| (process.pid, self.family.kinship(process.pid)))
+            .collect();
+        Some((occupants, kinships))
     }
 }
 

@@ -40,18 +40,19 @@ impl Sampling {
         self.sampler.as_ref()?.pid()
     }
 
-    /// Takes in the samples that have come, without waiting for more.
-    pub fn collect(&mut self) {
+    /// Takes in the samples that have come by `time`, without waiting for more.
+    pub fn collect(&mut self, time: Duration) {
         while let Some(sampler) = self.working_sampler()
             && sampler.has_message()
         {
             self.receive();
         }
+        self.tally.note_time(time);
     }
 
     /// Closes the figures of a run that took `time`, and lets go of the driver.
     pub fn finish(&mut self, time: Duration, report: &Report) -> Vec<RunWarning> {
-        self.collect();
+        self.collect(time);
         // A command that ends before the driver has started must not wait for it.
         if self.tally.has_samples()
             && let Some(sampler) = self.working_sampler()
@@ -59,7 +60,6 @@ impl Sampling {
             sampler.send(&());
             while self.receive() == Progress::MoreToCome {}
         }
-        self.tally.note_time(time);
 
         let mut warnings = warning::about_usage(report, &self.tally);
         match self.failure.take() {

@@ -64,12 +64,12 @@ fn why_not_sampled(error: &ChildError) -> String {
 
 pub fn about_usage(report: &Report, tally: &Tally) -> Vec<RunWarning> {
     let usage = tally.usage();
-    let each = || report.gpus.iter().zip(&usage);
-    let unused = each().filter(|(_, usage)| usage.used == Some(false));
+    let each = report.gpus.iter().zip(&usage);
+    let unused = each.clone().filter(|(_, usage)| usage.used == Some(false));
     let mut warnings = Vec::new();
     warnings.extend(labels(unused.map(|(gpu, _)| gpu)).map(RunWarning::NeverUsed));
     warnings.extend(labels(tally.strays()).map(RunWarning::Strayed));
-    for (gpu, usage) in each() {
+    for (gpu, usage) in each {
         warnings.extend(over_memory(gpu, usage, report.policy.request.memory));
         let xids = usage.xids.iter().flatten();
         warnings.extend(xids.map(|&xid| RunWarning::Xid {

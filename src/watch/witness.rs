@@ -104,6 +104,7 @@ fn serve(watcher: &Parent, command: Pid) {
             && process::is_stopped(watcher_pid)
         {
             let _ = kill(watcher_pid, Signal::SIGCONT);
+            is_watcher_stopped = false;
         }
     }
     // The watcher was killed. The kernel then kills the command, but not one that has changed its user.
