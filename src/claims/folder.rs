@@ -9,11 +9,13 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
+use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, fchmod, umask};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::record::Name;
 use crate::environment::Environment;
+use crate::os::signals::SuppressedSignal;
 use crate::os::{describe, shown};
 
 /// How long the folder may stay locked with nothing happening in it. A launch holds it for under a millisecond.
@@ -205,6 +207,7 @@ impl Folder {
         // Locked before it has contents, since a reader that could parse it would test the lock.
         let held = self.open_own(name, OFlag::O_RDONLY)?;
         held.try_lock()?;
+        let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
         file.write_all(contents)?;
         Ok(held)
     }

@@ -10,6 +10,7 @@ use std::ffi::c_int;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -63,6 +64,8 @@ pub unsafe fn fork_command(keep: &impl AsRawFd) -> io::Result<Side> {
         Ok(ForkResult::Parent { child }) => {
             // Workers whose parent has gone become this process's children, and so stay the job's.
             let _ = prctl::set_child_subreaper(true);
+            // `pkill -f train.py` must find the command alone, or its signal would be passed on too.
+            overwrite_command_line(std::env::args_os().next().unwrap_or_default().as_bytes());
             let kept = [libc::STDERR_FILENO, keep.as_raw_fd(), signals.as_raw_fd()];
             // SAFETY: the caller has promised to use no other.
             unsafe { close_all_but(&kept) };

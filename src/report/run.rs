@@ -154,7 +154,11 @@ impl GpuUsage {
         let load = self
             .mean_utilization
             .map(|percent| format!("{percent}% load"));
-        let energy = self.energy_joules.map(energy);
+        // Less would be shown as 0.00 Wh.
+        let energy = self
+            .energy_joules
+            .filter(|&joules| joules >= 36)
+            .map(energy);
         let shared = (self.shared == Some(true)).then(|| "shared with others".into());
         [memory, load, energy, shared]
             .into_iter()

@@ -11,9 +11,11 @@ use std::io::{self, ErrorKind, Write};
 
 use std::path::{Path, PathBuf};
 
+use nix::sys::signal::Signal;
 use nix::unistd::{AccessFlags, access};
 
 use crate::environment::{Environment, Rank};
+use crate::os::signals::SuppressedSignal;
 use crate::os::{describe, shown};
 use crate::report::{Outcome, Report};
 use crate::text::json;
@@ -75,12 +77,14 @@ impl Destination {
     }
 
     fn write_synced(&self, report: &Report) -> io::Result<Written> {
+        // Past `ulimit -f` a write must fail with a message, and not end gpurun without one.
+        let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
         create_folder(self.folder())?;
         let draft = Draft::new(self.folder(), report)?;
         let path = self.move_into_place(&draft.path, report)?;
         // If this fails the command does not start, so a report that says it did must not stay.
         sync_folder(self.folder()).inspect_err(|_| remove(&path))?;
-        Ok(Written { path })
+        Ok(Written::at(path))
     }
 
     /// A launch takes a named file's place, and the earlier file gets a number. Any other outcome

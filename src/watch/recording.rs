@@ -38,7 +38,7 @@ impl Recording {
             report: handover.report,
             written: handover
                 .report_path
-                .map(|path| Written { path: path.into() }),
+                .map(|path| Written::at(path.into()).following_its_folder()),
             sampling: (handover.hardware)
                 .map(|hardware| Sampling::start(hardware, command, started)),
             quiet: handover.quiet,

@@ -158,8 +158,10 @@ impl Relay {
     fn decide_until(&mut self, time: Instant) {
         while let Some((delivery, _)) = self.undecided.pop_front_if(|(_, due)| *due <= time) {
             // Once the command has been reaped, its pid may be another's.
-            if self.ending.is_none() && !self.has_reached_command(delivery) {
-                parent::send_signal(self.command, delivery.signal);
+            if self.ending.is_none()
+                && let Some(target) = self.target_of(delivery)
+            {
+                parent::send_signal(target, delivery.signal);
             }
         }
         if self.undecided.is_empty() {
@@ -167,13 +169,28 @@ impl Relay {
         }
     }
 
-    fn has_reached_command(&mut self, delivery: Delivery) -> bool {
+    /// Whom a signal has yet to reach, as `kill` takes it: a negative pid is a process group.
+    fn target_of(&mut self, delivery: Delivery) -> Option<Pid> {
+        if !self.was_witnessed(delivery) {
+            return Some(self.command);
+        }
+        let group = getpgid(Some(self.command));
+        if group == Ok(getpgrp()) {
+            return None;
+        }
+        // A command that has made a group of its own misses what is sent to this one. Ctrl-Z and
+        // `fg` must then reach its children too.
+        let is_job_control = delivery.is_from_kernel || delivery.signal == libc::SIGCONT;
+        if is_job_control && group == Ok(self.command) {
+            Some(Pid::from_raw(-self.command.as_raw()))
+        } else {
+            Some(self.command)
+        }
+    }
+
+    fn was_witnessed(&mut self, delivery: Delivery) -> bool {
         self.witnessed.extend(self.witness.testimony());
-        let Some(found) = self.witnessed.iter().position(|&seen| seen == delivery) else {
-            return false;
-        };
-        self.witnessed.remove(found);
-        // A command that has made a process group of its own misses what is sent to this one.
-        getpgid(Some(self.command)) == Ok(getpgrp())
+        let found = self.witnessed.iter().position(|&seen| seen == delivery);
+        found.map(|at| self.witnessed.remove(at)).is_some()
     }
 }

@@ -12,9 +12,7 @@ const XIDS_OF_PROGRAMS: [u64; 6] = [13, 31, 43, 45, 68, 109];
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunWarning {
-    #[error(
-        "the job was never seen on GPU {0}; check that the program does not fall back to the CPU"
-    )]
+    #[error("the job was never seen on GPU {0}, which it was given")]
     NeverUsed(String),
     #[error(
         "the job ran on GPU {0}, which it was not given, so the report fails verify; \

@@ -134,3 +134,14 @@ fn sixty_four_descriptors_are_enough() {
     rig.sh("ulimit -n 64; gpurun -n all --wait=200ms true")
         .refuses(121, "a longer --wait");
 }
+
+#[test]
+fn a_limit_on_file_size_is_an_error_and_no_silent_death() {
+    let rig = Rig::of(1, A6000);
+    for (blocks, what) in [(0, "claim folder"), (2, "cannot write a report")] {
+        rig.sh(&format!("ulimit -f {blocks}; gpurun env"))
+            .refuses(125, "File too large")
+            .says(what);
+    }
+    assert!(rig.files("claims").is_empty() && rig.files("gpurun-reports").is_empty());
+}

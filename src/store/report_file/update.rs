@@ -1,7 +1,7 @@
 //! Replacing a run's own report, wherever later launches to the same path have moved it.
 
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::durable::sync_folder;
 use super::rename::{Held, is_moved_form};
 use super::{Draft, WriteError, parent, remove};
+use crate::os::files::present_path;
 use crate::report::Report;
 
 /// A launch can be moving the report just as it is looked for.
@@ -18,9 +19,23 @@ const TRIES: usize = 5;
 pub struct Written {
     /// Where it was last seen.
     pub path: PathBuf,
+    /// Kept open, to be found again if it is renamed.
+    folder: Option<File>,
 }
 
 impl Written {
+    pub fn at(path: PathBuf) -> Self {
+        Self { path, folder: None }
+    }
+
+    /// For a job's report. A script often gives its output folder a final name as its last step.
+    pub fn following_its_folder(self) -> Self {
+        Self {
+            folder: File::open(parent(&self.path)).ok(),
+            ..self
+        }
+    }
+
     /// On failure the report stays as it was.
     pub fn update(&mut self, report: &Report) -> Result<(), WriteError> {
         self.replace(report)
@@ -37,6 +52,9 @@ impl Written {
     }
 
     fn replace(&mut self, report: &Report) -> io::Result<()> {
+        if let Some(folder) = self.folder.as_ref().and_then(present_path) {
+            self.path = folder.join(self.path.file_name().unwrap_or_default());
+        }
         let draft = Draft::new(parent(&self.path), report)?;
         let held = self.find(&report.run_id)?;
         fs::rename(&draft.path, &self.path)?;
@@ -57,7 +75,7 @@ impl Written {
                 return Ok(held);
             }
         }
-        Err(ErrorKind::NotFound.into())
+        Err(io::Error::other("it has been moved or deleted"))
     }
 }
 

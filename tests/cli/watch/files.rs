@@ -24,6 +24,15 @@ fn a_report_is_followed_to_where_later_launches_move_it() {
 }
 
 #[test]
+fn and_to_the_new_name_of_its_folder() {
+    let rig = Rig::live(&cards![A6000], "");
+    rig.watch("--report draft/r.json", "sampled; mv draft final; exit 3")
+        .exits(3)
+        .lacks("cannot update");
+    assert_eq!(rig.json("final/r.json")["run"]["exit_code"], 3);
+}
+
+#[test]
 fn many_runs_to_one_path_each_keep_their_own_ending() {
     let rig = Rig::of(1, A6000);
     let one = "gpurun -q --watch --allow-busy --report out/r.json --label code=$code sh -c \"exit $code\"";
@@ -51,7 +60,7 @@ fn a_deleted_report_stays_deleted_and_its_successor_whole() {
     first
         .release()
         .ok()
-        .says("warning: cannot update the report");
+        .says("r.json: it has been moved or deleted");
     assert_eq!(rig.read("r.json"), successor);
 
     rig.watch("", "rm -r gpurun-reports; exit 3")

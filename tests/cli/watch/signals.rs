@@ -131,6 +131,42 @@ fn sent_to_all_that_are_called_gpurun() {
 }
 
 #[test]
+fn the_commands_arguments_find_only_the_command() {
+    let rig = Rig::of(1, A6000);
+    let job = rig.spawn(&format!("exec {COUNTER}")).started();
+    let command = rig.last_report()["pid"].to_string();
+    eventually("the watcher to drop them", || {
+        let mut family = children(job.pid());
+        family.push(job.pid().to_string());
+        family.retain(|pid| {
+            std::fs::read_to_string(format!("/proc/{pid}/cmdline"))
+                .unwrap()
+                .contains("count")
+        });
+        family == [command.as_str()]
+    });
+}
+
+#[test]
+fn ctrl_z_and_fg_reach_the_children_of_a_command_with_a_group_of_its_own() {
+    let rig = Rig::of(1, A6000).with("STAY", "1");
+    let mut terminal = rig.log_in("exec /bin/sh -i");
+    rig.job("process count signals < /dev/null & echo $! > worker; wait");
+    terminal.press("gpurun --watch process group -- sh job\n");
+    terminal.wait_for("STARTED");
+    eventually("the worker's pid", || rig.read("worker").ends_with('\n'));
+    let worker = rig.read("worker").trim().to_owned();
+    terminal.press("\x1a");
+    terminal.wait_for("Stopped");
+    eventually("the worker to stop", || state(&worker) == "T");
+    terminal.press("fg\n");
+    await_count(&rig, 1);
+    send(libc::SIGRTMAX(), worker);
+    terminal.wait_for("exit 0 after");
+    terminal.hang_up().wait().unwrap();
+}
+
+#[test]
 fn sent_to_the_group_that_the_command_has_left() {
     let rig = Rig::of(1, A6000);
     let job = rig

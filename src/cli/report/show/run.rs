@@ -22,7 +22,10 @@ pub(super) fn add(page: &mut Page, run: &Run, gpus: &[Gpu]) {
 fn ending(run: &Run) -> String {
     let time = elapsed(run.duration());
     match run.state {
-        RunState::Running => format!("end unknown: last seen at {}, after {time}", run.last_seen),
+        RunState::Running => format!(
+            "end unknown: last seen at {}, after {time}; it may still be running",
+            run.last_seen
+        ),
         RunState::Exited | RunState::Signalled => format!("{} after {time}", run.ending()),
     }
 }
@@ -63,7 +66,8 @@ fn gpu_lines(usage: &GpuUsage) -> Vec<String> {
     lines
 }
 
-/// One bar a point, of full height at `top`, and a gap where it is unknown. `None` if all are.
+/// One bar a point, of full height at `top`, and a gap where it is unknown. `None` if too few
+/// are known to have a shape.
 fn sparkline(points: &Points, top: u64) -> Option<String> {
     let bar = |value: u64| {
         let share = value as f64 / top.max(1) as f64;
@@ -76,5 +80,5 @@ fn sparkline(points: &Points, top: u64) -> Option<String> {
         .iter()
         .map(|point| point.map_or(' ', bar))
         .collect();
-    (!line.trim().is_empty()).then_some(line)
+    (points.0.iter().flatten().count() > 1).then_some(line)
 }
