@@ -3,7 +3,10 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use crate::audit::verify::Requirements;
+use crate::audit::field::Field;
+use crate::audit::filter::{Condition, Since};
+use crate::audit::manifest::Manifest;
+use crate::audit::verify::{Origin, Requirements, Verdict};
 use crate::claims::record::{Name, Record};
 use crate::environment::{Changes, Environment, Scope, expose_gpus, exposes};
 use crate::gpu::masks;
@@ -11,11 +14,11 @@ use crate::gpu::{Architecture, CpuList, DeviceId, Inventory, PciAddress, Size, V
 use crate::policy::{Count, NamePattern, Policy, Request, Wait};
 use crate::probe::{Properties, snapshot};
 use crate::report::{Document, secrets};
-use crate::text::printable;
+use crate::text::{printable, shell_word, spreadsheet_cell};
 
 type Check = fn(&[u8]);
 
-pub const PARSERS: [(&str, Check); 9] = [
+pub const PARSERS: [(&str, Check); 11] = [
     ("masks", masks),
     ("sizes", sizes),
     ("versions", versions),
@@ -24,6 +27,8 @@ pub const PARSERS: [(&str, Check); 9] = [
     ("claims", claims),
     ("profiles", profiles),
     ("documents", documents),
+    ("manifests", manifests),
+    ("fields", fields),
     ("text", text),
 ];
 
@@ -164,13 +169,9 @@ fn profiles(bytes: &[u8]) {
 }
 
 fn documents(bytes: &[u8]) {
-    let verdict = Requirements {
-        profile: None,
-        allow_simulated: true,
-    }
-    .judge(Document::read("r.json", bytes), true);
+    let verdict = Requirements::default().judge(Document::read("r.json", bytes), Origin::Named);
     assert!(
-        matches!(verdict, crate::audit::verify::Verdict::Judged(..)),
+        !matches!(verdict, Verdict::Skipped(_)),
         "a named file is never skipped"
     );
     assert!(
@@ -180,9 +181,29 @@ fn documents(bytes: &[u8]) {
     );
 }
 
+fn manifests(bytes: &[u8]) {
+    if let Ok(manifest) = Manifest::parse(bytes) {
+        assert!(
+            manifest
+                .0
+                .values()
+                .all(|digest| hex::decode(digest).is_ok())
+        );
+    }
+}
+
+fn fields(bytes: &[u8]) {
+    round_trips::<Field>(bytes);
+    let text = String::from_utf8_lossy(bytes);
+    assert!(text.parse::<Condition>().is_err() || text.contains('='));
+    assert!(text.parse::<Since>().is_err() || text.contains(|c: char| c.is_ascii_digit()));
+}
+
 fn text(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     assert!(!printable(&text).contains(char::is_control));
+    assert!(!shell_word(bytes).contains(char::is_control));
+    assert!(!spreadsheet_cell(&text).starts_with(['=', '@']));
     let masked = secrets::mask_value("", &text);
     assert!(masked == text || masked.contains("***"));
     if let Some(pattern) = round_trips::<NamePattern>(bytes).filter(|_| !text.contains('*')) {
@@ -222,6 +243,10 @@ pub mod tests {
             }
             "documents" => {
                 r#"\{("(gpus|outcome|physical_gpu_(index|name|uuid)|hardware_profile)":(null|\[\]|-?[0-9]|"x"),){0,6}"a":1\}?"#
+            }
+            "manifests" => r"([0-9a-fA-F]{63,64}[ \t][ *]?(\./|\.\./|/)?[a-cé ]{0,3}\r?\n){0,3}",
+            "fields" => {
+                r"((gpus|labels|run|code|variables|name|commit|used|0|é)(\.|\[0?\]\.?|=)?){1,3}|20[0-9]{2}(-[0-3][0-9]){0,2}([T é][0-9:]{0,8})?Z?"
             }
             _ => r#"(--token|A_KEY|Bearer|://|[=:@/'" *\x1b]|amd |\w{1,3}){0,9}"#,
         }

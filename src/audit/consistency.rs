@@ -68,6 +68,10 @@ pub(super) fn check_consistency(report: &Report, problems: &mut Problems) {
         bound_cpus: _,
         cuda_checked: _,
         gpurun_version: _,
+        parent_run_id: _,
+        code: _,
+        software: _,
+        anonymized: _,
     } = report;
     check_outcome(report, problems);
     if *outcome == Outcome::Launched {

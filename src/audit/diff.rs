@@ -81,6 +81,10 @@ impl Comparison {
             Compare::ByEntry(weight) => {
                 return self.compare_entries(field, &a.value, &b.value, weight);
             }
+            Compare::WhereRecorded if a.value.is_null() || b.value.is_null() => return,
+            Compare::WhereRecorded => {
+                return self.compare_entries(field, &a.value, &b.value, Weight::Difference);
+            }
             Compare::Whole(weight) => weight,
             Compare::AsModelName if have_one_name(gpus) => return,
             Compare::AsModelName => Weight::Difference,

@@ -27,10 +27,21 @@ pub enum Compare {
     Whole(Weight),
     /// As a table, entry by entry, in which a missing entry means unset.
     ByEntry(Weight),
+    /// A difference, entry by entry, but only if both runs recorded it.
+    WhereRecorded,
     /// A difference, unless the two names are spellings of one.
     AsModelName,
     /// A difference if it makes two models of cards with one name, and otherwise a note.
     AsModelMemory,
+}
+
+impl Fact {
+    pub fn can_be_a_difference(&self) -> bool {
+        !matches!(
+            self.comparison,
+            Compare::Whole(Note) | Compare::ByEntry(Note)
+        )
+    }
 }
 
 fn fact(field: &'static str, value: &impl Serialize, comparison: Compare) -> Fact {
@@ -132,6 +143,8 @@ pub fn of_report(report: &Report) -> Vec<Fact> {
         host,
         gpurun_version,
         command,
+        code,
+        software,
         // The hardware, which `Comparison::of_hardware` compares.
         gpus: _,
         driver_version: _,
@@ -163,6 +176,8 @@ pub fn of_report(report: &Report) -> Vec<Fact> {
         job: _,
         rank: _,
         like: _,
+        parent_run_id: _,
+        anonymized: _,
         waited_ms: _,
         claim_folder: _,
         // How it went, which is a result and not a condition.
@@ -175,7 +190,19 @@ pub fn of_report(report: &Report) -> Vec<Fact> {
         difference("device", device),
         difference("rocm_version", rocm_version),
         fact("variables", variables, Compare::ByEntry(Difference)),
+        fact("code", code, Compare::WhereRecorded),
+        fact(
+            "software.python_packages",
+            &report.python_packages(),
+            Compare::WhereRecorded,
+        ),
+        note(
+            "software.executable",
+            &software.as_ref().map(|it| &it.executable),
+        ),
         note("host.name", &host.name),
+        note("host.cpu", &host.cpu),
+        note("host.distribution", &host.distribution),
         fact(
             "policy",
             &part_of_policy(policy, Difference),

@@ -1,12 +1,22 @@
-//! Judging and comparing reports.
+//! Many reports: their fields, judging and comparing them, listing them, and making them fit to publish.
 
+pub mod anonymize;
 mod consistency;
 pub mod diff;
 mod facts;
+pub mod field;
+pub mod filter;
+pub mod inspection;
+pub mod manifest;
+mod paths;
 mod problem;
+pub mod require;
 mod run;
 pub mod same;
+mod setups;
+pub mod study;
 pub mod summary;
+pub mod table;
 pub mod verify;
 
 pub use consistency::contradictions;

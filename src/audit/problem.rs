@@ -24,6 +24,17 @@ pub struct Mismatch {
     against: String,
 }
 
+impl Problem {
+    pub fn mismatch(field: &str, wanted: &str, found: &str, against: &str) -> Self {
+        Self::Mismatch(Mismatch {
+            field: field.into(),
+            wanted: wanted.into(),
+            found: found.into(),
+            against: against.into(),
+        })
+    }
+}
+
 impl From<Problem> for Mismatch {
     fn from(problem: Problem) -> Self {
         match problem {

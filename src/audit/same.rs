@@ -6,58 +6,31 @@ use std::str::FromStr;
 use serde::Serialize;
 use serde_json::Value;
 use serde_with::skip_serializing_none;
-use strum::VariantNames;
 
+use super::field::Field;
+use super::study::Run;
 use crate::gpu::{Gpu, PlainName, is_one_model};
-use crate::report::Report;
-use crate::text::{Invalid, json, nearest};
+use crate::text::{Invalid, json};
 
-/// A field that `--same` takes.
+/// One word of `--same`.
 #[derive(Clone, Debug, strum::Display)]
 pub enum SameField {
     #[strum(transparent)]
-    Special(SpecialField),
-    /// Any other field of `Gpu`, by its name in a report. A new one can be named here at once.
-    #[strum(transparent)]
-    OfGpu(String),
-}
-
-/// The fields that are not simply read from each GPU.
-#[derive(Clone, Copy, Debug, strum::Display, strum::EnumString, VariantNames)]
-#[strum(serialize_all = "snake_case")]
-pub enum SpecialField {
-    /// The GPUs must be one model, as `is_one_model` has it.
-    Name,
-    DriverVersion,
-    CudaVersion,
+    One(Field),
+    /// Whatever `report diff` counts as a difference.
+    #[strum(to_string = "all")]
+    All,
 }
 
 impl FromStr for SameField {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let typed = text.trim().to_ascii_lowercase();
-        if let Ok(special) = typed.parse() {
-            return Ok(Self::Special(special));
+        if text.trim().eq_ignore_ascii_case("all") {
+            Ok(Self::All)
+        } else {
+            text.parse().map(Self::One)
         }
-        let gpu = json::tree(&Gpu::default());
-        if gpu.get(&typed).is_some() {
-            return Ok(Self::OfGpu(typed));
-        }
-        let of_gpu = gpu
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(name, _)| name.as_str());
-        let known = of_gpu.chain(SpecialField::VARIANTS.iter().copied());
-        let suggestion = match nearest(&typed, known) {
-            // The flag for a GPU's name is `--model`, so people try that word here.
-            Some((name, _)) if typed != "model" => name,
-            _ => "name",
-        };
-        Err(Invalid(format!(
-            "did you mean {suggestion}? `gpurun report schema` lists the fields of gpus[]"
-        )))
     }
 }
 
@@ -84,98 +57,99 @@ pub enum Finding {
     MemoryVaries,
 }
 
-/// The values that one field has had so far.
+/// The answer to one word of `--same`.
 #[derive(Debug)]
-pub struct SameCheck {
+pub struct Sameness {
     pub field: SameField,
-    /// By a text that equal values share.
-    by_value: BTreeMap<String, Group>,
-    /// For `name` only: the same runs, by their cards' total memory.
-    by_memory: BTreeMap<u64, Group>,
+    pub finding: Finding,
+    /// The groups that show the finding.
+    pub groups: Vec<Group>,
 }
 
-impl SameCheck {
-    pub fn new(field: SameField) -> Self {
+impl Sameness {
+    pub fn of(field: &Field, runs: &[Run]) -> Self {
+        let mut groups = by_value(field, runs);
+        let mut finding = match &groups[..] {
+            [] => Finding::NoRuns,
+            [only] if only.value.is_null() => Finding::Unknown,
+            [_] => Finding::Same,
+            _ => Finding::Varies,
+        };
+        if finding == Finding::Same && field.is_gpu_name() {
+            let sizes = by_memory(runs);
+            let cards: Vec<Gpu> = sizes.iter().map(Group::card).collect();
+            if !is_one_model(&cards.iter().collect::<Vec<_>>()) {
+                finding = Finding::MemoryVaries;
+                groups = sizes;
+            }
+        }
         Self {
-            field,
-            by_value: BTreeMap::new(),
-            by_memory: BTreeMap::new(),
+            field: SameField::One(field.clone()),
+            finding,
+            groups,
         }
     }
+}
 
-    pub fn add(&mut self, path: &str, report: &Report) {
+fn by_value(field: &Field, runs: &[Run]) -> Vec<Group> {
+    let mut groups = BTreeMap::new();
+    for run in runs {
         // A run counts once in a group, however many of its GPUs have the value.
-        for (key, value) in self.distinct_values(report) {
-            let first = Group::empty(value, None, path);
-            self.by_value.entry(key).or_insert(first).runs += 1;
-        }
-        if let SameField::Special(SpecialField::Name) = self.field {
-            let names_by_memory: BTreeMap<u64, _> = report
-                .gpus
-                .iter()
-                .filter_map(|gpu| Some((gpu.total_memory_mib?, &gpu.name)))
-                .collect();
-            for (total, name) in names_by_memory {
-                let first = Group::empty(json::tree(name), Some(total), path);
-                self.by_memory.entry(total).or_insert(first).runs += 1;
-            }
+        for (key, value) in keyed_values(field, run) {
+            let group = groups.entry(key);
+            group.or_insert_with(|| Group::first_in(run, value)).runs += 1;
         }
     }
+    let mut groups: Vec<Group> = groups.into_values().collect();
+    groups.sort_by_cached_key(|group| group.value.to_string());
+    groups
+}
 
-    pub fn finding(&self) -> Finding {
-        match self.by_value.values().next() {
-            None => Finding::NoRuns,
-            Some(_) if self.by_value.len() > 1 => Finding::Varies,
-            Some(only) if only.value.is_null() => Finding::Unknown,
-            Some(_) if !self.has_one_model() => Finding::MemoryVaries,
-            Some(_) => Finding::Same,
+/// The run's values, each under a text that equal values share.
+fn keyed_values(field: &Field, run: &Run) -> BTreeMap<String, Value> {
+    if field.is_gpu_name() && run.cards().next().is_some() {
+        return run.cards().map(|card| keyed_name(&card.name)).collect();
+    }
+    let values = run.values(field).into_iter();
+    values.map(|value| (value.to_string(), value)).collect()
+}
+
+/// All spellings of a name get one key.
+fn keyed_name(name: &Option<String>) -> (String, Value) {
+    let plain = name.as_deref().map(|name| PlainName::of(name).words);
+    (json::tree(&plain).to_string(), json::tree(name))
+}
+
+fn by_memory(runs: &[Run]) -> Vec<Group> {
+    let mut groups = BTreeMap::new();
+    for run in runs {
+        let names_by_memory: BTreeMap<u64, _> = run
+            .cards()
+            .filter_map(|card| Some((card.total_memory_mib?, &card.name)))
+            .collect();
+        for (total, name) in names_by_memory {
+            let first = || Group {
+                total_memory_mib: Some(total),
+                ..Group::first_in(run, json::tree(name))
+            };
+            groups.entry(total).or_insert_with(first).runs += 1;
         }
     }
-
-    /// The groups that show the finding.
-    pub fn groups(&self) -> Vec<&Group> {
-        if self.finding() == Finding::MemoryVaries {
-            return self.by_memory.values().collect();
-        }
-        let mut groups: Vec<&Group> = self.by_value.values().collect();
-        groups.sort_by_cached_key(|group| group.value.to_string());
-        groups
-    }
-
-    fn has_one_model(&self) -> bool {
-        let cards: Vec<Gpu> = self.by_memory.values().map(Group::card).collect();
-        is_one_model(&cards.iter().collect::<Vec<_>>())
-    }
-
-    fn distinct_values(&self, report: &Report) -> BTreeMap<String, Value> {
-        let gpus = report.gpus.iter();
-        match &self.field {
-            SameField::Special(SpecialField::DriverVersion) => {
-                [keyed(json::tree(&report.driver_version))].into()
-            }
-            SameField::Special(SpecialField::CudaVersion) => {
-                [keyed(json::tree(&report.cuda_version))].into()
-            }
-            _ if report.gpus.is_empty() => [keyed(Value::Null)].into(),
-            SameField::Special(SpecialField::Name) => gpus.map(keyed_name).collect(),
-            SameField::OfGpu(field) => gpus
-                .map(|gpu| keyed(json::tree(gpu)[field].take()))
-                .collect(),
-        }
-    }
+    groups.into_values().collect()
 }
 
 impl Group {
-    fn empty(value: Value, total_memory_mib: Option<u64>, example: &str) -> Self {
+    /// A group that `run` is about to be counted in.
+    pub(super) fn first_in(run: &Run, value: Value) -> Self {
         Self {
             value,
-            total_memory_mib,
+            total_memory_mib: None,
             runs: 0,
-            example: example.into(),
+            example: run.first().path.clone(),
         }
     }
 
-    /// A GPU that stands for the cards of a group in `by_memory`.
+    /// A GPU that stands for the cards of a group from `by_memory`.
     fn card(&self) -> Gpu {
         Gpu {
             name: self.value.as_str().map(String::from),
@@ -183,14 +157,4 @@ impl Group {
             ..Gpu::default()
         }
     }
-}
-
-fn keyed(value: Value) -> (String, Value) {
-    (value.to_string(), value)
-}
-
-/// All spellings of a name get one key.
-fn keyed_name(gpu: &Gpu) -> (String, Value) {
-    let plain = gpu.name.as_deref().map(|name| PlainName::of(name).words);
-    (json::tree(&plain).to_string(), json::tree(&gpu.name))
 }

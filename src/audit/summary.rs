@@ -1,14 +1,15 @@
-//! What a set of verdicts adds up to. It keeps counts, not reports, so that any number fit in memory.
+//! What an audit came to.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::same::{Finding, SameCheck, SameField};
-use super::verify::{SkipReason, Verdict};
+use super::Problem;
+use super::require::Check;
+use super::same::{Finding, Sameness};
+use super::study::{Run, model_names};
+use super::verify::SkipReason;
 use crate::report::Report;
-use crate::text::{join, or_unknown};
 
 /// The hardware of a run, as a paper would state it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -26,97 +27,119 @@ pub struct Tally {
     pub failed: usize,
 }
 
+#[derive(Debug)]
+pub struct FileResult {
+    pub path: String,
+    /// With none, and unless it was skipped, it passed.
+    pub problems: Vec<Problem>,
+    pub skipped: Option<SkipReason>,
+}
+
+#[derive(Debug, Default)]
+pub struct Summary {
+    pub files: Vec<FileResult>,
+    /// Counts each report of a launch.
+    pub files_by_hardware: BTreeMap<Hardware, Tally>,
+    /// Counts the copies of a report once, and the ranks of a job.
+    pub runs_by_hardware: BTreeMap<Hardware, Tally>,
+    /// Reports whose run id was seen before.
+    pub copies: usize,
+    /// One for each word of `--same`.
+    pub same: Vec<Sameness>,
+    /// For each check that was not required, the number of runs that are known not to meet it.
+    pub amiss: BTreeMap<Check, usize>,
+    pub paths_without_launch: Vec<String>,
+}
+
+impl Summary {
+    pub fn file_tally(&self) -> Tally {
+        let mut tally = Tally::default();
+        for file in self.files.iter().filter(|file| file.skipped.is_none()) {
+            tally.count(file.problems.is_empty());
+        }
+        tally
+    }
+
+    /// Of the files that are reports of launches.
+    pub fn launch_tally(&self) -> Tally {
+        Tally::sum(self.files_by_hardware.values())
+    }
+
+    pub fn run_tally(&self) -> Tally {
+        Tally::sum(self.runs_by_hardware.values())
+    }
+
+    pub fn skipped(&self) -> BTreeMap<SkipReason, usize> {
+        let mut counts = BTreeMap::new();
+        for reason in self.files.iter().filter_map(|file| file.skipped) {
+            *counts.entry(reason).or_default() += 1;
+        }
+        counts
+    }
+
+    /// An audit that found no launch proves nothing, and so does not pass.
+    pub fn passes(&self) -> bool {
+        let Tally { passed, failed } = self.file_tally();
+        let is_same = self.same.iter().all(|same| same.finding == Finding::Same);
+        passed > 0 && failed == 0 && is_same
+    }
+}
+
+impl FileResult {
+    pub(super) fn judged(path: &str, problems: Vec<Problem>) -> Self {
+        Self {
+            path: path.into(),
+            problems,
+            skipped: None,
+        }
+    }
+}
+
 impl Tally {
-    fn count(&mut self, passed: bool) {
+    pub(super) fn count(&mut self, passed: bool) {
         if passed {
             self.passed += 1;
         } else {
             self.failed += 1;
         }
     }
-}
 
-#[derive(Debug, Default)]
-pub struct Summary {
-    pub total: Tally,
-    pub skipped: BTreeMap<SkipReason, usize>,
-    pub hardware: BTreeMap<Hardware, Tally>,
-    /// One for each `--same` field.
-    pub same: Vec<SameCheck>,
-    /// Reports whose run id was seen before: copies, which would overstate the number of runs.
-    pub copies: usize,
-    /// Hashes of the run ids, which take less memory than the ids.
-    run_ids: HashSet<u64>,
-    hasher: RandomState,
-}
-
-impl Summary {
-    pub fn new(same: &[SameField]) -> Self {
-        Self {
-            same: same.iter().cloned().map(SameCheck::new).collect(),
-            ..Self::default()
-        }
+    fn sum<'a>(tallies: impl Iterator<Item = &'a Self>) -> Self {
+        tallies.fold(Self::default(), |sum, tally| Self {
+            passed: sum.passed + tally.passed,
+            failed: sum.failed + tally.failed,
+        })
     }
 
-    pub fn add(&mut self, path: &str, verdict: &Verdict) {
-        match verdict {
-            Verdict::Skipped(reason) => *self.skipped.entry(*reason).or_default() += 1,
-            Verdict::Judged(problems, launch) => {
-                let passed = problems.is_empty();
-                self.total.count(passed);
-                if let Some(report) = launch {
-                    self.add_launch(path, report, passed);
-                }
-            }
-        }
-    }
-
-    fn add_launch(&mut self, path: &str, report: &Report, passed: bool) {
-        self.hardware
-            .entry(Hardware::of(report))
-            .or_default()
-            .count(passed);
-        // A six-field report has no run id.
-        if !report.run_id.is_empty() && !self.run_ids.insert(self.hasher.hash_one(&report.run_id)) {
-            self.copies += 1;
-        }
-        for check in &mut self.same {
-            check.add(path, report);
-        }
-    }
-
-    pub fn skipped_count(&self) -> usize {
-        self.skipped.values().sum()
-    }
-
-    /// An audit that found no launch proves nothing, and so does not pass.
-    pub fn passes(&self) -> bool {
-        self.total.passed > 0
-            && self.total.failed == 0
-            && self
-                .same
-                .iter()
-                .all(|check| check.finding() == Finding::Same)
+    pub fn total(self) -> usize {
+        self.passed + self.failed
     }
 }
 
 impl Hardware {
-    fn of(report: &Report) -> Self {
-        let models: BTreeSet<String> = report
-            .gpus
-            .iter()
-            .map(|gpu| or_unknown(gpu.name.as_ref()))
-            .collect();
+    pub(super) fn of_report(report: &Report) -> Self {
+        let names = model_names(report.gpus.iter().map(|gpu| &gpu.name));
         Self {
-            model: if models.is_empty() {
-                "no GPU".into()
-            } else {
-                join(models, " + ")
-            },
+            model: model(names, report.gpus.len()),
             gpus: report.gpus.len(),
             driver_version: report.driver_version.clone(),
             cuda_version: report.cuda_version.clone(),
             simulated: report.simulated,
         }
     }
+
+    pub(super) fn of_run(run: &Run) -> Self {
+        let gpus = run.gpu_count();
+        Self {
+            model: model(run.gpu_name(), gpus),
+            gpus,
+            driver_version: run.first().driver_version.clone(),
+            cuda_version: run.first().cuda_version.clone(),
+            simulated: run.first().simulated,
+        }
+    }
+}
+
+fn model(names: Option<String>, gpus: usize) -> String {
+    names.unwrap_or_else(|| if gpus == 0 { "no GPU" } else { "unknown" }.into())
 }

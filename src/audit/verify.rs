@@ -1,23 +1,51 @@
 //! Whether a report passes an audit.
 
+use std::collections::BTreeSet;
+
 use super::consistency::check_consistency;
 use super::problem::{Problem, Problems};
-use crate::gpu::is_whole_uuid;
+use super::require::Check;
+use super::same::SameField;
+use crate::gpu::{Vendor, is_whole_uuid, masks};
 use crate::policy::{Policy, TestedField};
 use crate::report::{Document, Kind, Outcome, Report};
-use crate::text::{json, or_unknown};
+use crate::text::{counted, json, or_unknown};
 
 /// What the auditor asks.
+#[derive(Default)]
 pub struct Requirements {
     pub profile: Option<Policy>,
     pub allow_simulated: bool,
+    /// These two take more than one file to judge, which `Inspection` does.
+    pub checks: BTreeSet<Check>,
+    pub same: Vec<SameField>,
 }
 
+/// How a file came into an audit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    /// The auditor named it, so it must be a launch's report.
+    Named,
+    /// A folder may hold anything.
+    InFolder,
+}
+
+/// What one file comes to by itself.
 #[derive(Debug)]
 pub enum Verdict {
-    /// With no problems, it passed. A launch comes with its report, for the summary.
-    Judged(Vec<Problem>, Option<Box<Report>>),
+    /// It records a launch. With no problems, it has passed so far.
+    Launch(Vec<Problem>, Box<Report>, Kind),
+    Failed(Vec<Problem>),
     Skipped(SkipReason),
+}
+
+impl Verdict {
+    pub fn problems(&self) -> &[Problem] {
+        match self {
+            Self::Launch(problems, ..) | Self::Failed(problems) => problems,
+            Self::Skipped(_) => &[],
+        }
+    }
 }
 
 /// Why a file in a folder is counted and not judged. Summaries list the reasons in this order.
@@ -26,6 +54,8 @@ pub enum Verdict {
 pub enum SkipReason {
     #[strum(to_string = "dry run")]
     DryRun,
+    #[strum(to_string = "excluded")]
+    Excluded,
     #[strum(to_string = "exec failed")]
     ExecFailed,
     #[strum(to_string = "not a report")]
@@ -35,18 +65,19 @@ pub enum SkipReason {
 }
 
 impl Requirements {
-    /// A file that the auditor `named` must be a launch's report. A folder may hold anything.
-    pub fn judge(&self, document: Document, named: bool) -> Verdict {
+    pub fn judge(&self, document: Document, origin: Origin) -> Verdict {
         match document {
-            Document::Report(report, kind) => self.judge_report(report, kind, named),
-            Document::Other(_) if !named => Verdict::Skipped(SkipReason::NotAReport),
+            Document::Report(report, kind) => self.judge_report(report, kind, origin),
+            Document::Other(_) if origin == Origin::InFolder => {
+                Verdict::Skipped(SkipReason::NotAReport)
+            }
             Document::Damaged(cause) | Document::Other(cause) => {
-                Verdict::Judged(vec![Problem::Unreadable(cause)], None)
+                Verdict::Failed(vec![Problem::Unreadable(cause)])
             }
         }
     }
 
-    fn judge_report(&self, report: Box<Report>, kind: Kind, named: bool) -> Verdict {
+    fn judge_report(&self, report: Box<Report>, kind: Kind, origin: Origin) -> Verdict {
         let mut problems = Problems::default();
         if kind == Kind::Full {
             check_consistency(&report, &mut problems);
@@ -54,18 +85,18 @@ impl Requirements {
         let not_launched = match report.outcome {
             Outcome::Launched => {
                 self.check_launch(&report, kind, &mut problems);
-                return Verdict::Judged(problems.into_vec(), Some(report));
+                return Verdict::Launch(problems.into_vec(), report, kind);
             }
             Outcome::Refused => SkipReason::Refused,
             Outcome::ExecFailed => SkipReason::ExecFailed,
             Outcome::DryRun => SkipReason::DryRun,
         };
-        if !named && problems.is_empty() {
+        if origin == Origin::InFolder && problems.is_empty() {
             return Verdict::Skipped(not_launched);
         }
         let outcome = report.outcome.to_string();
         problems.add("outcome", "launched", outcome, "the command did not run");
-        Verdict::Judged(problems.into_vec(), None)
+        Verdict::Failed(problems.into_vec())
     }
 
     fn check_launch(&self, report: &Report, kind: Kind, problems: &mut Problems) {
@@ -73,6 +104,7 @@ impl Requirements {
             let against = "no real GPU was checked; --allow-simulated accepts that";
             problems.add("simulated", "false", "true", against);
         }
+        check_grant(report, problems);
         match kind {
             Kind::Full => check_rules(report, &report.policy, "its own policy", problems),
             Kind::SixFields => check_six_fields(report, self.profile.as_ref(), problems),
@@ -117,6 +149,37 @@ fn check_rules(report: &Report, policy: &Policy, against: &str, problems: &mut P
             };
             problems.add(&field, violation.wanted(), violation.found(), against);
         }
+    }
+}
+
+/// A mask with more GPUs than the scheduler granted did not come from the scheduler, so the run
+/// may have been on another job's GPU.
+fn check_grant(report: &Report, problems: &mut Problems) {
+    let granted = report.job.as_ref().and_then(|job| job.granted_gpus);
+    let (Some(granted), Some(gpu), Some(record)) = (granted, report.gpus.first(), &report.masks)
+    else {
+        return;
+    };
+    let variables: &[&str] = match gpu.vendor {
+        Vendor::Nvidia => &[masks::CUDA],
+        Vendor::Amd => &[masks::ROCR, masks::HIP, masks::CUDA],
+    };
+    // AMD's masks are stacked, so the narrowest decides.
+    let inherited = variables
+        .iter()
+        .filter_map(|name| record.inherited.get(*name));
+    let narrowest = inherited
+        .map(|mask| mask.split_terminator(',').count())
+        .min();
+    let width = narrowest.unwrap_or(report.gpus.len());
+    if width > granted as usize {
+        let wanted = format!("at most {}", counted(granted as usize, "GPU"));
+        problems.add(
+            "masks.inherited",
+            wanted,
+            width.to_string(),
+            "job.granted_gpus",
+        );
     }
 }
 

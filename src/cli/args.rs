@@ -3,8 +3,11 @@
 //! The first paragraph of a flag's comment is its line in `--help`, and the whole comment is its
 //! entry in the man page. The flags that are also profile keys are declared in `policy::Request`.
 
+mod audit;
 #[cfg(test)]
 mod manual;
+
+pub use audit::{ExportArgs, ListRunsArgs, ReportAction, ShowArgs, VerifyArgs};
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -13,7 +16,6 @@ use std::time::Duration;
 use clap::error::ErrorKind;
 use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueHint};
 
-use crate::audit::same::SameField;
 use crate::policy::{NamePattern, Request, WHICH_GPUS, parse_duration};
 use crate::text::Invalid;
 
@@ -59,7 +61,7 @@ pub enum Action {
     List(Box<ListArgs>),
     /// Check reports against themselves, their policy and a profile; needs no GPU
     Verify(VerifyArgs),
-    /// Show or compare reports, or print their schema
+    /// List, show, compare or export reports, or print their schema
     #[command(subcommand)]
     Report(ReportAction),
     /// List, show or start profiles
@@ -150,38 +152,6 @@ pub struct ListArgs {
     pub choice: ChoiceArgs,
 }
 
-#[derive(Args)]
-pub struct VerifyArgs {
-    /// Every run must also meet this profile's rules
-    #[arg(short, long)]
-    pub profile: Option<OsString>,
-    /// These must not vary: fields of gpus[] (such as name), driver_version or cuda_version
-    ///
-    /// For name, the GPUs must be one model: one name, whatever its brand and letter case, and
-    /// total memory within 10% of the largest.
-    #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
-    pub same: Vec<SameField>,
-    /// Let runs on simulated GPUs pass
-    #[arg(long)]
-    pub allow_simulated: bool,
-    /// Print the result for scripts
-    #[arg(long)]
-    pub json: bool,
-    /// Reports, or folders to search for them
-    #[arg(required = true, value_name = "PATH")]
-    pub paths: Vec<PathBuf>,
-}
-
-#[derive(Subcommand)]
-pub enum ReportAction {
-    /// Show one report for a person to read
-    Show { report: PathBuf },
-    /// Show what differs between two runs; exit 1 if it could change results
-    Diff { a: PathBuf, b: PathBuf },
-    /// Print the JSON Schema of a report
-    Schema,
-}
-
 #[derive(Subcommand)]
 pub enum ProfileAction {
     /// List the profiles that a name can find
@@ -202,7 +172,7 @@ impl Cli {
                 return Ok(cli);
             }
             let message = "no command to run; try gpurun -- python train.py, or gpurun list";
-            return Err(Self::command().error(ErrorKind::MissingRequiredArgument, message));
+            return Err(usage_error(message));
         };
         let program_at = words.len() - command.len();
         let is_subcommand = program.to_str().is_some_and(Action::has_subcommand);
@@ -216,6 +186,11 @@ impl Cli {
         words[1..program_at + moved].rotate_right(moved);
         Self::try_parse_from(words)
     }
+}
+
+/// For something missing that clap cannot know of.
+pub fn usage_error(message: &str) -> clap::Error {
+    Cli::command().error(ErrorKind::MissingRequiredArgument, message)
 }
 
 fn parse_label(text: &str) -> Result<(String, String), Invalid> {

@@ -4,8 +4,10 @@ mod args;
 mod list;
 mod logging;
 mod profile;
+mod progress;
 mod report;
 mod resolve;
+mod stream;
 mod verify;
 
 use std::ffi::OsString;
@@ -44,7 +46,7 @@ fn run(words: Vec<OsString>, env: Environment) -> Result<u8, Error> {
         None => launch::run(&resolve::launch(cli.launch, env)?)?,
         Some(Action::List(args)) => list::run(&resolve::invocation(&args.choice, env)?, args.json)?,
         Some(Action::Verify(args)) => return verify::run(&args, &env),
-        Some(Action::Report(action)) => return report::run(&action),
+        Some(Action::Report(action)) => return report::run(&action, &env),
         Some(Action::Profile(action)) => profile::run(&action, &env)?,
         Some(Action::Completions { shell }) => {
             let mut script = Vec::new();

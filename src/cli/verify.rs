@@ -1,21 +1,22 @@
-//! `gpurun verify`: judging files as they are found, and printing the results as they come.
+//! `gpurun verify`: finding the files, having them judged, and printing the result.
 
 mod for_people;
 mod for_scripts;
 
-use std::io::{self, IsTerminal};
-use std::time::{Duration, Instant};
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 
-use nix::errno::Errno;
-
-use super::args::VerifyArgs;
+use super::args::{self, VerifyArgs};
+use super::progress::Progress;
+use crate::audit::inspection::Inspection;
+use crate::audit::require::{Check, Demand};
 use crate::audit::summary::Summary;
-use crate::audit::verify::{Requirements, Verdict};
+use crate::audit::verify::{Requirements, SkipReason};
 use crate::environment::Environment;
 use crate::error::{CHECK_FAILED, Error};
-use crate::os::output::{LiveLine, print};
-use crate::store::{finder, profiles};
-use crate::text::counted;
+use crate::report::{Document, Outcome};
+use crate::store::finder::{Content, Finder, Found};
+use crate::store::{artifact, profiles};
 
 pub fn run(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
     // GPURUN_PROFILE is not used: what an audit demands must be on its command line.
@@ -23,96 +24,85 @@ pub fn run(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
         Some(name) => Some(profiles::find(name, env)?.load()?.0),
         None => None,
     };
-    let audit = Audit {
-        args,
-        requirements: Requirements {
-            profile,
-            allow_simulated: args.allow_simulated,
-        },
-        summary: Summary::new(&args.same),
+    let requirements = Requirements {
+        profile,
+        allow_simulated: args.allow_simulated,
+        checks: required_checks(args)?,
+        same: args.same.clone(),
     };
-    // JSON goes out in partial lines, which a progress line on the same terminal would overwrite.
-    let shows_progress = !(args.json && io::stdout().is_terminal());
-    let mut output = Output::new(env, shows_progress);
-    let audit = if args.json {
-        for_scripts::write(audit, &mut output)
+    let summary = inspect(args, &requirements, env);
+    if args.json {
+        for_scripts::print(&summary, &requirements)?;
     } else {
-        for_people::write(audit, &mut output)
-    };
-    let passes = audit.summary.passes();
-    output.finish()?;
-    Ok(if passes { 0 } else { CHECK_FAILED })
-}
-
-/// One run of `verify`.
-struct Audit<'a> {
-    args: &'a VerifyArgs,
-    requirements: Requirements,
-    /// Of the files judged so far.
-    summary: Summary,
-}
-
-impl Audit<'_> {
-    /// Judges each file, adds it to the summary, and hands its path and verdict to `report`.
-    fn judge_files(&mut self, mut report: impl FnMut(&str, &Verdict)) {
-        finder::find(&self.args.paths, |found| {
-            let path = found.path.to_string_lossy();
-            let verdict = self.requirements.judge(found.document, found.named);
-            self.summary.add(&path, &verdict);
-            report(&path, &verdict);
-        });
+        for_people::print(&summary, &requirements)?;
     }
+    Ok(if summary.passes() { 0 } else { CHECK_FAILED })
 }
 
-/// Standard output, written in batches so that memory does not grow with the number of files.
-struct Output {
-    pending: Vec<u8>,
-    files: usize,
-    last_flush: Instant,
-    progress: LiveLine,
-    shows_progress: bool,
-    /// The first failure to write, which is reported at the end.
-    written: Result<(), Errno>,
-}
-
-impl Output {
-    const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
-
-    fn new(env: &Environment, shows_progress: bool) -> Self {
-        Self {
-            pending: Vec::new(),
-            files: 0,
-            last_flush: Instant::now(),
-            progress: LiveLine::new(env),
-            shows_progress,
-            written: Ok(()),
+fn required_checks(args: &VerifyArgs) -> Result<BTreeSet<Check>, Error> {
+    let mut checks = BTreeSet::new();
+    for demand in &args.require {
+        match demand {
+            Demand::One(Check::Env) if args.profile.is_none() => {
+                let message = "--require env needs -p, to name the profile whose variables the runs must have had";
+                return Err(args::usage_error(message).into());
+            }
+            Demand::One(check) => checks.extend([check]),
+            Demand::All => checks.extend(Check::ALL),
         }
     }
-
-    fn push(&mut self, bytes: impl AsRef<[u8]>) {
-        self.pending.extend_from_slice(bytes.as_ref());
+    if args.profile.is_none() {
+        checks.remove(&Check::Env);
     }
+    Ok(checks)
+}
 
-    /// Counts one more file, and now and then prints what is pending.
-    fn end_file(&mut self) {
-        self.files += 1;
-        if self.last_flush.elapsed() > Self::FLUSH_INTERVAL {
-            self.flush();
-            if self.shows_progress {
-                self.progress
-                    .show(|| format!("checked {}", counted(self.files, "file")));
+fn inspect(args: &VerifyArgs, requirements: &Requirements, env: &Environment) -> Summary {
+    let finder = Finder::new(&args.exclude);
+    let mut inspection = Inspection::new(requirements);
+    let mut progress = Progress::new("checked", env);
+    let mut with_launch = HashSet::new();
+    finder.find(&args.paths, |found| {
+        if is_launch(&found) && !with_launch.contains(found.root) {
+            with_launch.insert(found.root.to_owned());
+        }
+        add(found, &finder, &mut inspection);
+        progress.count_file();
+    });
+    for folder in args.paths.iter().filter(|path| path.is_dir()) {
+        if !with_launch.contains(folder) && !has_launch(folder, &finder) {
+            inspection.note_no_launch(&folder.to_string_lossy());
+        }
+    }
+    inspection.finish()
+}
+
+fn add(found: Found, finder: &Finder, inspection: &mut Inspection) {
+    let path = found.path.to_string_lossy();
+    let origin = found.origin();
+    match found.content {
+        Content::Document(document) => inspection.add(&path, document, origin),
+        Content::Excluded => inspection.skip(&path, SkipReason::Excluded),
+        Content::Manifest => {
+            for (path, discrepancy) in artifact::check(found.path, finder) {
+                inspection.fail(&path.to_string_lossy(), discrepancy.problem());
             }
         }
     }
+}
 
-    fn flush(&mut self) {
-        self.progress.wipe();
-        self.written = self.written.and(print(std::mem::take(&mut self.pending)));
-        self.last_flush = Instant::now();
-    }
+/// Searches one folder again, because its launches may have been met through another PATH first.
+fn has_launch(folder: &PathBuf, finder: &Finder) -> bool {
+    let mut has_launch = false;
+    finder.find(std::slice::from_ref(folder), |found| {
+        has_launch |= is_launch(&found);
+    });
+    has_launch
+}
 
-    fn finish(mut self) -> Result<(), Errno> {
-        self.flush();
-        self.written
-    }
+fn is_launch(found: &Found) -> bool {
+    let Content::Document(Document::Report(report, _)) = &found.content else {
+        return false;
+    };
+    report.outcome == Outcome::Launched
 }

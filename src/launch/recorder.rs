@@ -51,6 +51,7 @@ impl<'a> Recorder<'a> {
                 os: Some(std::env::consts::OS.into()),
                 kernel: host::kernel_release(),
                 architecture: Some(std::env::consts::ARCH.into()),
+                ..Host::default()
             },
             user: host::user_name().map(String::from),
             uid: Some(nix::unistd::getuid().as_raw()),

@@ -30,7 +30,7 @@ impl Report {
 }
 
 /// Whether `Report::file_name` could have made this name, which it starts with a time.
-pub(super) fn is_generated(name: &str) -> bool {
+pub fn is_generated(name: &str) -> bool {
     const SHAPE: &str = "00000000T000000.000Z-";
     let shape = name.replace(|c: char| c.is_ascii_digit(), "0");
     shape.len() > SHAPE.len() && shape.starts_with(SHAPE)

@@ -54,7 +54,9 @@ impl Document {
     /// Judges a file that cannot be parsed. Python's `NaN`, JSON lines and huge result files are
     /// common beside reports, and must not fail an audit. Anything in doubt must.
     fn unparsed(name: &str, bytes: &[u8], cause: Invalid) -> Self {
-        if file_name::is_generated(name) || starts_like_a_report(bytes) {
+        if is_finder_litter(name) {
+            Self::Other(cause)
+        } else if file_name::is_generated(name) || starts_like_a_report(bytes) {
             Self::Damaged(cause)
         } else {
             Self::Other(cause)
@@ -67,6 +69,11 @@ impl Document {
             Self::Damaged(cause) | Self::Other(cause) => Err(cause),
         }
     }
+}
+
+/// Whether macOS leaves files of this name in folders and archives. It puts `._NAME` beside NAME.
+pub fn is_finder_litter(name: &str) -> bool {
+    name.starts_with("._") || name == ".DS_Store"
 }
 
 /// Users' scripts add fields of their own to the six, so one shared name does not make a full report.

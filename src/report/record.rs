@@ -7,7 +7,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Run, six_fields};
+use super::{Code, Run, Software, six_fields};
 use crate::environment::{Device, Job, Masks, Rank};
 use crate::gpu::masks;
 use crate::gpu::{CpuList, Driver, Gpu};
@@ -94,6 +94,12 @@ pub struct Host {
     pub os: Option<String>,
     pub kernel: Option<String>,
     pub architecture: Option<String>,
+    /// The processor's model. Null without `provenance`, as are the next three.
+    pub cpu: Option<String>,
+    /// The host's logical CPUs, whether or not the command may use them all.
+    pub cpu_count: Option<u32>,
+    pub memory_mib: Option<u64>,
+    pub distribution: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -171,6 +177,15 @@ pub struct Report {
     #[serde(default)]
     pub cuda_checked: bool,
     pub gpurun_version: Option<String>,
+    /// The run id of the launch whose command started this one.
+    pub parent_run_id: Option<String>,
+    /// Null without `provenance`, and where git could not tell.
+    pub code: Option<Code>,
+    /// Null without `provenance`.
+    pub software: Option<Software>,
+    /// `report export --anonymize` has put stand-ins for names and ids. Left out otherwise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub anonymized: bool,
     /// Left out unless the launch had `watch`. It alone changes once the command has started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<Run>,
@@ -197,6 +212,10 @@ impl Report {
         self.cuda_version = driver.cuda_version;
         self.nvml_version = driver.nvml_version;
         self.rocm_version = driver.rocm_version;
+    }
+
+    pub fn python_packages(&self) -> Option<&BTreeMap<String, String>> {
+        self.software.as_ref()?.python_packages.as_ref()
     }
 
     /// As much of the driver as rules ask about.

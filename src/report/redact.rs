@@ -43,6 +43,8 @@ impl Report {
             host: report.host,
             user: report.user,
             job: report.job,
+            code: report.code,
+            software: report.software,
             // What the driver said.
             gpus: report.gpus,
             physical_gpu_index: report.physical_gpu_index,
@@ -67,6 +69,8 @@ impl Report {
             pid: report.pid,
             rank: report.rank,
             like: report.like,
+            parent_run_id: report.parent_run_id,
+            anonymized: report.anonymized,
             waited_ms: report.waited_ms,
             bound_cpus: report.bound_cpus,
             cuda_checked: report.cuda_checked,

@@ -1,102 +1,200 @@
-//! Finding the reports among the files and folders that an auditor names.
+//! Finding the reports among the files and folders that a user names.
 
 use std::collections::HashSet;
 use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use glob::Pattern;
 use walkdir::WalkDir;
 
 use super::input::{read_document, unopenable};
-use super::report_file;
+use super::{artifact, report_file};
+use crate::audit::manifest;
+use crate::audit::verify::Origin;
+use crate::environment::Environment;
 use crate::os::files::read_up_to;
 use crate::report::Document;
 use crate::text::{Invalid, json};
 
-/// A file that is, or may be, a report.
 pub struct Found<'a> {
     pub path: &'a Path,
-    pub document: Document,
-    /// Whether it was named itself, rather than met in a folder.
-    pub named: bool,
+    /// The PATH that led to it.
+    pub root: &'a Path,
+    pub content: Content,
 }
 
-/// Visits each file once, however many paths and links lead to it.
-pub fn find(paths: &[PathBuf], mut visit: impl FnMut(Found)) {
-    let mut seen = Seen::default();
-    // Files go first, so that one that is also in a named folder still counts as named.
-    let (folders, files): (Vec<_>, Vec<_>) = paths.iter().partition(|path| path.is_dir());
-    for path in files {
-        if path.metadata().ok().is_none_or(|file| seen.is_new(&file)) {
-            let document = read_document(path);
-            visit(Found {
-                path,
-                document,
-                named: true,
+pub enum Content {
+    /// A file that is, or may be, a report.
+    Document(Document),
+    /// An artifact's `gpurun.sha256`.
+    Manifest,
+    /// A file or a whole folder that is not looked at.
+    Excluded,
+}
+
+impl Found<'_> {
+    pub fn origin(&self) -> Origin {
+        if self.path == self.root && !self.root.is_dir() {
+            Origin::Named
+        } else {
+            Origin::InFolder
+        }
+    }
+}
+
+/// The folder that a launch would write its report to.
+pub fn default_folder(env: &Environment) -> PathBuf {
+    let chosen = env.setting("GPURUN_REPORT_DIR");
+    chosen.unwrap_or("gpurun-reports".as_ref()).into()
+}
+
+#[derive(Default)]
+pub struct Finder<'a> {
+    exclude: &'a [Pattern],
+    /// In `gpurun verify res > res/audit.json`, the shell has made that file before gpurun starts.
+    own_output: Option<Identity>,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(exclude: &'a [Pattern]) -> Self {
+        let stdout = io::stdout().as_fd().try_clone_to_owned().map(File::from);
+        let output = stdout.and_then(|file| file.metadata()).ok();
+        Self {
+            exclude,
+            own_output: output.filter(Metadata::is_file).as_ref().map(identity),
+        }
+    }
+
+    /// Visits each file once, however many paths and links lead to it.
+    pub fn find(&self, paths: &[PathBuf], mut visit: impl FnMut(Found)) {
+        let mut seen = Seen::default();
+        // Files go first, so that one that is also in a named folder still counts as named.
+        let (folders, files): (Vec<_>, Vec<_>) = paths.iter().partition(|path| path.is_dir());
+        for path in files {
+            let file = path.metadata().ok();
+            if file.is_none_or(|file| !self.is_own_output(&file) && seen.is_new(&file)) {
+                let content = if self.excludes(path) {
+                    Content::Excluded
+                } else {
+                    Content::Document(read_document(path))
+                };
+                let root = path;
+                visit(Found {
+                    path,
+                    root,
+                    content,
+                });
+            }
+        }
+        for root in folders {
+            self.search(root, &mut seen, &mut |path, content| {
+                visit(Found {
+                    path,
+                    root,
+                    content,
+                });
             });
         }
     }
-    for folder in folders {
-        search(folder, &mut seen, &mut |path, document| {
-            visit(Found {
-                path,
-                document,
-                named: false,
-            });
-        });
-    }
-}
 
-/// Visits what may be a report below `folder`, in the order of the names.
-fn search(folder: &Path, seen: &mut Seen, visit: &mut dyn FnMut(&Path, Document)) {
-    let mut entries = WalkDir::new(folder)
-        .follow_links(true)
-        .sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()))
-        .into_iter();
-    while let Some(entry) = entries.next() {
-        let entry = match entry {
-            Ok(entry) => entry,
-            Err(error) => {
-                let path = error.path().unwrap_or(folder);
-                // A loop of links comes without an I/O error, and hides nothing.
-                if let Some(error) = error.io_error()
-                    && may_hide_a_report(path)
-                {
-                    visit(path, unopenable(error));
+    /// Visits what may be a report below `folder`, in the order of the names.
+    fn search(&self, folder: &Path, seen: &mut Seen, visit: &mut dyn FnMut(&Path, Content)) {
+        let mut entries = WalkDir::new(folder)
+            .follow_links(true)
+            .sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()))
+            .into_iter();
+        while let Some(entry) = entries.next() {
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error) => {
+                    let path = error.path().unwrap_or(folder);
+                    // A loop of links comes without an I/O error, and hides nothing.
+                    if let Some(error) = error.io_error()
+                        && may_hide_a_report(path)
+                    {
+                        visit(path, self.unless_excluded(path, || unopenable(error)));
+                    }
+                    continue;
                 }
-                continue;
-            }
-        };
-        let path = entry.path();
-        match path.metadata() {
-            Ok(inner) if inner.is_dir() => {
-                if !seen.is_new(&inner) {
-                    entries.skip_current_dir();
+            };
+            let path = entry.path();
+            if !entry.file_type().is_dir() {
+                if let Some(content) = self.content_of(path, seen) {
+                    visit(path, content);
                 }
+            } else if self.excludes(path) {
+                visit(path, Content::Excluded);
+                entries.skip_current_dir();
+            } else if artifact::is_draft(path) || path.metadata().is_ok_and(|it| !seen.is_new(&it))
+            {
+                entries.skip_current_dir();
             }
+        }
+    }
+
+    /// `None` for a file that is not worth counting, or was met before.
+    fn content_of(&self, path: &Path, seen: &mut Seen) -> Option<Content> {
+        if path.ends_with(manifest::FILE_NAME) && !self.excludes(path) {
+            return Some(Content::Manifest);
+        }
+        let is_candidate = match path.metadata() {
             Ok(file) if is_json(path) && !file.is_file() => {
                 // It is not opened, because opening a FIFO would wait for ever.
-                visit(path, Document::Other(Invalid("it is not a file".into())));
+                let other = Document::Other(Invalid("it is not a file".into()));
+                return Some(self.unless_excluded(path, || other));
             }
-            Ok(file) => {
-                if (is_json(path) || begins_as_a_report(path, &file)) && seen.is_new(&file) {
-                    visit(path, read_document(path));
-                }
-            }
-            Err(_) if is_json(path) => visit(path, read_document(path)),
-            Err(_) => {}
+            Ok(file) if self.is_own_output(&file) => false,
+            Ok(file) => (is_json(path) || begins_as_a_report(path, &file)) && seen.is_new(&file),
+            Err(_) => is_json(path),
+        };
+        is_candidate.then(|| self.unless_excluded(path, || read_document(path)))
+    }
+
+    fn unless_excluded(&self, path: &Path, read: impl FnOnce() -> Document) -> Content {
+        if self.excludes(path) {
+            Content::Excluded
+        } else {
+            Content::Document(read())
         }
+    }
+
+    /// Whether a pattern matches the path's last part, or its last several.
+    pub(super) fn excludes(&self, path: &Path) -> bool {
+        self.exclude.iter().any(|pattern| {
+            let mut endings = path
+                .ancestors()
+                .filter_map(|start| path.strip_prefix(start).ok());
+            let within_a_part = glob::MatchOptions {
+                require_literal_separator: true,
+                ..glob::MatchOptions::new()
+            };
+            endings.any(|ending| pattern.matches_with(&ending.to_string_lossy(), within_a_part))
+        })
+    }
+
+    pub(super) fn is_own_output(&self, file: &Metadata) -> bool {
+        self.own_output == Some(identity(file))
     }
 }
 
-/// The device and inode of each file and folder that has been met.
+/// A file's device and inode.
+type Identity = (u64, u64);
+
+fn identity(file: &Metadata) -> Identity {
+    (file.dev(), file.ino())
+}
+
+/// Each file and folder that has been met.
 #[derive(Default)]
-struct Seen(HashSet<(u64, u64)>);
+struct Seen(HashSet<Identity>);
 
 impl Seen {
     /// Hard links are always new: to whoever made them, they are separate files.
     fn is_new(&mut self, file: &Metadata) -> bool {
-        (file.is_file() && file.nlink() > 1) || self.0.insert((file.dev(), file.ino()))
+        (file.is_file() && file.nlink() > 1) || self.0.insert(identity(file))
     }
 }
 

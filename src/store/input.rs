@@ -18,6 +18,16 @@ pub struct InputError {
     pub cause: Invalid,
 }
 
+impl InputError {
+    pub fn of_report(path: &Path, cause: Invalid) -> Self {
+        Self {
+            what: "report",
+            path: path.into(),
+            cause,
+        }
+    }
+}
+
 /// The bytes of a file of at most `limit` bytes. Errors call it `what`, such as "profile".
 pub fn read_input(what: &'static str, path: &Path, limit: usize) -> Result<Vec<u8>, InputError> {
     let cause = match File::open(path).and_then(|file| read_up_to(&file, limit)) {
@@ -49,11 +59,6 @@ pub(super) fn unopenable(error: &io::Error) -> Document {
 
 /// Reads a file that must be a report.
 pub fn read_report(path: &Path) -> Result<(Report, Kind), InputError> {
-    read_document(path)
-        .into_report()
-        .map_err(|cause| InputError {
-            what: "report",
-            path: path.into(),
-            cause,
-        })
+    let report = read_document(path).into_report();
+    report.map_err(|cause| InputError::of_report(path, cause))
 }

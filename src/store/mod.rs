@@ -1,5 +1,6 @@
 //! Finding, reading and writing the files that users keep: profiles, reports and snapshots.
 
+pub mod artifact;
 pub mod finder;
 pub mod input;
 pub mod profiles;

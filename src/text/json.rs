@@ -72,6 +72,15 @@ pub fn words(value: &Value) -> String {
     }
 }
 
+/// A value as it would be typed: a string without its quotes, and `null` as nothing.
+pub fn bare(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
 pub fn pretty(value: &impl Serialize) -> String {
     // Serializing fails only for maps whose keys are not strings, which gpurun has none of.
     serde_json::to_string_pretty(value).unwrap_or_default() + "\n"

@@ -119,10 +119,11 @@ fn widest_cell(rows: &[Vec<String>], column: usize) -> Option<usize> {
         .max()
 }
 
-fn line_up(row: &[String], widths: &[usize], aligns: &[Align]) -> String {
+/// One row of a table whose columns have these widths.
+pub fn line_up(row: &[String], widths: &[usize], aligns: &[Align]) -> String {
     let mut line = String::new();
     for (column, cell) in row.iter().enumerate() {
-        let padding = " ".repeat(widths[column] - cell.width());
+        let padding = " ".repeat(widths[column].saturating_sub(cell.width()));
         line += &match aligns.get(column) {
             Some(Align::Right) => format!("{padding}{cell}  "),
             Some(Align::Left) | None => format!("{cell}{padding}  "),

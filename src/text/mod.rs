@@ -3,9 +3,13 @@
 mod decode;
 pub mod json;
 mod layout;
+mod quote;
 
 pub use decode::decode;
-pub use layout::{Align, clip, columns, counted, elapsed, join, or_unknown, printable, ranges};
+pub use layout::{
+    Align, clip, columns, counted, elapsed, join, line_up, or_unknown, printable, ranges,
+};
+pub use quote::{shell_word, spreadsheet_cell};
 
 /// Why a piece of text is not the value it should be, worded for the person who typed it.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

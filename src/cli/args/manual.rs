@@ -28,6 +28,12 @@ fn the_page_of_the_command_has_its_present_options() {
             .filter(|flag| !is_shared(flag, &gpurun))
             .collect();
         generated += &options(&format!("gpurun {}", subcommand.get_name()), &own);
+        for action in subcommand.get_subcommands() {
+            let own = action.get_arguments();
+            let own: Vec<&Arg> = own.filter(|flag| !is_shared(flag, &gpurun)).collect();
+            let name = format!("gpurun {} {}", subcommand.get_name(), action.get_name());
+            generated += &options(&name, &own);
+        }
     }
     check_page("gpurun.1", &generated);
 }

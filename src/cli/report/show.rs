@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use crate::environment::Job;
 use crate::gpu::Gpu;
-use crate::report::{Kind, Report, Text};
+use crate::report::{Kind, Report};
 use crate::select::grouped;
-use crate::text::{columns, elapsed, join, json, or_unknown};
+use crate::text::{columns, counted, elapsed, join, json, or_unknown};
 
 pub fn page(report: &Report, kind: Kind) -> String {
     let mut page = Page::default();
@@ -20,6 +20,7 @@ pub fn page(report: &Report, kind: Kind) -> String {
         run::add(&mut page, run, &report.gpus);
     }
     add_launch(&mut page, report);
+    add_provenance(&mut page, report);
     add_policy(&mut page, report);
     add_hardware(&mut page, report);
     add_environment(&mut page, report);
@@ -58,13 +59,19 @@ fn add_outcome(page: &mut Page, report: &Report, kind: Kind) {
         Kind::SixFields => "not recorded: this is a six-field report".into(),
     };
     let simulated = report.simulated.then(|| "on SIMULATED hardware".into());
+    let anonymized = report.anonymized.then(|| "anonymized".into());
     let waited = report
         .waited_ms
         .filter(|&ms| ms >= 1000)
         .map(|ms| elapsed(Duration::from_millis(ms)));
     page.phrases(
         "outcome",
-        [Some(outcome), simulated, named("after waiting", waited)],
+        [
+            Some(outcome),
+            simulated,
+            anonymized,
+            named("after waiting", waited),
+        ],
     );
     if let Some(failure) = &report.error {
         let headline = failure.message.lines().next().unwrap_or_default();
@@ -79,7 +86,8 @@ fn add_outcome(page: &mut Page, report: &Report, kind: Kind) {
 fn add_launch(page: &mut Page, report: &Report) {
     page.lines("time", [&report.time]);
     page.lines("run id", [&report.run_id]);
-    page.lines("command", [join(report.command.iter().map(quoted), " ")]);
+    page.lines("inside run", &report.parent_run_id);
+    page.lines("command", [report.command_line()]);
     page.lines("folder", &report.working_directory);
     page.phrases(
         "host",
@@ -105,6 +113,32 @@ fn job_phrases(job: &Job) -> [Option<String>; 5] {
         named("restart", job.restart_count.filter(|&count| count > 0)),
         named("node", job.node.as_ref()),
     ]
+}
+
+fn add_provenance(page: &mut Page, report: &Report) {
+    if let Some(code) = &report.code {
+        let edits = (code.dirty).map(|dirty| {
+            if dirty {
+                "with uncommitted edits"
+            } else {
+                "clean"
+            }
+        });
+        page.phrases("code", [code.commit.clone(), edits.map(String::from)]);
+    }
+    if let Some(software) = &report.software {
+        let executable = software.executable.as_ref().map(ToString::to_string);
+        let packages = report.python_packages();
+        let packages = packages.map(|packages| counted(packages.len(), "Python package"));
+        page.phrases("software", [executable, packages]);
+    }
+    let host = &report.host;
+    let cpus = host.cpu_count.map(|count| counted(count as usize, "CPU"));
+    let memory = host.memory_mib.map(|mib| format!("{mib} MiB"));
+    page.phrases(
+        "system",
+        [host.distribution.clone(), host.cpu.clone(), cpus, memory],
+    );
 }
 
 fn add_policy(page: &mut Page, report: &Report) {
@@ -191,9 +225,4 @@ fn settings(table: &impl Serialize) -> Vec<String> {
     entries
         .map(|(key, value)| format!("{key} = {}", json::words(value)))
         .collect()
-}
-
-/// An argument as a shell would need it, so that the boundaries of arguments show.
-fn quoted(argument: &Text) -> String {
-    shell_escape::unix::escape(argument.to_string().into()).into()
 }

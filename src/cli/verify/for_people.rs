@@ -1,58 +1,94 @@
 //! What `gpurun verify` prints for a person: each failure, a table of the hardware, and the verdict.
 
-use super::{Audit, Output};
-use crate::audit::same::{Finding, Group, SameCheck};
-use crate::audit::summary::{Hardware, Summary, Tally};
-use crate::audit::verify::Verdict;
-use crate::policy::Policy;
-use crate::text::{Align, columns, counted, join, json, printable};
+use nix::errno::Errno;
 
-/// Runs the audit, and returns it with its summary complete.
-pub fn write<'a>(mut audit: Audit<'a>, output: &mut Output) -> Audit<'a> {
-    audit.judge_files(|path, verdict| {
-        if let Verdict::Judged(problems, _) = verdict
-            && !problems.is_empty()
+use crate::audit::require::Check;
+use crate::audit::same::{Finding, Group, SameField, Sameness};
+use crate::audit::summary::{Hardware, Summary, Tally};
+use crate::audit::verify::Requirements;
+use crate::cli::stream::print_streamed;
+use crate::text::{Align, clip, columns, counted, join, json, printable};
+
+pub fn print(summary: &Summary, requirements: &Requirements) -> Result<(), Errno> {
+    print_streamed(|output| {
+        for file in summary
+            .files
+            .iter()
+            .filter(|file| !file.problems.is_empty())
         {
-            output.push(format!(
-                "FAIL {}\n  {}\n",
-                printable(path),
-                join(problems, "\n  ")
-            ));
+            let problems = join(&file.problems, "\n  ");
+            writeln!(output, "FAIL {}\n  {problems}", printable(&file.path))?;
         }
-        output.end_file();
-    });
-    let lines = summary_lines(&audit.summary, audit.requirements.profile.as_ref());
-    output.push(lines.join("\n") + "\n");
-    audit
+        writeln!(
+            output,
+            "{}",
+            summary_lines(summary, requirements).join("\n")
+        )
+    })
 }
 
-fn summary_lines(summary: &Summary, profile: Option<&Policy>) -> Vec<String> {
+fn summary_lines(summary: &Summary, requirements: &Requirements) -> Vec<String> {
     let mut lines = Vec::new();
-    if summary.total.failed > 0 {
+    if summary.file_tally().failed > 0 {
         lines.push(String::new());
     }
-    if !summary.hardware.is_empty() {
+    if !summary.runs_by_hardware.is_empty() {
         lines.extend(hardware_table(summary));
         lines.push(String::new());
     }
     lines.extend(summary.same.iter().flat_map(same_lines));
-    if summary.copies > 0 {
-        let reports = counted(summary.copies, "report");
-        lines.push(format!(
-            "Note: a run id repeats in {reports}; copies are counted as runs."
-        ));
-    }
-    lines.push(verdict_line(summary, profile));
-    if summary.total.passed + summary.total.failed == 0 {
+    lines.extend(counting_note(summary));
+    lines.extend(amiss_notes(summary, requirements));
+    lines.push(verdict_line(summary, requirements));
+    if summary.file_tally().total() == 0 {
         lines.push("No report of a launch was found, so nothing is proved.".into());
     }
     lines
 }
 
+/// Says why there are fewer runs than reports.
+fn counting_note(summary: &Summary) -> Option<String> {
+    let reports = summary.launch_tally().total();
+    let runs = summary.run_tally().total();
+    let mut reasons = Vec::new();
+    if summary.copies > 0 {
+        let copies = counted(summary.copies, "report");
+        reasons.push(format!("a run id repeats in {copies}"));
+    }
+    if reports - summary.copies > runs {
+        reasons.push("the ranks of a job are one run".into());
+    }
+    let runs = counted(runs, "run");
+    (!reasons.is_empty()).then(|| {
+        format!(
+            "Note: {reports} reports count as {runs}: {}.",
+            reasons.join(", and ")
+        )
+    })
+}
+
+/// What is known to be amiss and was not required, each with the check that would fail it.
+fn amiss_notes(summary: &Summary, requirements: &Requirements) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (check, &runs) in &summary.amiss {
+        let what = format!("{} {}", counted(runs, "run"), check.complaint());
+        notes.push(format!("Note: {what}; --require {check} fails that."));
+    }
+    if !requirements.checks.contains(&Check::Complete) && summary.run_tally().total() > 0 {
+        for path in &summary.paths_without_launch {
+            let path = printable(path);
+            notes.push(format!(
+                "Note: {path} has no launch; --require complete fails that."
+            ));
+        }
+    }
+    notes
+}
+
 fn hardware_table(summary: &Summary) -> Vec<String> {
     let header = ["PASSED", "FAILED", "GPUS", "MODEL", "DRIVER", "CUDA"];
     let mut rows = vec![header.map(String::from).to_vec()];
-    for (hardware, tally) in &summary.hardware {
+    for (hardware, tally) in &summary.runs_by_hardware {
         rows.push(hardware_row(hardware, tally));
     }
     columns(&rows, &[Align::Right; 3])
@@ -74,11 +110,11 @@ fn hardware_row(hardware: &Hardware, tally: &Tally) -> Vec<String> {
     ]
 }
 
-fn same_lines(check: &SameCheck) -> Vec<String> {
-    let field = &check.field;
-    let groups = check.groups();
-    let why = match check.finding() {
+fn same_lines(same: &Sameness) -> Vec<String> {
+    let Sameness { field, groups, .. } = same;
+    let why = match same.finding {
         Finding::NoRuns => return Vec::new(),
+        _ if matches!(field, SameField::All) => return setup_lines(groups),
         Finding::Same => {
             let value = json::words(&groups[0].value);
             return vec![format!("{field} is the same in every run: {value}")];
@@ -89,10 +125,28 @@ fn same_lines(check: &SameCheck) -> Vec<String> {
             "it varies, since total memory more than 10% below the largest makes another model"
         }
     };
-    let rows: Vec<_> = groups.into_iter().map(group_row).collect();
+    let rows: Vec<_> = groups.iter().map(group_row).collect();
     let mut lines = vec![format!("FAIL --same {field}: {why}")];
     for row in columns(&rows, &[Align::Right]) {
         lines.push(format!("  {row}"));
+    }
+    lines
+}
+
+/// For `--same all`, whose first group is the commonest setup. The others have their differences.
+fn setup_lines(groups: &[Group]) -> Vec<String> {
+    if groups.len() == 1 {
+        return vec!["No two runs have a difference that could change results.".into()];
+    }
+    let mut lines = vec!["FAIL --same all: the runs differ".into()];
+    for group in groups {
+        let runs = counted(group.runs, "run");
+        lines.push(format!("  {runs} such as {}", printable(&group.example)));
+        let differences = group.value.as_object().into_iter().flatten();
+        let rows: Vec<_> = differences
+            .map(|(field, change)| vec![field.clone(), clip(&json::bare(change), 140)])
+            .collect();
+        lines.extend(columns(&rows, &[]).iter().map(|row| format!("    {row}")));
     }
     lines
 }
@@ -110,24 +164,28 @@ fn group_row(group: &Group) -> Vec<String> {
 }
 
 /// "FAILED against profile a100: 3 passed, 1 failed, 1 skipped (1 refused); name is not the same"
-fn verdict_line(summary: &Summary, profile: Option<&Policy>) -> String {
+fn verdict_line(summary: &Summary, requirements: &Requirements) -> String {
     let mut line = String::from(if summary.passes() { "OK" } else { "FAILED" });
-    if let Some(policy) = profile {
+    if let Some(policy) = &requirements.profile {
         line += &format!(" against profile {}", printable(&policy.profile));
     }
-    let Tally { passed, failed } = summary.total;
-    let skipped = summary.skipped_count();
+    let Tally { passed, failed } = summary.run_tally();
+    // A file that is no launch's report can fail too, such as a damaged or a missing one.
+    let failed = failed + summary.file_tally().failed - summary.launch_tally().failed;
+    let reasons = summary.skipped();
+    let skipped: usize = reasons.values().sum();
     line += &format!(": {passed} passed, {failed} failed, {skipped} skipped");
     if skipped > 0 {
-        let reasons = summary
-            .skipped
+        let reasons = reasons
             .iter()
             .map(|(reason, count)| format!("{count} {reason}"));
         line += &format!(" ({})", join(reasons, ", "));
     }
-    for check in &summary.same {
-        if !matches!(check.finding(), Finding::Same | Finding::NoRuns) {
-            line += &format!("; {} is not the same", check.field);
+    for same in &summary.same {
+        match (&same.field, same.finding) {
+            (_, Finding::Same | Finding::NoRuns) => {}
+            (SameField::All, _) => line += "; the runs differ",
+            (SameField::One(field), _) => line += &format!("; {field} is not the same"),
         }
     }
     line

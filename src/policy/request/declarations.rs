@@ -111,6 +111,12 @@ request_keys! {
     /// Signals, the terminal and the exit status pass through. It needs Linux.
     #[arg(switch(), help_heading = THE_RECORD)]
     watch: bool { in_profile: Some(boolean), conflicts: [], in_diff: Note }
+
+    /// Add the git commit, the Python packages and the host's CPU to the report
+    ///
+    /// It never stops a launch: what cannot be known is null.
+    #[arg(switch(), help_heading = THE_RECORD)]
+    provenance: bool { in_profile: Some(boolean), conflicts: [], in_diff: Note }
 }
 
 fn visible_as(value: &DeValue) -> Result<VisibleAs, Invalid> {

@@ -1,0 +1,93 @@
+//! `--where` and `--since`: which runs a listing shows.
+
+use std::str::FromStr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::Value;
+
+use super::field::Field;
+use super::study::Run;
+use crate::gpu::is_same_name;
+use crate::text::{Invalid, json};
+
+/// `FIELD=VALUE`
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub field: Field,
+    wanted: String,
+}
+
+impl FromStr for Condition {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let is_comparison = |field: &str| field.ends_with(['!', '<', '>']);
+        match text.split_once('=') {
+            Some((field, wanted)) if !is_comparison(field) => Ok(Self {
+                field: field.parse()?,
+                wanted: wanted.into(),
+            }),
+            _ => Err(Invalid(
+                "write it as FIELD=VALUE; equality is the only test".into(),
+            )),
+        }
+    }
+}
+
+impl Condition {
+    /// Where a run's GPUs or ranks differ, one with the value is enough.
+    pub fn holds_for(&self, run: &Run) -> bool {
+        let values = run.values(&self.field);
+        values.iter().any(|value| self.matches(value))
+    }
+
+    fn matches(&self, value: &Value) -> bool {
+        let wanted = self.wanted.as_str();
+        match value {
+            Value::Null => matches!(wanted, "" | "null"),
+            Value::Bool(flag) => wanted.eq_ignore_ascii_case(&flag.to_string()),
+            Value::Number(number) => wanted.trim().parse().ok() == number.as_f64(),
+            Value::String(name) if self.field.is_gpu_name() => {
+                is_same_name(Some(name), Some(wanted))
+            }
+            Value::Array(items) => items.iter().any(|item| self.matches(item)),
+            Value::String(_) | Value::Object(_) => json::bare(value) == wanted,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Since {
+    Ago(Duration),
+    At(SystemTime),
+}
+
+impl FromStr for Since {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        const MIDNIGHT: &str = "0000-00-00T00:00:00";
+        let text = text.trim();
+        // Lower case keeps "30M" from meaning months.
+        if let Ok(ago) = humantime::parse_duration(&text.to_ascii_lowercase()) {
+            return Ok(Self::Ago(ago));
+        }
+        let start = text.trim_end_matches('Z');
+        let whole = format!("{start}{}", MIDNIGHT.get(start.len()..).unwrap_or_default());
+        humantime::parse_rfc3339_weak(&whole).map(Self::At).map_err(|_| {
+            Invalid("write a length of time such as 12h or 7d, or a time in UTC such as 2027-01-04 or 2027-01-04T18:00".into())
+        })
+    }
+}
+
+impl Since {
+    /// A run with no time, as that of a six-field report, is not known to be recent.
+    pub fn holds_for(self, run: &Run, now: SystemTime) -> bool {
+        let earliest = match self {
+            Self::Ago(ago) => now.checked_sub(ago).unwrap_or(UNIX_EPOCH),
+            Self::At(time) => time,
+        };
+        let earliest = earliest.duration_since(UNIX_EPOCH).unwrap_or_default();
+        (run.first().start()).is_some_and(|start| start >= earliest.as_secs_f64())
+    }
+}

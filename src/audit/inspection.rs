@@ -1,0 +1,218 @@
+//! One audit, from the first file to its summary. No verdict is final until all files are in,
+//! since a later file can be a newer copy of an earlier one, another rank, or in conflict with it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::Problem;
+use super::require::{self, Check, Unmet};
+use super::same::{SameField, Sameness};
+use super::setups::Setups;
+use super::study::{Novelty, Run, Study};
+use super::summary::{FileResult, Hardware, Summary};
+use super::verify::{Origin, Requirements, SkipReason, Verdict};
+use crate::report::{Document, Kind, Report};
+
+pub struct Inspection<'a> {
+    requirements: &'a Requirements,
+    files: Vec<FileResult>,
+    /// Of the launches only.
+    study: Study,
+    /// One for each entry of the study, in their order.
+    launches: Vec<Launch>,
+    /// Only for `--same all`.
+    setups: Option<Setups>,
+    /// The hardware of launches, with the places in `files` of their reports.
+    files_by_hardware: BTreeMap<Hardware, Vec<usize>>,
+    /// What is wrong with files from outside them, by path.
+    outside_problems: Vec<(String, Problem)>,
+    paths_without_launch: Vec<String>,
+}
+
+/// The reports that have one run id.
+struct Launch {
+    /// Their places in `files`.
+    files: Vec<usize>,
+    /// The place of the one that was written last, which the checks go by.
+    latest: usize,
+    unmet: Vec<(Check, Unmet)>,
+}
+
+impl<'a> Inspection<'a> {
+    pub fn new(requirements: &'a Requirements) -> Self {
+        let fields = requirements.same.iter().filter_map(|same| match same {
+            SameField::One(field) => Some(field),
+            SameField::All => None,
+        });
+        let compares_all = (requirements.same.iter()).any(|same| matches!(same, SameField::All));
+        Self {
+            requirements,
+            files: Vec::new(),
+            study: Study::keeping(fields),
+            launches: Vec::new(),
+            setups: compares_all.then(Setups::default),
+            files_by_hardware: BTreeMap::new(),
+            outside_problems: Vec::new(),
+            paths_without_launch: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, path: &str, document: Document, origin: Origin) {
+        match self.requirements.judge(document, origin) {
+            Verdict::Skipped(reason) => self.skip(path, reason),
+            Verdict::Failed(problems) => self.files.push(FileResult::judged(path, problems)),
+            Verdict::Launch(problems, report, kind) => {
+                self.files.push(FileResult::judged(path, problems));
+                self.add_launch(path, *report, kind);
+            }
+        }
+    }
+
+    pub fn skip(&mut self, path: &str, reason: SkipReason) {
+        self.files.push(FileResult {
+            skipped: Some(reason),
+            ..FileResult::judged(path, Vec::new())
+        });
+    }
+
+    /// Fails the file at `path`, whether or not it is added too.
+    pub fn fail(&mut self, path: &str, problem: Problem) {
+        self.outside_problems.push((path.into(), problem));
+    }
+
+    /// Notes that one of the auditor's folders holds no launch.
+    pub fn note_no_launch(&mut self, path: &str) {
+        if self.requirements.checks.contains(&Check::Complete) {
+            let against = "--require complete";
+            self.fail(
+                path,
+                Problem::mismatch("folder", "a launch", "none", against),
+            );
+        }
+        self.paths_without_launch.push(path.into());
+    }
+
+    /// For the file that was added last.
+    fn add_launch(&mut self, path: &str, report: Report, kind: Kind) {
+        let file = self.files.len() - 1;
+        let alike = self.files_by_hardware.entry(Hardware::of_report(&report));
+        alike.or_default().push(file);
+        let unmet = self.unmet_checks(&report, kind);
+        let setup = self.setups.as_mut().map(|setups| setups.classify(&report));
+        let added = self.study.add(path, report);
+        if added.novelty == Novelty::First {
+            self.launches.push(Launch {
+                files: Vec::new(),
+                latest: file,
+                unmet: Vec::new(),
+            });
+            if let Some((setups, setup)) = self.setups.as_mut().zip(setup) {
+                setups.add_entry(setup);
+            }
+        }
+        let launch = &mut self.launches[added.entry];
+        launch.files.push(file);
+        match added.novelty {
+            Novelty::First | Novelty::LaterCopy => {
+                launch.latest = file;
+                launch.unmet = unmet;
+            }
+            Novelty::Copy => {}
+            // Nothing shows which of the two is true.
+            Novelty::ConflictsWith(other) => {
+                self.files[file].problems.push(conflict_with(&other));
+                self.files[launch.latest].problems.push(conflict_with(path));
+            }
+        }
+    }
+
+    /// Those that are required, and those that are known to be amiss.
+    fn unmet_checks(&self, report: &Report, kind: Kind) -> Vec<(Check, Unmet)> {
+        let Requirements {
+            profile, checks, ..
+        } = self.requirements;
+        let unmet = Check::ALL.iter().filter_map(|&check| {
+            let unmet = check.of_report(report, kind, profile.as_ref()).err()?;
+            let matters = checks.contains(&check) || matches!(unmet, Unmet::Amiss(_));
+            matters.then_some((check, unmet))
+        });
+        unmet.collect()
+    }
+
+    pub fn finish(mut self) -> Summary {
+        self.apply_outside_problems();
+        let study = std::mem::take(&mut self.study);
+        let runs = study.runs();
+        let mut summary = Summary::default();
+        for run in &runs {
+            for check in self.apply_checks(run) {
+                *summary.amiss.entry(check).or_default() += 1;
+            }
+            let launches = run.reports.iter().map(|entry| &self.launches[entry.place]);
+            let mut files = launches.flat_map(|launch| &launch.files);
+            let passed = files.all(|&file| self.files[file].problems.is_empty());
+            let tally = summary.runs_by_hardware.entry(Hardware::of_run(run));
+            tally.or_default().count(passed);
+        }
+        for (hardware, files) in std::mem::take(&mut self.files_by_hardware) {
+            let tally = summary.files_by_hardware.entry(hardware).or_default();
+            for file in files {
+                tally.count(self.files[file].problems.is_empty());
+            }
+        }
+        let same = self.requirements.same.iter();
+        summary.same = same.filter_map(|same| self.sameness(same, &runs)).collect();
+        summary.copies = study.copies;
+        summary.paths_without_launch = self.paths_without_launch;
+        summary.files = self.files;
+        summary
+    }
+
+    fn sameness(&self, same: &SameField, runs: &[Run]) -> Option<Sameness> {
+        match same {
+            SameField::One(field) => Some(Sameness::of(field, runs)),
+            SameField::All => self.setups.as_ref().map(|setups| setups.sameness(runs)),
+        }
+    }
+
+    /// Fails the run's reports for the required checks. Returns the others that are amiss.
+    fn apply_checks(&mut self, run: &Run) -> BTreeSet<Check> {
+        let incomplete = require::complete(run).err();
+        let incomplete = incomplete.map(|unmet| (Check::Complete, unmet));
+        let mut amiss = BTreeSet::new();
+        for entry in &run.reports {
+            let launch = &self.launches[entry.place];
+            for (check, unmet) in launch.unmet.iter().chain(&incomplete) {
+                if self.requirements.checks.contains(check) {
+                    let problem = check.problem(unmet);
+                    self.files[launch.latest].problems.push(problem);
+                } else if let Unmet::Amiss(_) = unmet {
+                    amiss.insert(*check);
+                }
+            }
+        }
+        amiss
+    }
+
+    fn apply_outside_problems(&mut self) {
+        if self.outside_problems.is_empty() {
+            return;
+        }
+        let paths = self.files.iter().map(|file| file.path.clone());
+        let places: HashMap<String, usize> = paths.zip(0..).collect();
+        for (path, problem) in self.outside_problems.drain(..) {
+            match places.get(&path) {
+                Some(&place) => {
+                    self.files[place].skipped = None;
+                    self.files[place].problems.push(problem);
+                }
+                None => self.files.push(FileResult::judged(&path, vec![problem])),
+            }
+        }
+    }
+}
+
+fn conflict_with(other_path: &str) -> Problem {
+    let found = format!("another report with this id in {other_path}");
+    let against = "copies may differ only in run";
+    Problem::mismatch("run_id", "one report for each id", &found, against)
+}

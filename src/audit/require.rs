@@ -1,0 +1,289 @@
+//! `verify --require CHECK`: what an auditor can demand of a run beyond its hardware.
+
+use std::str::FromStr;
+
+use serde::Serialize;
+use strum::{VariantArray, VariantNames};
+
+use super::problem::Problem;
+use super::study;
+use crate::environment::recorded;
+use crate::gpu::{Gpu, Process};
+use crate::policy::Policy;
+use crate::report::{Kind, Report, RunState, secrets};
+use crate::text::{Invalid, clip, join, nearest, ranges};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    strum::Display,
+    VariantArray,
+    VariantNames,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Check {
+    Finished,
+    Used,
+    Clean,
+    Alone,
+    Healthy,
+    Complete,
+    Env,
+}
+
+/// One word of `--require`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Demand {
+    One(Check),
+    All,
+}
+
+impl FromStr for Demand {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let typed = text.trim().to_ascii_lowercase();
+        let names = <Check as VariantNames>::VARIANTS;
+        match names.iter().position(|name| *name == typed) {
+            Some(index) => Ok(Self::One(Check::ALL[index])),
+            None if typed == "all" => Ok(Self::All),
+            None => {
+                let nearest = nearest(&typed, names.iter().copied().chain(["all"]));
+                let suggestion = nearest.map_or("all", |(name, _)| name);
+                Err(Invalid(format!(
+                    "did you mean {suggestion}? The checks are {} and all",
+                    names.join(", ")
+                )))
+            }
+        }
+    }
+}
+
+/// Why a run does not meet a check. Each has what was found, in words.
+#[derive(Clone, Debug)]
+pub enum Unmet {
+    Amiss(String),
+    /// The report cannot tell, which fails a check that is required and is not mentioned otherwise.
+    Unknown(String),
+}
+
+type Outcome = Result<(), Unmet>;
+
+fn amiss(found: impl Into<String>) -> Outcome {
+    Err(Unmet::Amiss(found.into()))
+}
+
+fn unknown(why: &str) -> Outcome {
+    Err(Unmet::Unknown(format!("unknown: {why}")))
+}
+
+/// What is known to be amiss outweighs what is unknown.
+fn worst(outcomes: impl IntoIterator<Item = Outcome>) -> Outcome {
+    let unmet = outcomes.into_iter().filter_map(Result::err);
+    let first_amiss = unmet.min_by_key(|unmet| matches!(unmet, Unmet::Unknown(_)));
+    first_amiss.map_or(Ok(()), Err)
+}
+
+const NOT_WATCHED: &str = "it ran without --watch";
+const ONLY_SIX_FIELDS: &str = "a six-field report does not say";
+
+impl Check {
+    pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
+
+    /// Holds one launch against the check. `profile` is the auditor's.
+    pub fn of_report(self, report: &Report, kind: Kind, profile: Option<&Policy>) -> Outcome {
+        match self {
+            // It takes all of a job's reports to tell; see `complete`.
+            Self::Complete => Ok(()),
+            _ if kind == Kind::SixFields => unknown(ONLY_SIX_FIELDS),
+            Self::Finished => finished(report),
+            Self::Used => used(report),
+            Self::Clean => clean(report),
+            Self::Alone => alone(report),
+            Self::Healthy => healthy(report),
+            Self::Env => profile.map_or(Ok(()), |profile| env(report, profile)),
+        }
+    }
+
+    pub fn problem(self, unmet: &Unmet) -> Problem {
+        let (field, wanted) = match self {
+            Self::Finished => ("run", "exit 0"),
+            Self::Used => ("run.gpus[].used", "each GPU used"),
+            Self::Clean => ("code", "a commit with no edits"),
+            Self::Alone => ("gpus[].processes", "no neighbour"),
+            Self::Healthy => ("gpus[]", "no sign of trouble"),
+            Self::Complete => ("rank", "a report of each rank"),
+            Self::Env => ("variables", "those of the profile"),
+        };
+        let (Unmet::Amiss(found) | Unmet::Unknown(found)) = unmet;
+        Problem::mismatch(field, wanted, found, &format!("--require {self}"))
+    }
+
+    /// What the runs did for which it is amiss, as in "3 runs crashed or were killed".
+    pub fn complaint(self) -> &'static str {
+        match self {
+            Self::Finished => "crashed or got killed",
+            Self::Used => "left a GPU unused",
+            Self::Clean => "had uncommitted edits",
+            Self::Alone => "shared a GPU",
+            Self::Healthy => "had a GPU with signs of trouble",
+            Self::Complete => "lacked the report of a rank",
+            Self::Env => "had other variables than the profile",
+        }
+    }
+}
+
+fn finished(report: &Report) -> Outcome {
+    match &report.run {
+        None => unknown(NOT_WATCHED),
+        Some(run) if run.state == RunState::Running => {
+            unknown(&format!("it was last seen running at {}", run.last_seen))
+        }
+        Some(run) if run.exit_code == Some(0) => Ok(()),
+        Some(run) => amiss(run.ending()),
+    }
+}
+
+fn used(report: &Report) -> Outcome {
+    if report.gpus.is_empty() {
+        return amiss("a run with no GPU");
+    }
+    let Some(run) = &report.run else {
+        return unknown(NOT_WATCHED);
+    };
+    worst(report.gpus.iter().enumerate().map(|(index, gpu)| {
+        match run.gpus.get(index).and_then(|usage| usage.used) {
+            Some(true) => Ok(()),
+            Some(false) => amiss(format!("GPU {} unused", gpu.label())),
+            None => unknown("the job could have gone unseen"),
+        }
+    }))
+}
+
+fn clean(report: &Report) -> Outcome {
+    let code = report.code.as_ref();
+    match code.map(|code| (&code.commit, code.dirty)) {
+        Some((_, Some(true))) => amiss("uncommitted edits"),
+        Some((Some(_), Some(false))) => Ok(()),
+        _ if report.policy.request.provenance == Some(true) => unknown("git did not tell"),
+        _ => unknown("it ran without --provenance"),
+    }
+}
+
+fn alone(report: &Report) -> Outcome {
+    let usages = report.run.iter().flat_map(|run| &run.gpus);
+    let while_running = usages
+        .zip(&report.gpus)
+        .map(|(usage, gpu)| match usage.shared {
+            Some(false) => Ok(()),
+            Some(true) => amiss(format!("others on GPU {} during the run", gpu.label())),
+            None => unknown("others could have gone unseen during the run"),
+        });
+    worst(report.gpus.iter().map(alone_at_launch).chain(while_running))
+}
+
+fn alone_at_launch(gpu: &Gpu) -> Outcome {
+    let label = gpu.label();
+    let processes = gpu.processes.as_deref().unwrap_or_default();
+    if let Some(neighbour) = processes.iter().find(|process| is_neighbour(process)) {
+        let memory = neighbour
+            .used_memory_mib
+            .map(|mib| format!(" with {mib} MiB"));
+        let memory = memory.unwrap_or_default();
+        return amiss(format!("pid {}{memory} on GPU {label}", neighbour.pid));
+    }
+    // A container sees the memory of the host's processes, and not the processes.
+    let is_own_memory = gpu.host_memory.is_none() && !gpu.counts_page_cache_as_used();
+    if let Some((used, total)) = gpu.used_memory_mib.zip(gpu.total_memory_mib)
+        && is_own_memory
+        && used.saturating_sub(gpu.graphics_memory_mib.unwrap_or(0)) > total / 4
+    {
+        return amiss(format!("{used} MiB in use on GPU {label}"));
+    }
+    match gpu.processes {
+        Some(_) => Ok(()),
+        None => unknown("the GPU's processes could not be read"),
+    }
+}
+
+/// A program in `ignore_processes` is a neighbour all the same: it competes for the card.
+fn is_neighbour(process: &Process) -> bool {
+    const LARGEST_DESKTOP_PROGRAM_MIB: u64 = 512;
+    let memory = process.used_memory_mib;
+    let is_small = memory.is_some_and(|mib| mib < LARGEST_DESKTOP_PROGRAM_MIB);
+    !(process.is_mps_server() || (process.graphics && is_small))
+}
+
+fn healthy(report: &Report) -> Outcome {
+    let usages = report.run.iter().flat_map(|run| &run.gpus);
+    let while_running = usages.zip(&report.gpus).map(|(usage, gpu)| {
+        match usage.xids.as_deref().unwrap_or_default() {
+            [] => Ok(()),
+            xids => amiss(format!("Xid {} on GPU {}", join(xids, ", "), gpu.label())),
+        }
+    });
+    let at_launch = report.gpus.iter().map(healthy_at_launch);
+    worst(at_launch.chain(while_running))
+}
+
+fn healthy_at_launch(gpu: &Gpu) -> Outcome {
+    let concerns = gpu.health_concerns();
+    if !concerns.is_empty() {
+        return amiss(format!("{} on GPU {}", join(concerns, ", "), gpu.label()));
+    }
+    // A card without ECC has no errors to count.
+    if gpu.uncorrected_ecc_errors.is_none() && gpu.ecc != Some(false) {
+        return unknown("the GPU's count of ECC errors could not be read");
+    }
+    Ok(())
+}
+
+fn env(report: &Report, profile: &Policy) -> Outcome {
+    let set = (profile.env.iter()).map(|(name, value)| has_variable(report, name, Some(value)));
+    let unset = (profile.unset_env.iter()).map(|name| has_variable(report, name, None));
+    worst(set.chain(unset))
+}
+
+/// `wanted` is `None` for a variable that must be unset.
+fn has_variable(report: &Report, name: &String, wanted: Option<&str>) -> Outcome {
+    let own = &report.policy;
+    let found = if recorded::affects_numerics(name) {
+        report.variables.get(name).map(|value| value.as_str())
+    } else if own.env.contains_key(name) || own.unset_env.contains(name) {
+        own.env.get(name).map(String::as_str)
+    } else {
+        return unknown(&format!("{name} is not recorded"));
+    };
+    let masked = wanted.map(|value| secrets::mask_value(name, value));
+    if found == wanted {
+        Ok(())
+    } else if found == masked.as_deref() {
+        unknown(&format!("{name} is masked as a secret"))
+    } else {
+        let found = found.map_or(" unset".into(), |value| format!("={}", clip(value, 100)));
+        let wanted = masked.unwrap_or("unset".into());
+        amiss(format!("{name}{found}, not {wanted}"))
+    }
+}
+
+/// Whether each rank of a job has its report.
+pub fn complete(run: &study::Run) -> Outcome {
+    let Some(ranks) = run.ranks() else {
+        return Ok(());
+    };
+    let Some(size) = ranks.size else {
+        return unknown("the launcher did not say how many ranks there are");
+    };
+    if ranks.present.iter().copied().eq(0..size) {
+        return Ok(());
+    }
+    let present: Vec<String> = ranks.present.iter().map(u32::to_string).collect();
+    amiss(format!("only rank {} of {size}", ranges(&present)))
+}

@@ -1,0 +1,115 @@
+//! `verify --same all`: whether `report diff` would find a difference between any two runs.
+//!
+//! Runs that agree in all that could be a difference have one setup. Only setups are compared.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::{Map, Value};
+
+use super::diff::Comparison;
+use super::facts::{self, Fact};
+use super::same::{Finding, Group, SameField, Sameness};
+use super::study::{Run, fingerprint};
+use crate::report::Report;
+
+#[derive(Default)]
+pub struct Setups {
+    /// A report of each setup.
+    examples: Vec<Report>,
+    by_fingerprint: HashMap<u64, usize>,
+    /// The setup of each entry of the study, in their order.
+    of_entries: Vec<usize>,
+}
+
+/// What the runs of one group have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    setup: usize,
+    /// Over all ranks, which no single report tells.
+    gpu_count: usize,
+}
+
+impl Setups {
+    /// Gives the number of the report's setup, for `add_entry`.
+    pub fn classify(&mut self, report: &Report) -> usize {
+        let of_gpus = report.gpus.iter().flat_map(facts::of_gpu);
+        let facts = facts::of_report(report).into_iter().chain(of_gpus);
+        let values: Vec<Value> = facts
+            .filter(Fact::can_be_a_difference)
+            .map(|fact| fact.value)
+            .collect();
+        let key = fingerprint(&(values, &report.driver_version, &report.cuda_version));
+        *self.by_fingerprint.entry(key).or_insert_with(|| {
+            self.examples.push(report.clone());
+            self.examples.len() - 1
+        })
+    }
+
+    pub fn add_entry(&mut self, setup: usize) {
+        self.of_entries.push(setup);
+    }
+
+    /// The commonest setup comes first. Each other group's value has its differences from an earlier one.
+    pub fn sameness(&self, runs: &[Run]) -> Sameness {
+        let mut shown: Vec<Group> = Vec::new();
+        let mut earlier: Vec<Key> = Vec::new();
+        for (key, mut group) in self.commonest_first(runs) {
+            // Code counts only where both runs have it, so matching the first setup is not enough.
+            let mut against_each = earlier.iter().map(|&other| self.differences(other, key));
+            let differences = against_each.find(|differences| !differences.is_empty());
+            match (differences, shown.first_mut()) {
+                (None, Some(commonest)) => commonest.runs += group.runs,
+                (differences, _) => {
+                    group.value = differences.unwrap_or_default().into();
+                    shown.push(group);
+                }
+            }
+            earlier.push(key);
+        }
+        let finding = match shown.len() {
+            0 => Finding::NoRuns,
+            1 => Finding::Same,
+            _ => Finding::Varies,
+        };
+        Sameness {
+            field: SameField::All,
+            finding,
+            groups: shown,
+        }
+    }
+
+    fn commonest_first(&self, runs: &[Run]) -> Vec<(Key, Group)> {
+        let mut groups = BTreeMap::new();
+        for run in runs {
+            let gpu_count = run.gpu_count();
+            let by_setup: BTreeMap<usize, &String> = (run.reports.iter().rev())
+                .map(|entry| (self.of_entries[entry.place], &entry.path))
+                .collect();
+            for (setup, path) in by_setup {
+                let first = || Group {
+                    example: path.clone(),
+                    ..Group::first_in(run, Value::Null)
+                };
+                let group = groups.entry(Key { setup, gpu_count });
+                group.or_insert_with(first).runs += 1;
+            }
+        }
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.runs));
+        groups
+    }
+
+    /// "A -> B", by field.
+    fn differences(&self, a: Key, b: Key) -> Map<String, Value> {
+        let mut differences = Map::new();
+        if a.gpu_count != b.gpu_count {
+            let change = format!("{} -> {}", a.gpu_count, b.gpu_count);
+            differences.insert("gpu_count".into(), change.into());
+        }
+        let comparison = Comparison::of_reports(&self.examples[a.setup], &self.examples[b.setup]);
+        for change in comparison.differences {
+            differences.insert(change.field, format!("{} -> {}", change.a, change.b).into());
+        }
+        differences
+    }
+}

@@ -1,0 +1,107 @@
+//! Which reports are the ranks of one job. Launchers give a job no id that is always there and
+//! never reused, so this goes by what its ranks have in common.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::entry::{Entry, fingerprint};
+use crate::environment::Rank;
+use crate::report::{Outcome, Report};
+
+/// Ranks never queue, so those of one job start within this many seconds.
+const START_WINDOW: f64 = 600.0;
+
+/// A launch's place in a job of several ranks.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Membership {
+    pub number: u32,
+    pub size: Option<u32>,
+    /// Stands for the launcher and the scheduler's job.
+    launcher: u64,
+    /// Stands for what was launched.
+    work: u64,
+}
+
+impl Membership {
+    pub(super) fn of(report: &Report) -> Option<Self> {
+        let rank = report.rank.as_ref()?;
+        let number = rank.number_among_several()?;
+        let job = report.job.as_ref();
+        let step = job.map(|job| (job.key(), &job.step, job.restart_count));
+        let is_nested = report.parent_run_id.is_some();
+        // The tasks of a Slurm step are one job, whatever each of them runs.
+        let is_task_of_step = job.is_some() && rank.variable == "SLURM_LOCALID";
+        let work = (!is_task_of_step).then(|| shared_words(report, rank));
+        (report.outcome == Outcome::Launched).then(|| Self {
+            number,
+            size: rank.size,
+            launcher: fingerprint(&(step, &rank.variable, &report.user)),
+            work: fingerprint(&(work, is_nested)),
+        })
+    }
+
+    /// Whether a nested launch merely inherited the variables of `parent`'s rank.
+    pub(super) fn is_inherited_from(&self, parent: &Self) -> bool {
+        self.launcher == parent.launcher && self.number == parent.number && self.size == parent.size
+    }
+}
+
+/// The command and the labels, without those such as `--local-rank=2` that state the rank.
+fn shared_words(report: &Report, rank: &Rank) -> Vec<String> {
+    let own_numbers = [Some(rank.local), rank.global].into_iter().flatten();
+    let endings: Vec<String> = own_numbers.map(|number| format!("rank={number}")).collect();
+    let arguments = report.command.iter().map(ToString::to_string);
+    let labels = (report.labels.iter()).map(|(key, value)| format!("{key}={value}"));
+    let words = arguments.chain(labels);
+    words
+        .filter(|word| !endings.iter().any(|ending| word.ends_with(ending)))
+        .collect()
+}
+
+/// A job that may still gain ranks.
+struct OpenJob {
+    /// Its place among the jobs.
+    index: usize,
+    start: f64,
+    numbers: BTreeSet<u32>,
+}
+
+/// Puts launches, which come in order of time, into jobs. One that is no rank is a job by itself.
+pub(super) fn into_jobs<'a>(
+    launches: impl Iterator<Item = (&'a Entry, Option<Membership>)>,
+) -> Vec<Vec<&'a Entry>> {
+    let mut jobs: Vec<Vec<&Entry>> = Vec::new();
+    let mut open: HashMap<_, Vec<OpenJob>> = HashMap::new();
+    for (entry, membership) in launches {
+        let Some(rank) = membership else {
+            jobs.push(vec![entry]);
+            continue;
+        };
+        let start = entry.start().unwrap_or_default();
+        let alike = open.entry((rank.launcher, rank.work, rank.size));
+        let alike = alike.or_default();
+        alike.retain(|job| start - job.start <= START_WINDOW && !job.is_whole(rank.size));
+        // The newest first: the ranks of a second try must not fill the gaps of a failed first one.
+        let mut newest_first = alike.iter_mut().rev();
+        match newest_first.find(|job| !job.numbers.contains(&rank.number)) {
+            Some(job) => {
+                job.numbers.insert(rank.number);
+                jobs[job.index].push(entry);
+            }
+            None => {
+                alike.push(OpenJob {
+                    index: jobs.len(),
+                    start,
+                    numbers: [rank.number].into(),
+                });
+                jobs.push(vec![entry]);
+            }
+        }
+    }
+    jobs
+}
+
+impl OpenJob {
+    fn is_whole(&self, size: Option<u32>) -> bool {
+        size.is_some_and(|size| self.numbers.len() >= size as usize)
+    }
+}

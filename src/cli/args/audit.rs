@@ -1,0 +1,112 @@
+//! The arguments of `verify` and `report`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use crate::audit::field::Field;
+use crate::audit::filter::{Condition, Since};
+use crate::audit::require::Demand;
+use crate::audit::same::SameField;
+
+#[derive(Args)]
+pub struct VerifyArgs {
+    /// Every run must also meet this profile's rules
+    #[arg(short, long)]
+    pub profile: Option<OsString>,
+    /// Every run must be: finished, used, clean, alone, healthy, complete, env, or all of them
+    ///
+    /// finished: it exited 0. used: it was seen on each of its GPUs. clean: it ran a commit with no
+    /// edits. alone: it had no neighbour on a GPU. healthy: its GPUs showed no trouble. complete:
+    /// each rank has a report, and each PATH a launch. env: it had the variables of the profile
+    /// given with -p. What a report cannot tell fails.
+    #[arg(long, value_name = "CHECK,...", value_delimiter = ',')]
+    pub require: Vec<Demand>,
+    /// These must not vary, such as name, gpu_count or code.commit; all is what `report diff` counts
+    ///
+    /// For name, the GPUs must be one model: one name, whatever its brand and letter case, and
+    /// total memory within 10% of the largest.
+    #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
+    pub same: Vec<SameField>,
+    /// Skip files and folders whose path ends in a match; may be repeated
+    #[arg(long, value_name = "GLOB", value_parser = parse_glob)]
+    pub exclude: Vec<glob::Pattern>,
+    /// Let runs on simulated GPUs pass
+    #[arg(long)]
+    pub allow_simulated: bool,
+    /// Print the result for scripts
+    #[arg(long)]
+    pub json: bool,
+    /// Reports, or folders to search for them
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum ReportAction {
+    /// List runs, with their GPU-hours and energy
+    List(ListRunsArgs),
+    /// Show one report for a person to read
+    Show(ShowArgs),
+    /// Show what differs between two runs; exit 1 if it could change results
+    Diff { a: PathBuf, b: PathBuf },
+    /// Make a folder to publish: the reports, a table, a summary and checksums
+    Export(ExportArgs),
+    /// Print the JSON Schema of a report
+    Schema,
+}
+
+#[derive(Args)]
+pub struct ListRunsArgs {
+    /// Only runs with this value, such as labels.arm=baseline or exit_code=0; may be repeated
+    #[arg(long = "where", value_name = "FIELD=VALUE")]
+    pub conditions: Vec<Condition>,
+    /// Only runs from the last 12h or 7d, or since a time in UTC such as 2027-01-04
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<Since>,
+    /// One row for each group of runs that share these fields
+    #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
+    pub by: Vec<Field>,
+    /// Print every column, for a spreadsheet
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+    /// Print every column and the totals, for scripts
+    #[arg(long)]
+    pub json: bool,
+    /// Reports, or folders to search for them [default: $GPURUN_REPORT_DIR, else ./gpurun-reports/]
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ShowArgs {
+    /// Print a shell line that repeats the run
+    #[arg(long)]
+    pub command: bool,
+    /// A file, a run id or its start, or a folder for its latest report [default: the latest]
+    #[arg(value_name = "REPORT|RUN_ID")]
+    pub report: Option<PathBuf>,
+    /// Where to look for RUN_ID [default: $GPURUN_REPORT_DIR, else ./gpurun-reports/]
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ExportArgs {
+    /// Put stand-ins for hosts, users, folders, commits, UUIDs and jobs
+    ///
+    /// A name that no report states, in an argument or a label, stays.
+    #[arg(long)]
+    pub anonymize: bool,
+    /// The folder to make, which must not exist
+    pub out: PathBuf,
+    /// Reports, or folders to search for them
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+}
+
+/// A shell's completion leaves `./` before a folder's name and `/` after it.
+fn parse_glob(text: &str) -> Result<glob::Pattern, glob::PatternError> {
+    glob::Pattern::new(text.trim_start_matches("./").trim_end_matches('/'))
+}

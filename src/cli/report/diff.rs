@@ -1,0 +1,80 @@
+//! `gpurun report diff`.
+
+use std::path::Path;
+
+use super::read;
+use crate::audit::diff::{Change, Comparison};
+use crate::error::{CHECK_FAILED, Error};
+use crate::os::output::{print, warn};
+use crate::report::{Kind, Report};
+use crate::text::columns;
+
+pub fn run(path_a: &Path, path_b: &Path) -> Result<u8, Error> {
+    let (a, kind_a) = read(path_a)?;
+    let (b, kind_b) = read(path_b)?;
+    let are_full = kind_a == Kind::Full && kind_b == Kind::Full;
+    let comparison = if are_full {
+        Comparison::of_reports(&a, &b)
+    } else {
+        warn("a six-field report says little, so only what both reports record is compared");
+        Comparison::of_hardware((&a.gpus, &a.driver()), (&b.gpus, &b.driver())).where_known()
+    };
+    let differ = !comparison.differences.is_empty();
+    let mut text = if differ {
+        table(
+            "Differences that could change results:",
+            &comparison.differences,
+        )
+    } else {
+        "No difference that could change results.\n".into()
+    };
+    if !comparison.notes.is_empty() {
+        text += &table("\nNotes:", &comparison.notes);
+    }
+    if are_full {
+        text += &scope(&a, &b);
+    } else {
+        text += "\nCompared: the first GPU's name and memory. No code or packages were seen.\n";
+    }
+    print(text)?;
+    Ok(if differ { CHECK_FAILED } else { 0 })
+}
+
+fn table(heading: &str, changes: &[Change]) -> String {
+    let rows: Vec<_> = changes.iter().map(row).collect();
+    format!("{heading}\n  {}\n", columns(&rows, &[]).join("\n  "))
+}
+
+fn row(change: &Change) -> Vec<String> {
+    vec![
+        change.field.clone(),
+        format!("{} -> {}", change.a, change.b),
+    ]
+}
+
+/// Says how far the comparison went, since "no difference" is easily read as "the same experiment".
+fn scope(a: &Report, b: &Report) -> String {
+    let mut compared = vec!["hardware", "driver", "recorded variables", "policy"];
+    let mut unseen = Vec::new();
+    let optional = [
+        ("code", [a, b].map(|report| report.code.is_some())),
+        (
+            "Python packages",
+            [a, b].map(|report| report.python_packages().is_some()),
+        ),
+    ];
+    for (part, has_it) in optional {
+        match has_it {
+            [true, true] => compared.push(part),
+            [false, false] => unseen.push(format!("{part} (in neither report)")),
+            [true, false] => unseen.push(format!("{part} (only in the first)")),
+            [false, true] => unseen.push(format!("{part} (only in the second)")),
+        }
+    }
+    let mut text = format!("\nCompared: {}.\n", compared.join(", "));
+    if !unseen.is_empty() {
+        text += &format!("Not compared: {}.\n", unseen.join(", "));
+        text += "A launch records them with --provenance.\n";
+    }
+    text
+}
