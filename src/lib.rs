@@ -26,6 +26,7 @@ mod error;
 
 mod claims;
 mod probe;
+mod provenance;
 mod store;
 
 mod os;

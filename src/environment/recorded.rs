@@ -65,7 +65,7 @@ pub fn affects_numerics(name: &str) -> bool {
 mod tests {
     #[test]
     fn the_guide_lists_each() {
-        let guide = include_str!("../../docs/audit.md");
+        let guide = include_str!("../../docs/reports.md");
         assert_eq!(
             super::NUMERICS
                 .iter()

@@ -2,6 +2,7 @@
 
 mod announce;
 mod prepare;
+mod provenance;
 mod recorder;
 mod slips;
 mod watching;
@@ -47,6 +48,7 @@ fn run_recorded(
     announce::warnings(recorder, slips::in_launch(launch));
     announce::warnings(recorder, prepare::find_command(launch)?);
 
+    let search = provenance::start(launch);
     let acquisition = acquire(invocation);
     recorder.note_search(acquisition.driver(&invocation.context), acquisition.waited);
     let grant = acquisition.grant?;
@@ -56,6 +58,7 @@ fn run_recorded(
         .and_then(|_| watching::hardware(launch, &grant, acquisition.probe.inventory()));
     let mut setup = prepare::command_setup(invocation, &grant, acquisition.probe)?;
     announce::warnings(recorder, &setup.warnings);
+    provenance::record(search, launch, recorder);
 
     recorder.note_grant(&grant, &setup);
     if watcher.is_some() {

@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::Launch;
 use super::prepare::Setup;
 use crate::acquire::Grant;
-use crate::environment::{Environment, recorded};
+use crate::environment::{Environment, RUN_ID, recorded};
 use crate::error::Error;
 use crate::gpu::{Driver, masks};
 use crate::os::host;
+use crate::provenance::Provenance;
 use crate::report::{Failure, Host, MaskRecord, Outcome, Report, Run};
 use crate::store::report_file::{WriteError, Written};
 
@@ -59,6 +60,7 @@ impl<'a> Recorder<'a> {
             job: context.job.clone(),
             rank: context.rank.clone(),
             like: context.like.as_ref().and_then(|like| like.run_id.clone()),
+            parent_run_id: context.env.first_of(&[RUN_ID]),
             gpurun_version: Some(env!("CARGO_PKG_VERSION").into()),
             ..Report::default()
         };
@@ -80,6 +82,16 @@ impl<'a> Recorder<'a> {
     pub fn note_search(&mut self, driver: Option<&Driver>, waited: Duration) {
         self.report.set_driver(driver);
         self.report.waited_ms = Some(waited.as_millis() as u64);
+    }
+
+    pub fn note_provenance(&mut self, found: Provenance) {
+        let report = &mut self.report;
+        report.code = found.code;
+        report.software = found.software;
+        report.host.cpu = found.host.cpu;
+        report.host.cpu_count = found.host.cpu_count;
+        report.host.memory_mib = found.host.memory_mib;
+        report.host.distribution = found.host.distribution;
     }
 
     pub fn note_grant(&mut self, grant: &Grant, setup: &Setup) {

@@ -47,10 +47,10 @@ fn what_could_change_results_is_a_difference() {
 #[test]
 fn moments_are_not_differences_and_another_card_of_the_kind_is_a_note() {
     let same_card = against_plain(Rig::new(&cards![A6000 + "used=500;clock=1400"]), "").ok();
-    assert_eq!(
-        same_card.stdout,
-        "No difference that could change results.\n"
-    );
+    same_card
+        .prints("No difference that could change results.\n")
+        .prints("Not compared: code (in neither report)")
+        .lacks("Notes");
     against_plain(
         Rig::new(&cards![A6000, A6000 + "name=RTX A6000"]),
         "-d 1 --wait",

@@ -24,7 +24,9 @@ fn the_man_page_has_each_flag_and_no_other() {
         "",
         "list",
         "verify",
+        "report list",
         "report show",
+        "report export",
         "report diff",
         "report schema",
         "profile list",
@@ -87,45 +89,16 @@ fn the_example_profile_is_one() {
 }
 
 #[test]
-fn the_audit_goes_as_the_guide_shows() {
-    let rig = Rig::new(&cards![A6000, A100]);
-    for (device, run) in [
-        (0, "baseline/seed1"),
-        (0, "baseline/seed2"),
-        (0, "method/seed1"),
-        (1, "method/seed2"),
-    ] {
-        rig.launch(&format!("-d {device} --report results/{run}.json"))
-            .ok();
-    }
-    rig.write("results/method/metrics.json", "{}");
-    rig.write("six.json", &code_blocks("docs/audit.md", "json")[0]);
+fn the_example_of_six_fields_verifies() {
+    let rig = Rig::bare();
+    rig.write("six.json", &code_blocks("docs/reports.md", "json")[0]);
     rig.sh("gpurun verify -p a6000 six.json").ok();
-    for transcript in code_blocks("docs/audit.md", "console") {
-        let (command, shown) = transcript.split_once('\n').unwrap();
-        let printed = rig.sh(&command[2..]).exits(1).stdout;
-        assert_eq!(printed, shown);
-    }
-}
-
-#[test]
-#[ignore = "needs ssh-keygen"]
-fn signing_goes_as_the_guide_shows() {
-    let rig = Rig::of(1, A6000);
-    rig.sh("gpurun --report results/r.json true; mkdir -p home/.ssh; ssh-keygen -q -t ed25519 -N '' -f home/.ssh/id_ed25519").ok();
-    let script = code_blocks("docs/audit.md", "sh").remove(0);
-    rig.sh(&script).ok();
-    rig.sh(&format!(
-        "echo >> results/r.json; {}",
-        script.lines().last().unwrap()
-    ))
-    .exits(1);
 }
 
 #[test]
 fn the_guide_names_every_field_of_the_schema() {
     let schema = Rig::bare().sh("gpurun report schema").json();
-    let guides = document("docs/audit.md") + &document("docs/profiles.md");
+    let guides = document("docs/reports.md") + &document("docs/profiles.md");
     let types = schema["$defs"]
         .as_object()
         .unwrap()

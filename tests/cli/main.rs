@@ -25,6 +25,7 @@ mod profiles;
 mod report_contents;
 mod report_files;
 mod root;
+mod study;
 mod variables;
 mod verify;
 mod waiting;

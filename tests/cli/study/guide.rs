@@ -1,0 +1,100 @@
+//! The study of docs/audit.md, from its sweep to its signed artifact.
+
+use super::*;
+
+const GUIDE: &str = "docs/audit.md";
+
+/// Stands for `python train.py --arm ARM --seed SEED`. One run crashes, and somebody edits the code
+/// before the last.
+const TRAINING: &str = r#"
+card 0 procs=$$:18640; sampled; card 0 procs=
+[ "$3 $5" != "method 1" ] || { echo edited > train.py; exit 1; }
+"#;
+
+/// Runs the guide's sweep, and stretches each run's seconds to the hours that the guide shows.
+fn swept() -> Rig {
+    let rig = Rig::live(&cards![A6000 + "watts=250"], "");
+    rig.job(TRAINING);
+    rig.script("bin/python", "#!/bin/sh\nexec sh job \"$@\"");
+    rig.write("train.py", "");
+    let commit = "git -c user.name=a -c user.email=a@example.org commit -qm first";
+    rig.sh(&format!("git init -q && git add train.py && {commit}"))
+        .ok();
+    rig.sh(&format!(
+        "PATH=$PWD/bin:$PATH\n{}",
+        code_blocks(GUIDE, "sh")[0]
+    ))
+    .ok();
+    let runs = [
+        ("baseline/1", 2.0),
+        ("baseline/2", 2.0),
+        ("method/1", 0.5),
+        ("method/2", 3.0),
+    ];
+    for (number, (name, hours)) in (1..).zip(runs) {
+        let path = format!("results/{name}.json");
+        let mut report = rig.json(&path);
+        report["time"] = format!("2027-01-0{number}T09:00:00.000Z").into();
+        report["run"]["seconds"] = (hours * 3600.0).into();
+        report["run"]["gpus"][0]["energy_joules"] = ((hours * 3600.0 * 250.0) as u64).into();
+        rig.write(&path, report.to_string());
+    }
+    rig
+}
+
+/// Run ids and hashes differ from one sweep to the next.
+fn without_ids(text: &str) -> String {
+    let is_id = |word: &str| {
+        let digits = word.trim_end_matches("...");
+        digits.len() >= 8 && digits.chars().all(|c| c.is_ascii_hexdigit())
+    };
+    let words = text.split_inclusive([' ', '\n']);
+    words
+        .map(|word| if is_id(word.trim()) { "ID " } else { word })
+        .collect()
+}
+
+#[test]
+#[ignore = "needs git and ssh-keygen"]
+fn the_study_goes_as_the_guide_shows() {
+    let rig = swept();
+    for transcript in code_blocks(GUIDE, "console") {
+        let (command, shown) = transcript.split_once('\n').unwrap();
+        let printed = rig.sh(&format!("{} 2>&1", &command[2..])).stdout;
+        assert!(
+            without_ids(&printed) == without_ids(shown),
+            "{command}\n{printed}"
+        );
+    }
+
+    let scripts = code_blocks(GUIDE, "sh");
+    let (sign, check) = (&scripts[1], &scripts[2]);
+    rig.sh("mkdir -p home/.ssh; ssh-keygen -q -t ed25519 -N '' -f home/.ssh/id_ed25519")
+        .ok();
+    rig.sh(sign).ok();
+    rig.sh(check).ok().prints("OK: 4 passed");
+
+    // The crashed run is dropped and a new one put in. Mending the list then breaks the signature.
+    rig.sh(
+        "rm artifact/reports/method/1.json; gpurun --report artifact/reports/method/3.json true",
+    )
+    .ok();
+    rig.sh(check)
+        .exits(1)
+        .prints("that it is missing")
+        .prints("one that was added");
+    rig.sh(
+        "cd artifact; sha256sum reports/*/* runs.csv summary.txt > gpurun.sha256; gpurun verify .",
+    )
+    .ok();
+    rig.sh(check).exits(255).says("verification failed");
+}
+
+#[test]
+fn the_reference_names_every_column() {
+    let reference = document("docs/studies.md");
+    let csv = Rig::bare().sh("gpurun report list --csv").ok().stdout;
+    for column in csv.trim().split(',') {
+        assert!(reference.contains(&format!("`{column}`")), "{column}");
+    }
+}

@@ -1,0 +1,208 @@
+//! `gpurun report list`.
+
+use serde_json::json;
+
+use super::*;
+
+/// Two arms. Of five launches one failed, one is still running and one was not watched.
+fn sweep() -> Rig {
+    let rig = Rig::new(&cards![A6000, A6000, A100]);
+    let runs = [
+        ("-d 0 --label arm=base --label seed=9", 2.0, Some(0)),
+        ("-d 0,1 --label arm=base --label seed=10", 1.5, Some(1)),
+        ("-d 2 --label arm=new --label seed=9", 4.0, Some(0)),
+        ("-d 2 --label arm=new --label seed=10", 0.5, None),
+    ];
+    for (day, (line, hours, exit_code)) in (1..).zip(runs) {
+        launch_as(&rig, line, &format!("res/{day}.json"), |report| {
+            report["time"] = format!("2020-01-0{day}T10:00:00.000Z").into();
+            ran(report, hours, exit_code);
+        });
+    }
+    rig.launch("-d 0 --label arm=new --report res/5.json").ok();
+    rig.launch("-p h100 --report res/6.json").exits(122);
+    rig.write("res/metrics.json", "{\"loss\": NaN}");
+    rig
+}
+
+#[test]
+fn the_table_fits_80_columns_and_ends_in_a_compute_statement() {
+    let rig = sweep();
+    let shown = rig.sh("gpurun report list res").ok().stdout;
+    assert!(
+        shown.lines().all(|line| line.chars().count() <= 80),
+        "{shown}"
+    );
+    for part in [
+        "2020-01-02 10:00  exit 1",
+        "2x RTX A6000",
+        ">30m00s",
+        "refused",
+        "arm=base",
+    ] {
+        assert!(shown.contains(part), "{part}\n{shown}");
+    }
+    let statement = "
+5 runs: 2 finished, 1 failed, 2 unknown; 1 more never started.
+GPU-hours: 9.50, and unknown for 1 run
+  4.50  NVIDIA A100-SXM4-80GB
+  5.00  NVIDIA RTX A6000
+Energy in kWh: 4.75, and unknown for 1 run
+";
+    assert!(shown.contains(statement), "{shown}");
+    let wide = rig.on_terminal("gpurun report list res").wait_for_end();
+    assert!(wide.contains("GPU-H") && !shown.contains("GPU-H"), "{wide}");
+}
+
+#[test]
+fn runs_are_chosen_by_any_field_and_by_time() {
+    let rig = sweep();
+    let cases: [(&str, &[u8]); 11] = [
+        ("--where labels.arm=base", &[1, 2]),
+        ("--where labels.arm=new --where exit_code=0", &[3]),
+        ("--where gpu_count=2", &[2]),
+        ("--where 'name=a100-sxm4-80gb'", &[3, 4]),
+        ("--where physical_index=1", &[2]),
+        ("--where run.state=running", &[4]),
+        ("--where labels.seed=", &[5, 6]),
+        ("--where labels.arm=none", &[]),
+        ("--since 2020-01-03", &[3, 4, 5, 6]),
+        ("--since '2020-01-03 10:01'", &[4, 5, 6]),
+        ("--since 7d", &[5, 6]),
+    ];
+    for (arguments, days) in cases {
+        let paths: Value = days.iter().map(|day| format!("res/{day}.json")).collect();
+        assert_eq!(
+            column(&rig, &format!("{arguments} res"), "path"),
+            paths,
+            "{arguments}"
+        );
+    }
+    rig.sh("gpurun report list --since 01/02/2020 res")
+        .refuses(125, "such as 2027-01-04");
+    rig.sh("gpurun report list --where 'exit_code!=0' res")
+        .refuses(125, "equality is the only test");
+}
+
+#[test]
+fn groups_have_their_own_totals() {
+    let rig = sweep();
+    let csv = rig.sh("gpurun report list --by labels.seed --csv res").ok();
+    let expected = "\
+labels.seed,runs,failed,unknown,gpu_hours,energy_kwh
+9,2,0,0,6.0,3.0
+10,2,1,1,3.5,1.75
+,1,0,1,,
+";
+    assert_eq!(csv.stdout, expected);
+    let groups = &listing(&rig, "--by labels.arm,gpu_name res")["groups"];
+    let figures = pick(&groups[1], &["labels.arm", "gpu_name", "gpu_hours"]);
+    assert_eq!(figures, json!(["new", "NVIDIA A100-SXM4-80GB", 4.5]));
+    rig.sh("gpurun report list --by labels.arm res")
+        .prints("base           2       1        0       5.00        2.50");
+}
+
+#[test]
+fn with_no_path_it_reads_where_a_launch_would_write() {
+    let rig = Rig::of(1, A6000);
+    rig.sh("gpurun report list")
+        .ok()
+        .says("no report in gpurun-reports");
+    assert_eq!(listing(&rig, "")["runs"], json!([]));
+    rig.sh("gpurun true; GPURUN_REPORT_DIR=other gpurun false");
+    assert_eq!(column(&rig, "", "command"), json!(["true"]));
+    rig.sh("GPURUN_REPORT_DIR=other gpurun report list")
+        .prints(" false\n");
+    rig.sh("gpurun report list nowhere")
+        .refuses(125, "cannot read report nowhere");
+    rig.sh("head -c 300 gpurun-reports/* > other/cut.json; gpurun report list other")
+        .ok()
+        .says("other/cut.json is left out: it is cut short")
+        .prints("1 run:");
+}
+
+#[test]
+fn reports_of_the_first_format_and_of_six_fields_are_listed() {
+    let rig = Rig::bare();
+    let old = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1/reports");
+    let totals = &listing(&rig, &format!("'{old}'"))["totals"];
+    let counts = pick(
+        totals,
+        &["runs", "unknown", "not_started", "simulated", "gpu_hours"],
+    );
+    assert_eq!(counts, json!([7, 7, 3, 1, null]));
+    for name in ["a", "b"] {
+        rig.write(
+            &format!("six/{name}.json"),
+            &code_blocks("docs/reports.md", "json")[0],
+        );
+    }
+    let run = &listing(&rig, "six")["runs"][1];
+    let known = pick(run, &["run_id", "profile", "gpu_name", "path"]);
+    assert_eq!(
+        known,
+        json!([null, "a6000", "NVIDIA RTX A6000", "six/b.json"])
+    );
+    rig.sh("gpurun report list six")
+        .prints("1x RTX A6000  six/a.json");
+}
+
+const AWKWARD_LABELS: &str = r#"--label a='=1+1' --label b=-0.5 --label c=@x --label d=+1e3 --label e=-inf --label f='é, "x"' --label g="$(printf 'x\033[2J')""#;
+
+#[test]
+fn text_stays_text_in_a_spreadsheet_and_on_a_terminal() {
+    let rig = Rig::of(1, A6000);
+    launch_as(&rig, AWKWARD_LABELS, "r.json", |it| {
+        it["command"] = json!(["-x", "a b"])
+    });
+    rig.sh("gpurun report list --csv r.json")
+        .prints(r#",'-x 'a b',r.json,'=1+1,-0.5,'@x,+1e3,'-inf,"é, ""x""",x\u{1b}[2J"#);
+    for form in ["", "--by labels.g", "--json"] {
+        rig.sh(&format!("COLUMNS=300 gpurun report list {form} r.json"))
+            .prints("[2J")
+            .lacks("\x1b");
+    }
+    assert_eq!(column(&rig, "r.json", "labels.a"), json!(["=1+1"]));
+}
+
+#[test]
+#[ignore = "needs python3 with pandas"]
+fn pandas_reads_the_csv_as_it_is() {
+    let rig = sweep();
+    launch_as(&rig, AWKWARD_LABELS, "res/7.json", |it| {
+        built_from(it, true, "2.5")
+    });
+    let script = "
+import pandas
+runs = pandas.read_csv('runs.csv')
+print(len(runs), runs.gpu_hours.sum(), runs['labels.seed'].max(), runs['labels.b'].sum())
+print(runs['labels.f'].iloc[-1], runs.dirty.iloc[-1] is True, pandas.to_datetime(runs.time).min())
+";
+    rig.write("read.py", script);
+    rig.sh("gpurun report list --csv res > runs.csv && python3 read.py")
+        .ok()
+        .prints("7 9.5 10.0 -0.5\né, \"x\" True 2020-01-01 10:00:00+00:00\n");
+}
+
+#[test]
+fn a_long_listing_shows_its_progress_on_a_terminal_alone() {
+    let rig = Rig::of(1, A6000);
+    rig.launch("--report r.json").ok();
+    let slowly =
+        "mkfifo slow; (exec 3> slow; sleep 0.3; cat r.json >&3) & gpurun report list slow; rm slow";
+    assert!(
+        rig.on_terminal(slowly)
+            .wait_for_end()
+            .contains("read 1 file")
+    );
+    assert_eq!(rig.sh(slowly).prints("1 run:").stderr, "");
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    let rig = sweep();
+    for form in ["", "--csv", "--json"] {
+        rig.sh(&format!("gpurun report list {form} res > /dev/full"))
+            .refuses(125, "No space left on device");
+    }
+}

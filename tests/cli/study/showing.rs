@@ -1,0 +1,85 @@
+//! `gpurun report show`: finding a run, and the line that repeats it.
+
+use super::*;
+
+#[test]
+fn a_run_is_found_by_the_start_of_its_id() {
+    let rig = Rig::of(1, A6000).with("GPURUN_REPORT_DIR", "here");
+    rig.sh("gpurun report show")
+        .refuses(125, "there is no report in here");
+    for (path, start) in [("here/z", "abc1"), ("here/a", "abc2"), ("other/b", "ffff")] {
+        launch_as(&rig, "", &format!("{path}.json"), |report| {
+            report["run_id"] = format!("{start:0<32}").into();
+        });
+    }
+    rig.sh("cp here/z.json here/copy.json").ok();
+    for (arguments, start) in [
+        ("", "abc2"),
+        ("ABC1", "abc1"),
+        ("ff other", "ffff"),
+        ("other", "ffff"),
+    ] {
+        rig.sh(&format!("gpurun report show {arguments}"))
+            .ok()
+            .prints(&format!("{start:0<32}"));
+    }
+    rig.sh("gpurun report show abc")
+        .refuses(125, "2 run ids start with abc");
+    rig.sh("gpurun report show ff")
+        .refuses(125, "gpurun report show ff FOLDER");
+    rig.sh("cp other/b.json abc1; gpurun report show abc1")
+        .prints("ffff0000");
+}
+
+#[test]
+fn the_printed_line_repeats_the_run() {
+    let rig = Rig::of(3, A6000);
+    rig.write("my profile.toml", "ecc = false\nallow_busy = true\n");
+    let first = r#"XLA_FLAGS='--a=1 --b' gpurun -p './my profile.toml' --model '*A6000' -n 2 --memory 1GiB \
+        --wait=1h30m --bind-cpus=false --label "note=it's \$HOME" -- true '' '; touch x' '-n'"#;
+    rig.sh(first).ok();
+    let line = rig
+        .sh("OMP_NUM_THREADS=3 gpurun report show --command")
+        .ok();
+    assert_eq!(line.stderr, "");
+    rig.sh(&format!("export OMP_NUM_THREADS=3; {}", line.stdout))
+        .ok();
+    let [old, new] = &rig.reports()[..] else {
+        panic!("two reports");
+    };
+    let repeated = ["policy", "variables", "labels", "command"];
+    assert_eq!(pick(old, &repeated), pick(new, &repeated));
+    rig.sh("echo 'ecc = true' > 'my profile.toml'; gpurun report show --command")
+        .ok()
+        .says("profile my profile is missing here, or has changed");
+}
+
+#[test]
+#[ignore = "needs bash"]
+fn control_characters_and_odd_bytes_are_repeated_and_never_printed() {
+    let rig = Rig::of(1, A6000);
+    rig.sh(r#"gpurun true "$(printf 'a\033[2J\n\\b\047\377')" "$(printf 'é\ta')""#)
+        .ok();
+    let line = rig.sh("gpurun report show --command").ok().lacks("\x1b");
+    rig.write("again", line.stdout);
+    rig.sh("bash again").ok();
+    assert_eq!(rig.reports()[0]["command"], rig.reports()[1]["command"]);
+}
+
+#[test]
+fn what_the_line_cannot_repeat_is_said() {
+    let rig = Rig::of(1, A6000);
+    rig.sh("gpurun -p a6000 true --password hunter22; mkdir sub; cd sub; gpurun report show --command ../gpurun-reports")
+        .prints("gpurun --profile=a6000 -- true --password '***'\n")
+        .says("put them back")
+        .says("the run was started in /");
+    launch_as(&rig, "", "r.json", |it| {
+        it["variables"]["LD_PRELOAD"] = "/x.so".into()
+    });
+    rig.sh("gpurun report show --command r.json")
+        .ok()
+        .lacks("LD_PRELOAD");
+    rig.write("six.json", &code_blocks("docs/reports.md", "json")[0]);
+    rig.sh("gpurun report show --command six.json")
+        .refuses(125, "six.json records no command");
+}
