@@ -12,13 +12,14 @@ mod queue;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: [(&str, fn()); 7] = [
     ("launch", launch::beside_its_peers),
     ("scale", launch::at_scale),
     ("handoff", queue::handoff),
     ("crowd", queue::crowd),
     ("idle", queue::idle),
     ("verify", audit::verify),
+    ("list", audit::listing),
 ];
 
 fn main() {

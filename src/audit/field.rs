@@ -116,10 +116,16 @@ fn unknown_field(typed: &str, known: &KnownPaths) -> Invalid {
     let paths = known.all();
     let names = paths.map(|path| path.strip_prefix("gpus.").unwrap_or(path));
     let key = printable(&clip(typed.rsplit('.').next().unwrap_or_default(), 60));
-    let suggestion = match nearest(typed, names.chain(columns)) {
+    let names: Vec<&str> = names.chain(columns).collect();
+    // Among so many names, likeness alone misses two swapped letters in a short one.
+    let one_slip_away = names
+        .iter()
+        .find(|name| strsim::osa_distance(typed, name) == 1);
+    let likest = nearest(typed, names.iter().copied()).map(|(name, _)| name);
+    let suggestion = match one_slip_away.copied().or(likest) {
         _ if typed.starts_with("label.") => format!("labels.{key}"),
         // The flag for a GPU's name is `--model`, so people try that word here.
-        Some((name, _)) if typed != "model" => name.into(),
+        Some(name) if typed != "model" => name.into(),
         _ => "name".into(),
     };
     Invalid(format!(

@@ -81,7 +81,12 @@ impl StandIns {
         let taken: Vec<char> = siblings
             .filter_map(|sibling| self.digits.get(&sibling).copied())
             .collect();
-        let drawn = (self.random)() + HEX;
+        let mut drawn = (self.random)();
+        // `--device` takes a UUID's first four digits, which must not read as an index.
+        if start.len() == 3 {
+            drawn.retain(|digit| digit.is_ascii_alphabetic());
+        }
+        drawn.extend(HEX.chars().rev());
         let free = drawn.chars().find(|digit| !taken.contains(digit));
         *(self.digits.entry(format!("{start}{real}"))).or_insert(free.unwrap_or('0'))
     }

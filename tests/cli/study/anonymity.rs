@@ -135,7 +135,7 @@ fn it_verifies_and_adds_up_as_the_original_did() {
     let rig = study();
     export(&rig, "out");
     let verdict = |folder: &str| {
-        let line = format!("gpurun verify --json --same uuid,host,commit,all {folder}");
+        let line = format!("gpurun verify --json --same uuid,host,commit,user {folder}");
         let result = rig.sh(&line).exits(1).json();
         let same = result["same"].as_array().unwrap().iter();
         let groups: Vec<_> = same

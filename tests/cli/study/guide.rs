@@ -58,14 +58,15 @@ fn without_ids(text: &str) -> String {
 #[ignore = "needs git and ssh-keygen"]
 fn the_study_goes_as_the_guide_shows() {
     let rig = swept();
+    let mut unlike_the_guide = String::new();
     for transcript in code_blocks(GUIDE, "console") {
         let (command, shown) = transcript.split_once('\n').unwrap();
         let printed = rig.sh(&format!("{} 2>&1", &command[2..])).stdout;
-        assert!(
-            without_ids(&printed) == without_ids(shown),
-            "{command}\n{printed}"
-        );
+        if without_ids(&printed) != without_ids(shown) {
+            unlike_the_guide += &format!("\n```console\n{command}\n{printed}```\n");
+        }
     }
+    assert!(unlike_the_guide.is_empty(), "{unlike_the_guide}");
 
     let scripts = code_blocks(GUIDE, "sh");
     let (sign, check) = (&scripts[1], &scripts[2]);

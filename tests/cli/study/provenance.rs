@@ -211,17 +211,14 @@ fn the_host_is_described_only_on_request() {
     let plain = rig.launch("").report();
     assert_eq!(pick(&plain, &["code", "software"]), json!([null, null]));
     assert!(plain["host"]["memory_mib"].is_null());
-    rig.write(
-        "root/proc/cpuinfo",
-        "processor\t: 0\ncpu family\t: 25\nmodel name\t: Some CPU: 64 cores\n",
-    );
     rig.write("root/proc/meminfo", "MemTotal:       2097152 kB\n");
     rig.profile("paper", "provenance = true");
     let host = rig.launch("-p paper").report()["host"].take();
-    assert_eq!(
-        pick(&host, &["cpu", "memory_mib"]),
-        json!(["Some CPU: 64 cores", 2048])
-    );
+    assert_eq!(host["memory_mib"], 2048);
+    let online = rig.sh("getconf _NPROCESSORS_ONLN").stdout;
+    assert_eq!(host["cpu_count"].to_string(), online.trim());
+    let model = rig.sh("sed -n 's/^model name.: //p' /proc/cpuinfo").stdout;
+    assert_eq!(host["cpu"].as_str(), model.lines().next().map(str::trim));
     let distribution = rig
         .sh(". /etc/os-release; printf %s \"$PRETTY_NAME\"")
         .stdout;
