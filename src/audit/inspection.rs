@@ -2,13 +2,15 @@
 //! since a later file can be a newer copy of an earlier one, another rank, or in conflict with it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 
 use super::Problem;
+use super::manifest::Discrepancy;
 use super::require::{self, Check, Unmet};
 use super::same::{SameField, Sameness};
 use super::setups::Setups;
 use super::study::{Novelty, Run, Study};
-use super::summary::{FileResult, Hardware, Summary};
+use super::summary::{FileResult, Hardware, ManifestResult, Summary};
 use super::verify::{Origin, Requirements, SkipReason, Verdict};
 use crate::report::{Document, Kind, Report};
 
@@ -26,6 +28,7 @@ pub struct Inspection<'a> {
     /// What is wrong with files from outside them, by path.
     outside_problems: Vec<(String, Problem)>,
     paths_without_launch: Vec<String>,
+    manifests: Vec<ManifestResult>,
 }
 
 /// The reports that have one run id.
@@ -53,6 +56,7 @@ impl<'a> Inspection<'a> {
             files_by_hardware: BTreeMap::new(),
             outside_problems: Vec::new(),
             paths_without_launch: Vec::new(),
+            manifests: Vec::new(),
         }
     }
 
@@ -74,8 +78,19 @@ impl<'a> Inspection<'a> {
         });
     }
 
+    /// Takes what came of holding a folder against the manifest at `path`.
+    pub fn add_manifest(&mut self, path: &str, discrepancies: Vec<(PathBuf, Discrepancy)>) {
+        self.manifests.push(ManifestResult {
+            path: path.into(),
+            ok: discrepancies.is_empty(),
+        });
+        for (file, discrepancy) in discrepancies {
+            self.fail(&file.to_string_lossy(), discrepancy.problem());
+        }
+    }
+
     /// Fails the file at `path`, whether or not it is added too.
-    pub fn fail(&mut self, path: &str, problem: Problem) {
+    fn fail(&mut self, path: &str, problem: Problem) {
         self.outside_problems.push((path.into(), problem));
     }
 
@@ -163,6 +178,7 @@ impl<'a> Inspection<'a> {
         summary.same = same.filter_map(|same| self.sameness(same, &runs)).collect();
         summary.copies = study.copies;
         summary.paths_without_launch = self.paths_without_launch;
+        summary.manifests = self.manifests;
         summary.files = self.files;
         summary
     }

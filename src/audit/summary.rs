@@ -35,6 +35,13 @@ pub struct FileResult {
     pub skipped: Option<SkipReason>,
 }
 
+#[derive(Debug, Serialize)]
+pub struct ManifestResult {
+    pub path: String,
+    /// Whether its folder has just the files that it lists, unchanged.
+    pub ok: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct Summary {
     pub files: Vec<FileResult>,
@@ -49,6 +56,7 @@ pub struct Summary {
     /// For each check that was not required, the number of runs that are known not to meet it.
     pub amiss: BTreeMap<Check, usize>,
     pub paths_without_launch: Vec<String>,
+    pub manifests: Vec<ManifestResult>,
 }
 
 impl Summary {

@@ -83,11 +83,7 @@ fn add(found: Found, finder: &Finder, inspection: &mut Inspection) {
     match found.content {
         Content::Document(document) => inspection.add(&path, document, origin),
         Content::Excluded => inspection.skip(&path, SkipReason::Excluded),
-        Content::Manifest => {
-            for (path, discrepancy) in artifact::check(found.path, finder) {
-                inspection.fail(&path.to_string_lossy(), discrepancy.problem());
-            }
-        }
+        Content::Manifest => inspection.add_manifest(&path, artifact::check(found.path, finder)),
     }
 }
 

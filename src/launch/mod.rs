@@ -58,7 +58,9 @@ fn run_recorded(
         .and_then(|_| watching::hardware(launch, &grant, acquisition.probe.inventory()));
     let mut setup = prepare::command_setup(invocation, &grant, acquisition.probe)?;
     announce::warnings(recorder, &setup.warnings);
-    provenance::record(search, launch, recorder);
+    if let Some(search) = search {
+        provenance::record(search, acquisition.waited, launch, recorder);
+    }
 
     recorder.note_grant(&grant, &setup);
     if watcher.is_some() {

@@ -127,9 +127,10 @@ pub fn check(manifest_path: &Path, finder: &Finder) -> Vec<(PathBuf, Discrepancy
         };
         found.extend(discrepancy.map(|discrepancy| (path.to_owned(), discrepancy)));
     }
-    for path in listed.keys().map(|inner| folder.join(inner)) {
-        if !path.ancestors().any(|part| finder.excludes(part)) {
-            found.push((path, Discrepancy::Missing));
+    for inner in listed.keys() {
+        let mut parts = inner.ancestors().map(|part| folder.join(part));
+        if !parts.any(|part| finder.excludes(&part)) {
+            found.push((folder.join(inner), Discrepancy::Missing));
         }
     }
     found

@@ -137,7 +137,10 @@ impl<'a> Finder<'a> {
 
     /// `None` for a file that is not worth counting, or was met before.
     fn content_of(&self, path: &Path, seen: &mut Seen) -> Option<Content> {
-        if path.ends_with(manifest::FILE_NAME) && !self.excludes(path) {
+        if path.ends_with(manifest::FILE_NAME) {
+            if self.excludes(path) {
+                return Some(Content::Excluded);
+            }
             return Some(Content::Manifest);
         }
         let is_candidate = match path.metadata() {

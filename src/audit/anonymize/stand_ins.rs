@@ -139,8 +139,6 @@ fn is_mention(before: &str, found: &str, after: &str) -> bool {
         let word = before.trim_end_matches([' ', '-', '_', '=']);
         let is_announced = word.ends_with("job") || word.ends_with("slurm");
         (is_distinctive || is_announced) && !touches(|c| c.is_ascii_digit())
-    } else if found.starts_with('/') {
-        !after.starts_with(char::is_alphanumeric)
     } else {
         // Everybody is root in a container, and `--data-root` is no mention of it.
         found != "root" && (is_distinctive || !touches(char::is_alphanumeric))

@@ -101,13 +101,20 @@ impl<'a> Run<'a> {
         model_names(self.cards().map(|card| &card.name))
     }
 
+    /// A sum is null unless each of its parts is known.
     pub fn column(&self, column: Column) -> Value {
         match column {
             Column::State => tree(&self.progress().map(|progress| progress.state)),
             Column::ExitCode => tree(&self.progress().and_then(|progress| progress.exit_code)),
             Column::Seconds => tree(&self.seconds()),
-            Column::GpuHours => tree(&Totals::of([self]).gpu_hours),
-            Column::EnergyKwh => tree(&Totals::of([self]).energy_kwh),
+            Column::GpuHours => {
+                let totals = Totals::of([self]);
+                tree(&totals.gpu_hours.filter(|_| totals.without_hours == 0))
+            }
+            Column::EnergyKwh => {
+                let totals = Totals::of([self]);
+                tree(&totals.energy_kwh.filter(|_| totals.without_energy == 0))
+            }
             Column::GpuCount => self.gpu_count().into(),
             Column::GpuName => self.gpu_name().into(),
             Column::PeakMemoryMib => {
@@ -120,6 +127,11 @@ impl<'a> Run<'a> {
 
     /// Each value that the run has for `field`, once. Its ranks or its GPUs may differ.
     pub fn values(&self, field: &Field) -> Vec<Value> {
+        if let Source::Column(column) = field.source
+            && own_column(self.first(), column).is_none()
+        {
+            return vec![self.column(column)];
+        }
         let mut distinct = Vec::new();
         for entry in &self.reports {
             for value in self.values_in(entry, field) {
@@ -133,9 +145,7 @@ impl<'a> Run<'a> {
 
     fn values_in(&self, entry: &Entry, field: &Field) -> Vec<Value> {
         match &field.source {
-            Source::Column(column) => {
-                vec![own_column(entry, *column).unwrap_or_else(|| self.column(*column))]
-            }
+            Source::Column(column) => vec![own_column(entry, *column).unwrap_or_default()],
             Source::Label(key) => vec![entry.label(key).into()],
             Source::Path(keys) => {
                 let place = self.study.kept_paths.iter().position(|kept| kept == keys);

@@ -37,6 +37,9 @@ fn summary_lines(summary: &Summary, requirements: &Requirements) -> Vec<String> 
         lines.push(String::new());
     }
     lines.extend(summary.same.iter().flat_map(same_lines));
+    for manifest in summary.manifests.iter().filter(|manifest| manifest.ok) {
+        lines.push(format!("The files match {}.", printable(&manifest.path)));
+    }
     lines.extend(counting_note(summary));
     lines.extend(amiss_notes(summary, requirements));
     lines.push(verdict_line(summary, requirements));

@@ -81,6 +81,7 @@ fn totals(summary: &Summary, requirements: &Requirements) -> Value {
         "runs": summary.run_tally().total(),
         "groups": groups.collect::<Vec<_>>(),
         "same": summary.same.iter().map(same_entry).collect::<Vec<_>>(),
+        "manifests": summary.manifests,
         "required": requirements.checks,
         "amiss": summary.amiss,
         "paths_without_launch": summary.paths_without_launch,

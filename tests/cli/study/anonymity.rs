@@ -43,7 +43,7 @@ fn plant(report: &mut Value) {
     report["working_directory"] = format!("{HOME}/secret-project").into();
     report["software"]["executable"] = format!("{HOME}/venv/bin/python").into();
     report["command"] = json!([
-        "python", format!("--data=/scratch/{USER}/data"), "--master=KESTREL-07:29500", "--seed", "7",
+        "python", format!("--data=/scratch/{USER}/data"), "--master=KESTREL-07:29500", format!("{HOME}/secret-project2/x"), "--seed", "7",
         {"text": format!("{USER}\u{fffd}"), "hex": hex::encode(USER) + "ff"},
     ]);
     report["labels"][format!("{USER}_note")] =

@@ -40,6 +40,7 @@ fn an_artifact_has_the_reports_a_table_a_summary_and_their_checksums() {
     );
     rig.sh("gpurun verify out")
         .ok()
+        .prints("The files match out/gpurun.sha256.")
         .prints("2 passed, 0 failed, 1 skipped");
     rig.sh("mkdir plain; stat -c %a plain out | uniq | wc -l")
         .prints("1");
@@ -92,7 +93,7 @@ fn each_file_added_changed_or_missing_fails() {
             "rm -rf top; mkdir top; cp -r out top/a; cd top/a; {change}"
         ))
         .ok();
-        for folder in ["top", "top/a/"] {
+        for folder in ["top", "--exclude top top/a/"] {
             rig.sh(&format!("gpurun verify {folder}"))
                 .exits(1)
                 .prints(&format!("FAIL top/a/{file}\n  file: "))

@@ -111,7 +111,7 @@ fn a_launch_that_waited_records_the_code_that_it_starts_with() {
     eventually("a place in the queue", || {
         waiter.stderr().contains("in the queue")
     });
-    rig.sh("sleep 2; echo edited > repo/train.py").ok();
+    rig.sh("sleep 0.5; echo edited > repo/train.py").ok();
     holder.release();
     waiter.ended().ok();
     assert_eq!(rig.json("r.json")["code"]["dirty"], true);
