@@ -26,8 +26,10 @@ pub enum Discrepancy {
 impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self, Invalid> {
         let mut manifest = Self::default();
-        for (line, number) in text::decode(bytes)?.lines().zip(1..) {
-            let line = line.trim_start();
+        let text = text::decode(bytes)?.replace("\r\n", "\n");
+        for (line, number) in text.split(['\n', '\r']).zip(1..) {
+            // No name in an artifact ends in a space.
+            let line = line.trim();
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
@@ -42,6 +44,9 @@ impl Manifest {
                 let cause = format!("line {number} gives a file a second, different SHA-256");
                 return Err(Invalid(cause));
             }
+        }
+        if manifest.0.is_empty() {
+            return Err(Invalid("it lists no file".into()));
         }
         Ok(manifest)
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::environment::Environment;
 use crate::os::describe;
 use crate::report::Code;
-use crate::store::artifact::sha256_of;
+use crate::store::digest::sha256_of;
 use crate::text::clip;
 
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]

@@ -1,15 +1,16 @@
 //! An artifact on disk: a folder that is written whole or not at all, and checked against its manifest.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
+use super::digest::sha256_of;
 use super::finder::Finder;
-use super::input::read_input;
+use super::input::{read_input, read_report};
 use crate::audit::manifest::{Discrepancy, FILE_NAME, Manifest};
 use crate::os::{describe, shown};
 use crate::report::is_finder_litter;
@@ -153,7 +154,7 @@ fn is_expected_unlisted(path: &Path, inner: &Path, finder: &Finder) -> bool {
     let is_output = path
         .metadata()
         .is_ok_and(|file| finder.is_own_output(&file));
-    let is_report = || super::input::read_report(path).is_ok();
+    let is_report = || read_report(path).is_ok();
     is_output || ((is_signature || is_litter) && path.is_file() && !is_report())
 }
 
@@ -166,17 +167,5 @@ fn compare(path: &Path, listed: &str) -> Option<Discrepancy> {
         Ok(digest) if digest == listed => None,
         Ok(_) => Some(Discrepancy::Changed),
         Err(error) => Some(Discrepancy::Unreadable(Invalid(describe(&error)))),
-    }
-}
-
-/// The SHA-256 of all that can be read, in hex.
-pub fn sha256_of(mut input: impl Read) -> io::Result<String> {
-    let mut hasher = Sha256::new();
-    let mut block = vec![0; 1 << 16];
-    loop {
-        match input.read(&mut block)? {
-            0 => return Ok(hex::encode(hasher.finalize())),
-            count => hasher.update(&block[..count]),
-        }
     }
 }

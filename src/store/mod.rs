@@ -1,6 +1,7 @@
 //! Finding, reading and writing the files that users keep: profiles, reports and snapshots.
 
 pub mod artifact;
+pub mod digest;
 pub mod finder;
 pub mod input;
 pub mod profiles;

@@ -87,6 +87,7 @@ fn each_file_added_changed_or_missing_fails() {
             "gpurun.sha256",
             "line 6 is not a SHA-256",
         ),
+        (": > gpurun.sha256", "gpurun.sha256", "it lists no file"),
     ];
     for (change, file, found) in cases {
         rig.sh(&format!(
@@ -117,6 +118,7 @@ fn an_artifact_survives_its_signature_its_audit_and_other_systems() {
     let manifest = rig.read("out/gpurun.sha256");
     let mut forms = as_editors_save(&manifest);
     forms.push(manifest.replace("  ", " *./").into());
+    forms.push(manifest.replace('\n', " \r").into());
     for form in forms {
         rig.write("out/gpurun.sha256", form);
         rig.sh("gpurun verify out").ok();
