@@ -26,15 +26,17 @@ impl Membership {
         let rank = report.rank.as_ref()?;
         let number = rank.number_among_several()?;
         let job = report.job.as_ref();
-        let step = job.map(|job| (job.key(), &job.step, job.restart_count));
-        let is_nested = report.parent_run_id.is_some();
-        // The tasks of a Slurm step are one job, whatever each of them runs.
+        // The tasks of a Slurm step are one job, whatever each of them runs. Under mpirun the step
+        // tells nothing, since the ranks on its own node are in none.
         let is_task_of_step = job.is_some() && rank.variable == "SLURM_LOCALID";
+        let step = job.filter(|_| is_task_of_step).map(|job| &job.step);
+        let allocation = job.map(|job| (job.key(), job.restart_count));
+        let is_nested = report.parent_run_id.is_some();
         let work = (!is_task_of_step).then(|| shared_words(report, rank));
         (report.outcome == Outcome::Launched).then(|| Self {
             number,
             size: rank.size,
-            launcher: fingerprint(&(step, &rank.variable, &report.user)),
+            launcher: fingerprint(&(allocation, step, &rank.variable, &report.user)),
             work: fingerprint(&(work, is_nested)),
         })
     }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::entry::{Card, Entry};
 use super::{Ending, Run};
 use crate::gpu::PlainName;
+use crate::report::RunState;
 use crate::text::or_unknown;
 
 const JOULES_IN_A_KWH: f64 = 3.6e6;
@@ -16,7 +17,7 @@ pub struct Totals {
     /// Those whose command started.
     pub runs: usize,
     pub failed: usize,
-    /// Runs whose end is unknown. One that was still running counts in the sums as far as it was seen.
+    /// Runs whose end is unknown.
     pub unknown: usize,
     /// Null if no run has the figure.
     pub gpu_hours: Option<f64>,
@@ -24,6 +25,8 @@ pub struct Totals {
     /// Refusals, failed execs and dry runs, which are not among `runs`.
     pub not_started: usize,
     pub simulated: usize,
+    /// Runs that the sums have only as far as they were seen.
+    pub still_running: usize,
     /// Runs that the sums leave out, in whole or in part.
     pub without_hours: usize,
     pub without_energy: usize,
@@ -79,6 +82,8 @@ impl Totals {
         }
         self.runs += 1;
         self.simulated += usize::from(run.first().simulated);
+        let mut watched = run.reports.iter().flat_map(|entry| &entry.progress);
+        self.still_running += usize::from(watched.any(|it| it.state == RunState::Running));
         self.without_hours += usize::from(run.reports.iter().any(|entry| entry.progress.is_none()));
         self.without_energy += usize::from(run.cards().any(|card| card.energy_joules.is_none()));
     }

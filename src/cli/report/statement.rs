@@ -18,6 +18,12 @@ pub fn lines(totals: &Totals) -> Vec<String> {
             totals.without_energy,
         ));
     }
+    if totals.still_running > 0 {
+        let runs = counted(totals.still_running, "run");
+        lines.push(format!(
+            "The sums have {runs} with no recorded end, only as far as seen."
+        ));
+    }
     if totals.without_hours > 0 {
         lines.push("Only a launch with --watch records its end, time and energy.".into());
     }

@@ -120,6 +120,34 @@ fn the_ranks_of_other_jobs_do_not_fill_a_gap() {
 }
 
 #[test]
+fn a_step_makes_a_job_of_sruns_tasks_and_not_of_mpiruns_ranks() {
+    let rig = Rig::of(1, A6000)
+        .with("SLURM_JOB_ID", "7")
+        .with("CUDA_VISIBLE_DEVICES", "0");
+    let task = |step, number| {
+        format!(
+            "SLURM_STEP_ID={step} SLURM_LOCALID=0 SLURM_PROCID={number} SLURM_NTASKS=2 --label seed={number}"
+        )
+    };
+    let mpi = "OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_RANK=0 OMPI_COMM_WORLD_RANK";
+    let cases = [
+        ("one_step", [task(0, 0), task(0, 1)], 1),
+        ("two_steps", [task(0, 0), task(1, 1)], 2),
+        (
+            "two_nodes",
+            [format!("{mpi}=0"), format!("SLURM_STEP_ID=0 {mpi}=1")],
+            1,
+        ),
+    ];
+    for (folder, lines, runs) in cases {
+        for line in lines {
+            rig.launch(&format!("{line} --report {folder}/")).ok();
+        }
+        assert_eq!(listing(&rig, folder)["totals"]["runs"], runs, "{folder}");
+    }
+}
+
+#[test]
 fn a_gpu_that_ranks_share_counts_once() {
     let rig = Rig::of(1, A6000);
     for number in 0..2 {

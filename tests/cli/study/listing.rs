@@ -48,6 +48,7 @@ GPU-hours: 9.50, and unknown for 1 run
   4.50  NVIDIA A100-SXM4-80GB
   5.00  NVIDIA RTX A6000
 Energy in kWh: 4.75, and unknown for 1 run
+The sums have 1 run with no recorded end, only as far as seen.
 ";
     assert!(shown.contains(statement), "{shown}");
     let wide = rig.on_terminal("gpurun report list res").wait_for_end();
