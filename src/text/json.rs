@@ -13,16 +13,18 @@ pub const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 127;
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Invalid> {
-    let error = match serde_json::from_str(text) {
+    // Always from bytes, as gpurun's processes read each other: every other kind of input would put
+    // another copy of `T`'s whole parser in the binary.
+    let error = match serde_json::from_slice(text.as_bytes()) {
         Ok(value) => return Ok(value),
         Err(error) if error.is_data() => error,
         Err(error) => return Err(explain_syntax(text, &error)),
     };
     // A value does not fit its field. That is only worth saying if the rest is JSON at all.
     let mut tree: Value =
-        serde_json::from_str(text).map_err(|error| explain_syntax(text, &error))?;
+        serde_json::from_slice(text.as_bytes()).map_err(|error| explain_syntax(text, &error))?;
     if restore_integers(&mut tree)
-        && let Ok(value) = serde_json::from_value(tree)
+        && let Ok(value) = serde_json::from_slice(tree.to_string().as_bytes())
     {
         return Ok(value);
     }
@@ -113,7 +115,7 @@ fn explain_syntax(text: &str, error: &Error) -> Invalid {
 /// serde_json gives its limit no category of its own. It shows as an error at an opening bracket
 /// that skipping, which has no limit, gets past.
 fn is_too_deep(text: &str, from_error: &str, error: &Error) -> bool {
-    let skipping = serde_json::from_str::<IgnoredAny>(text).err();
+    let skipping = serde_json::from_slice::<IgnoredAny>(text.as_bytes()).err();
     from_error.starts_with(['[', '{'])
         && skipping
             .is_none_or(|later| later.line() > error.line() || later.column() > error.column())
@@ -124,7 +126,7 @@ fn explain_data<T: DeserializeOwned>(text: &str, error: &Error) -> Invalid {
     let mut cause = clip(&error.to_string(), 300);
     // Tracking the path is slow, so only a file already known to be wrong pays for it.
     if let Err(tracked) =
-        serde_path_to_error::deserialize::<_, T>(&mut Deserializer::from_str(text))
+        serde_path_to_error::deserialize::<_, T>(&mut Deserializer::from_slice(text.as_bytes()))
         && tracked.path().iter().next().is_some()
     {
         cause = format!("{}: {cause}", clip(&tracked.path().to_string(), 100));

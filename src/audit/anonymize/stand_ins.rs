@@ -5,7 +5,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use aho_corasick::{AhoCorasick, BuildError, MatchKind};
+use aho_corasick::automaton::Automaton;
+use aho_corasick::nfa::noncontiguous::NFA;
+use aho_corasick::{BuildError, Match, MatchKind};
 
 /// Text that is shorter turns up inside other words, so it is replaced only as a whole word.
 const SHORTEST_DISTINCTIVE: usize = 5;
@@ -92,7 +94,7 @@ impl StandIns {
     }
 
     pub fn into_replacer(self) -> Result<Replacer, BuildError> {
-        let searcher = AhoCorasick::builder()
+        let searcher = NFA::builder()
             .ascii_case_insensitive(true)
             .match_kind(MatchKind::LeftmostLongest)
             .build(self.table.keys())?;
@@ -105,7 +107,8 @@ impl StandIns {
 
 /// The finished table, ready to search text with.
 pub struct Replacer {
-    searcher: AhoCorasick,
+    /// The plainest of the crate's three searchers, which keeps the other two out of the binary.
+    searcher: NFA,
     table: BTreeMap<String, String>,
 }
 
@@ -119,12 +122,15 @@ impl Replacer {
     /// `text` with a stand-in for each name and id in it.
     pub fn within(&self, text: &str) -> String {
         let mut replaced = String::new();
-        self.searcher
-            .replace_all_with(text, &mut replaced, |at, real, out| {
-                let is_mention = is_mention(&text[..at.start()], real, &text[at.end()..]);
-                out.push_str(self.whole(real).filter(|_| is_mention).unwrap_or(real));
-                true
-            });
+        let replace = |at: &Match, real: &str, out: &mut String| {
+            let is_mention = is_mention(&text[..at.start()], real, &text[at.end()..]);
+            out.push_str(self.whole(real).filter(|_| is_mention).unwrap_or(real));
+            true
+        };
+        // It fails only for kinds of search that this is not. The text would then be left out.
+        let _ = self
+            .searcher
+            .try_replace_all_with(text, &mut replaced, replace);
         replaced
     }
 }
