@@ -21,6 +21,7 @@ const PARTS: &[(&str, fn())] = &[
     ("crowd", queue::crowd),
     ("idle", queue::idle),
     ("verify", audit::verify),
+    ("list", audit::listing),
 ];
 
 fn main() {

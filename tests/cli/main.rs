@@ -27,6 +27,7 @@ mod report_contents;
 mod report_files;
 mod root;
 mod states;
+mod study;
 mod variables;
 mod verify;
 mod waiting;

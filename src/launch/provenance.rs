@@ -1,0 +1,32 @@
+//! A launch's part in `--provenance`: when to search, and putting the findings in the report.
+
+use std::time::Duration;
+
+use super::recorder::Recorder;
+use super::{Launch, announce};
+use crate::provenance::Search;
+
+/// `None` if the launch has not asked for provenance.
+pub(super) fn start(launch: &Launch) -> Option<Search> {
+    let is_wanted = launch.invocation.context.request().provenance == Some(true);
+    is_wanted.then(|| search(launch))
+}
+
+fn search(launch: &Launch) -> Search {
+    let program = launch.command.first().map(AsRef::as_ref);
+    Search::start(program, &launch.invocation.context.command_env())
+}
+
+/// Call it once the probe is closed. Each child puts SIGCHLD back as it found it, so they must end
+/// in the reverse order of their starts.
+pub(super) fn record(started: Search, waited: Duration, launch: &Launch, recorder: &mut Recorder) {
+    let mut found = if waited.is_zero() {
+        started.finish()
+    } else {
+        // The user may have edited the code while the launch was in the queue.
+        drop(started);
+        search(launch).finish()
+    };
+    announce::warnings(recorder, found.warning.take());
+    recorder.note_provenance(found);
+}
