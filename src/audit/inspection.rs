@@ -156,7 +156,9 @@ impl<'a> Inspection<'a> {
     pub fn finish(mut self) -> Summary {
         self.apply_outside_problems();
         let study = std::mem::take(&mut self.study);
-        let runs = study.runs();
+        let mut runs = study.runs();
+        // An example is the first of its kind in the order of the files.
+        runs.sort_unstable_by_key(|run| run.first().place);
         let mut summary = Summary::default();
         for run in &runs {
             for check in self.apply_checks(run) {
