@@ -215,10 +215,7 @@ fn alone_at_launch(gpu: &Gpu) -> Outcome {
 
 /// A program in `ignore_processes` is a neighbour all the same: it competes for the card.
 fn is_neighbour(process: &Process) -> bool {
-    const LARGEST_DESKTOP_PROGRAM_MIB: u64 = 512;
-    let memory = process.used_memory_mib;
-    let is_small = memory.is_some_and(|mib| mib < LARGEST_DESKTOP_PROGRAM_MIB);
-    !(process.is_mps_server() || (process.graphics && is_small))
+    !process.is_mps_server() && !process.is_of_desktop()
 }
 
 fn healthy(report: &Report) -> Outcome {

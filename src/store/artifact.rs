@@ -1,7 +1,7 @@
 //! An artifact on disk: a folder that is written whole or not at all, and checked against its manifest.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -90,13 +90,7 @@ fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     let mut file = File::create_new(path)?;
     file.write_all(bytes)?;
-    match file.sync_all() {
-        // Some network and FUSE file systems have no such operation.
-        Err(error) if [ErrorKind::InvalidInput, ErrorKind::Unsupported].contains(&error.kind()) => {
-            Ok(())
-        }
-        synced => synced,
-    }
+    super::durable::sync(&file)
 }
 
 /// How the folder around `manifest_path` departs from that manifest.

@@ -2,6 +2,7 @@
 
 pub mod artifact;
 pub mod digest;
+mod durable;
 pub mod finder;
 pub mod input;
 pub mod profiles;

@@ -1,6 +1,5 @@
 //! Putting a report on disk: whole, synced, and never over another.
 
-mod durable;
 mod rename;
 mod update;
 
@@ -14,12 +13,13 @@ use std::path::{Path, PathBuf};
 use nix::sys::signal::Signal;
 use nix::unistd::{AccessFlags, access};
 
+use super::durable::{create_folder, sync, sync_folder};
+use super::finder::default_folder;
 use crate::environment::{Environment, Rank};
 use crate::os::signals::SuppressedSignal;
 use crate::os::{describe, shown};
 use crate::report::{Outcome, Report};
 use crate::text::json;
-use durable::{create_folder, sync, sync_folder};
 use rename::{displace, move_if_free, move_to_free_name, tagged};
 
 #[derive(Debug, thiserror::Error)]
@@ -51,10 +51,8 @@ impl Destination {
         env: &Environment,
         rank: Option<&Rank>,
     ) -> Result<Self, WriteError> {
-        let default = env
-            .setting("GPURUN_REPORT_DIR")
-            .unwrap_or("gpurun-reports".as_ref());
-        let given = named.unwrap_or(Path::new(default));
+        let default = default_folder(env);
+        let given = named.unwrap_or(&default);
         let path = absolute(given).map_err(|error| WriteError::Io(given.into(), error))?;
         let ends_in_slash = given.as_os_str().as_encoded_bytes().ends_with(b"/");
         let destination = if named.is_none() || path.is_dir() || ends_in_slash {

@@ -1,26 +1,30 @@
 //! What is asked only of a card that is about to be taken: whether CUDA could start on it, and
 //! the values that only the report needs.
 
-use std::thread;
-
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::Clock;
 
 use super::faults::FaultLog;
 use super::raw::{self, Fabric};
+use super::threads::both;
 use crate::gpu::{FaultKind, Gpu, Version};
 
 /// Fills in a card, or some of its MIG instances, which get their card's values.
 pub fn card(device: &Device, gpus: &mut [Gpu]) {
     let log = FaultLog::default();
     // The command waits for these calls and for nothing else, so they are made in three lots at once.
-    let (retirement_pending, (limits, clocks)) = both(
-        || check_readiness(device, &gpus[0], &log),
+    let ((retirement_pending, vbios_version), (limits, clocks)) = both(
+        || {
+            (
+                check_readiness(device, &gpus[0], &log),
+                log.optional(device.vbios_version()),
+            )
+        },
         || both(|| Limits::read(device, &log), || Clocks::read(device, &log)),
     );
     for gpu in gpus.iter_mut() {
         gpu.retirement_pending = retirement_pending;
-        gpu.vbios_version.clone_from(&limits.vbios_version);
+        gpu.vbios_version.clone_from(&vbios_version);
         gpu.power_limit_watts = limits.power_milliwatts.map(|milliwatts| milliwatts / 1000);
         gpu.max_sm_clock_mhz = limits.sm_mhz;
         gpu.max_memory_clock_mhz = limits.memory_mhz;
@@ -29,16 +33,6 @@ pub fn card(device: &Device, gpus: &mut [Gpu]) {
         gpu.sm_clock_mhz = clocks.sm_mhz;
     }
     log.apply_to(gpus);
-}
-
-/// Runs two things at once or, where threads are rationed, in turn.
-fn both<A, B: Send>(here: impl FnOnce() -> A, beside: impl Fn() -> B + Sync) -> (A, B) {
-    thread::scope(|scope| {
-        let helper = thread::Builder::new().spawn_scoped(scope, &beside);
-        let first = here();
-        let second = helper.ok().and_then(|helper| helper.join().ok());
-        (first, second.unwrap_or_else(&beside))
-    })
 }
 
 /// Logs what would keep CUDA from starting, and says whether a page retirement is pending.
@@ -84,7 +78,6 @@ fn describe_fabric(fabric: Fabric) -> Option<String> {
 }
 
 struct Limits {
-    vbios_version: Option<String>,
     power_milliwatts: Option<u32>,
     sm_mhz: Option<u32>,
     memory_mhz: Option<u32>,
@@ -93,7 +86,6 @@ struct Limits {
 impl Limits {
     fn read(device: &Device, log: &FaultLog) -> Self {
         Self {
-            vbios_version: log.optional(device.vbios_version()),
             power_milliwatts: log.optional(device.enforced_power_limit()),
             sm_mhz: log.optional(device.max_clock_info(Clock::SM)),
             memory_mhz: log.optional(device.max_clock_info(Clock::Memory)),

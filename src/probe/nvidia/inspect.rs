@@ -6,7 +6,8 @@ use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::error::NvmlError;
 
 use super::faults::FaultLog;
-use super::raw::{self, Clients};
+use super::raw::{self, Clients, Remapping};
+use super::threads::both;
 use crate::gpu::{Gpu, Process};
 use crate::os::process;
 use crate::probe::{bus, platform};
@@ -21,8 +22,10 @@ const THROTTLED_BY_HARDWARE: ThrottleReasons = ThrottleReasons::HW_SLOWDOWN
 /// Fills in a card, or some of its MIG instances. With `fully`, it skips no query.
 pub fn card(device: &Device, gpus: &mut [Gpu], driver_version: Option<&str>, fully: bool) {
     let log = FaultLog::default();
-    add_card_state(device, gpus, &log);
+    let (state, health) = both(|| State::read(device, &log), || Health::read(device, &log));
     for gpu in gpus.iter_mut() {
+        state.add_to(gpu);
+        health.add_to(gpu);
         bus::locate(gpu);
         // A card in MIG mode tells its memory and processes only through its instances.
         let instance = match &gpu.mig_instance {
@@ -43,31 +46,61 @@ pub fn card(device: &Device, gpus: &mut [Gpu], driver_version: Option<&str>, ful
     log.apply_to(gpus);
 }
 
-/// Adds what MIG instances have in common with their card.
-fn add_card_state(device: &Device, gpus: &mut [Gpu], log: &FaultLog) {
-    let capability = log.basic("compute capability", device.cuda_compute_capability());
-    let ecc = match device.is_ecc_enabled() {
-        // The answer of a card that has no ECC.
-        Err(NvmlError::NotSupported) => Some(false),
-        result => log
-            .basic("ECC mode", result)
-            .map(|state| state.currently_enabled),
-    };
-    let errors = match ecc {
-        Some(false) => None,
-        _ => log.optional(device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)),
-    };
-    let remapping = log.optional(raw::remapping(device));
-    let throttling = log.optional(device.current_throttle_reasons());
-    for gpu in gpus {
-        gpu.architecture = capability
-            .as_ref()
-            .map(|cc| format!("{}.{}", cc.major, cc.minor));
-        gpu.ecc = ecc;
-        gpu.uncorrected_ecc_errors = errors;
-        gpu.remap_pending = remapping.map(|remapping| remapping.pending);
-        gpu.remap_failed = remapping.map(|remapping| remapping.failed);
-        gpu.throttled = throttling.map(|reasons| reasons.intersects(THROTTLED_BY_HARDWARE));
+/// What MIG instances have in common with their card, as does `Health`.
+struct State {
+    architecture: Option<String>,
+    ecc: Option<bool>,
+    uncorrected_errors: Option<u64>,
+}
+
+impl State {
+    fn read(device: &Device, log: &FaultLog) -> Self {
+        let capability = log.basic("compute capability", device.cuda_compute_capability());
+        let ecc = match device.is_ecc_enabled() {
+            // The answer of a card that has no ECC.
+            Err(NvmlError::NotSupported) => Some(false),
+            result => log
+                .basic("ECC mode", result)
+                .map(|state| state.currently_enabled),
+        };
+        let uncorrected_errors = match ecc {
+            Some(false) => None,
+            _ => log
+                .optional(device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)),
+        };
+        Self {
+            architecture: capability.map(|cc| format!("{}.{}", cc.major, cc.minor)),
+            ecc,
+            uncorrected_errors,
+        }
+    }
+
+    fn add_to(&self, gpu: &mut Gpu) {
+        gpu.architecture.clone_from(&self.architecture);
+        gpu.ecc = self.ecc;
+        gpu.uncorrected_ecc_errors = self.uncorrected_errors;
+    }
+}
+
+struct Health {
+    remapping: Option<Remapping>,
+    throttling: Option<ThrottleReasons>,
+}
+
+impl Health {
+    fn read(device: &Device, log: &FaultLog) -> Self {
+        Self {
+            remapping: log.optional(raw::remapping(device)),
+            throttling: log.optional(device.current_throttle_reasons()),
+        }
+    }
+
+    fn add_to(&self, gpu: &mut Gpu) {
+        gpu.remap_pending = self.remapping.map(|remapping| remapping.pending);
+        gpu.remap_failed = self.remapping.map(|remapping| remapping.failed);
+        gpu.throttled = self
+            .throttling
+            .map(|reasons| reasons.intersects(THROTTLED_BY_HARDWARE));
     }
 }
 

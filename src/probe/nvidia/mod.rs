@@ -12,6 +12,7 @@ mod meter;
 mod missing;
 mod raw;
 mod server;
+mod threads;
 
 #[cfg(target_os = "linux")]
 pub(super) use meter::NvmlMeter;

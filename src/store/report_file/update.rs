@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::durable::sync_folder;
 use super::rename::{Held, is_moved_form};
 use super::{Draft, WriteError, parent, remove};
 use crate::os::files::present_path;
 use crate::report::Report;
+use crate::store::durable::sync_folder;
 
 /// A launch can be moving the report just as it is looked for.
 const TRIES: usize = 5;

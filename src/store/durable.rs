@@ -4,8 +4,6 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use super::parent;
-
 /// Creates a folder and its missing parents. Each is an entry in its own parent, which is synced.
 pub fn create_folder(folder: &Path) -> io::Result<()> {
     let missing: Vec<&Path> = folder
@@ -17,7 +15,7 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
     }
     missing
         .into_iter()
-        .try_for_each(|created| sync_folder(parent(created)))
+        .try_for_each(|created| sync_folder(created.parent().unwrap_or(created)))
 }
 
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
