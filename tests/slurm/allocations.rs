@@ -14,6 +14,10 @@ fn srun(options: &str, busy: bool, expected: &[&str]) {
     .ok();
     other.map(|mut other| other.release());
     assert_eq!(cards_of(rig.reports()), expected);
+    let audit = rig
+        .sh("gpurun verify --json --require complete gpurun-reports")
+        .ok();
+    assert_eq!(audit.json()["runs"], 1);
 }
 
 #[test]
@@ -129,6 +133,10 @@ fn mpi_ranks_in_a_batch_script_go_by_mpis_numbers() {
         ["0", "1", "0", "1"]
     );
     assert_eq!(cards_of(rig.reports()), ["0,1"; 4]);
+    let audit = rig
+        .sh("gpurun verify --json --require complete each gpurun-reports")
+        .ok();
+    assert_eq!(audit.json()["runs"], 2);
 }
 
 #[test]
