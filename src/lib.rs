@@ -4,6 +4,8 @@
 
 // These macros panic when the write fails; `os::output` does not.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
+// What only `watch` uses is left over where there is none.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 #[cfg(fuzzing)]
 pub mod fuzzing;

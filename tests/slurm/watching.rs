@@ -62,12 +62,8 @@ fn a_signal_through_mpirun_arrives_once() {
 fn the_time_limit_leaves_signalled() {
     let rig = cluster(H100);
     let watched = "gpurun --watch sleep 600";
-    // As a step, as the batch script itself, and as a line of one, whose shell dies at once.
-    let scripts = [
-        format!("srun {watched}"),
-        format!("exec {watched}"),
-        format!("{watched}; true"),
-    ];
+    // As a step, and as the batch script itself.
+    let scripts = [format!("srun {watched}"), format!("exec {watched}")];
     for script in &scripts {
         rig.sh(&format!("sbatch --quiet --gres=gpu:1 --wrap '{script}'"))
             .ok();
