@@ -247,9 +247,10 @@ fn on_amd(nodes: &[Node], namespace: &str, granted: usize, mib: u64) -> (Rig, Va
         "root/proc/meminfo",
         "MemTotal: 64000000 kB\nMemAvailable: 60000000 kB\n",
     );
+    // The folder appears whole, as the kernel's does: a sample must never find a file half written.
     let script = format!(
-        "client=root/sys/class/kfd/kfd/proc/$$; mkdir $client
-        echo 4096 > $client/vram_1000; echo {} > $client/vram_1001; reported",
+        "mkdir client; echo 4096 > client/vram_1000; echo {} > client/vram_1001
+        mv client root/sys/class/kfd/kfd/proc/$$; reported",
         mib << 20
     );
     rig.watch(&format!("-d {granted} --report r.json"), &script)
