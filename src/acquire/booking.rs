@@ -32,6 +32,8 @@ pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> 
         job: context.job.as_ref().map(Job::key),
         sibling: rank.map(|rank| sibling(context, rank)),
         within: bookings.enclosing(&lineage, context.env.get(RUN_ID).as_deref()),
+        attached: false,
+        labels: Default::default(),
         pid_is_current: true,
     }
 }

@@ -1,6 +1,6 @@
 //! What launches tell one another through the claim folder.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,10 @@ pub struct Booking {
     pub sibling: Option<Sibling>,
     /// The run ids of the launches that this one runs inside.
     pub within: Vec<String>,
+    /// Made by `--attach`, for a shell or a notebook, which may well never end.
+    pub attached: bool,
+    /// The launch's labels, redacted as in its report.
+    pub labels: BTreeMap<String, String>,
     /// Whether `pid` is still that launch's process, as this process numbers them.
     #[serde(skip)]
     pub pid_is_current: bool,
