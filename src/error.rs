@@ -12,6 +12,7 @@ use crate::os::shown;
 use crate::policy::RequestError;
 use crate::select::{PlanError, Refusal, Retry};
 use crate::store::artifact::ArtifactError;
+use crate::store::host_file::HostFileError;
 use crate::store::input::InputError;
 use crate::store::profiles::LookupError;
 use crate::store::report_file::WriteError;
@@ -26,6 +27,8 @@ pub enum Error {
     Usage(#[from] clap::Error),
     #[error(transparent)]
     Profile(#[from] LookupError),
+    #[error(transparent)]
+    HostFile(#[from] HostFileError),
     #[error(transparent)]
     Request(#[from] RequestError),
     #[error(transparent)]

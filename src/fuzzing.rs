@@ -18,7 +18,7 @@ use crate::text::{printable, shell_word, spreadsheet_cell};
 
 type Check = fn(&[u8]);
 
-pub const PARSERS: [(&str, Check); 11] = [
+pub const PARSERS: [(&str, Check); 12] = [
     ("masks", masks),
     ("sizes", sizes),
     ("versions", versions),
@@ -26,6 +26,7 @@ pub const PARSERS: [(&str, Check); 11] = [
     ("kfd", kfd),
     ("claims", claims),
     ("profiles", profiles),
+    ("host_files", host_files),
     ("documents", documents),
     ("manifests", manifests),
     ("fields", fields),
@@ -168,6 +169,22 @@ fn profiles(bytes: &[u8]) {
     }
 }
 
+fn host_files(bytes: &[u8]) {
+    match crate::policy::HostFile::parse("host.toml", bytes) {
+        Ok(file) => {
+            for by in file.withholdings {
+                assert!(!by.devices.is_empty());
+                let withheld = crate::select::Withheld {
+                    by,
+                    is_in_doubt: false,
+                };
+                assert!(!withheld.to_string().contains(char::is_control));
+            }
+        }
+        Err(error) => assert!(!error.to_string().contains(char::is_control)),
+    }
+}
+
 fn documents(bytes: &[u8]) {
     let verdict = Requirements::default().judge(Document::read("r.json", bytes), Origin::Named);
     assert!(
@@ -240,6 +257,9 @@ pub mod tests {
             }
             "profiles" => {
                 r#"((gpus|memory|wait|ecc|cuda_version|architecture|unset_env|env\.A) ?= ?(\[?"[>0-9.G]{0,4}"\]?|[0-9.]{1,6}|true|“)\r?\n){0,3}"#
+            }
+            "host_files" => {
+                r#"(job_gpus = "\$?\w{0,3}"\n)?\[\[withhold\]\]\ndevice = \[?"[0-9a:]{1,2}"\]?\nreason = "(\\n|\w){0,2}"\n(until = (1970|2027|9999)-(01-01|02-30|12-31)T23:59(:60)?(Z|[+-]23:59)?)?"#
             }
             "documents" => {
                 r#"\{("(gpus|outcome|physical_gpu_(index|name|uuid)|hardware_profile)":(null|\[\]|-?[0-9]|"x"),){0,6}"a":1\}?"#

@@ -22,7 +22,7 @@ pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> 
     let rank = context.rank.as_ref().filter(|_| plan.is_shared_by_ranks());
     Booking {
         run_id: invocation.run_id.clone(),
-        user: host::user_name().map_or_else(|| format!("uid {}", getuid()), String::from),
+        user: context.user.clone(),
         pid,
         command: clip(&invocation.program, 64),
         since: host::unix_time(),
@@ -78,6 +78,7 @@ pub(super) fn occupancy<'a>(
     Occupancy {
         me,
         request: invocation.context.request(),
+        host: &invocation.context.host,
         bookings,
         lineages,
     }

@@ -59,6 +59,7 @@ pub(super) fn check_consistency(report: &Report, problems: &mut Problems) {
         working_directory: _,
         labels: _,
         host: _,
+        host_file: _,
         user: _,
         uid: _,
         pid: _,

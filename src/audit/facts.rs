@@ -180,6 +180,7 @@ pub fn of_report(report: &Report) -> Vec<Fact> {
         anonymized: _,
         waited_ms: _,
         claim_folder: _,
+        host_file: _,
         // How it went, which is a result and not a condition.
         run: _,
     } = report;

@@ -11,6 +11,7 @@ use crate::launch::Launch;
 use crate::os::{host, output};
 use crate::probe::{Source, snapshot};
 use crate::select::{Context, Like};
+use crate::store::host_file;
 use crate::store::input::{InputError, read_report};
 use crate::store::profiles::{self, Entry};
 use crate::store::report_file::Destination;
@@ -54,9 +55,14 @@ pub fn invocation(args: &ChoiceArgs, env: Environment) -> Result<Invocation, Err
     let policy = policy.with_flags(args.request(), args.model.clone())?;
     tracing::info!(target: "gpurun::policy", "profile {} is {}", policy.profile, policy.source);
     let like = args.like.as_deref().map(earlier_run).transpose()?;
+    let context = Context {
+        host: host_file::load(&env, args.source.simulate.is_some())?,
+        user: host::user_or_uid(),
+        ..Context::new(env, policy, like)?
+    };
     Ok(Invocation {
         source: source(&args.source)?,
-        context: Context::new(env, policy, like)?,
+        context,
         run_id: host::new_run_id(),
         program: String::new(),
         dry_run: true,

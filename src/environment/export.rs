@@ -12,6 +12,7 @@ use crate::text::join;
 
 pub const REPORT: &str = "GPURUN_REPORT";
 pub const RUN_ID: &str = "GPURUN_RUN_ID";
+const UUIDS: &str = "GPURUN_UUIDS";
 
 const HEADROOM: Size = Size(2048);
 const FIRST_GPU_HEADROOM: Size = Size(3072);
@@ -48,6 +49,9 @@ pub fn expose_gpus(changes: &mut Changes, gpus: &[&Gpu], inventory: &Inventory, 
         .map(|ordinal| format!("cuda:{ordinal}"))
         .collect();
     describe_grant(changes, gpus, Device::Cuda, &devices, request);
+    // Part of the list, or a UUID that two GPUs share, would give a container other GPUs than these.
+    let uuids: Option<Vec<&str>> = gpus.iter().map(|gpu| inventory.unique_uuid(gpu)).collect();
+    changes.put(UUIDS, uuids.map(|uuids| uuids.join(",").into()));
 }
 
 /// Hides every GPU from a command that falls back to `device`.
@@ -65,6 +69,7 @@ pub fn expose_no_gpu(
     let count = if device == Device::Cpu { cpus } else { 1 };
     let devices = vec![device.to_string(); count];
     describe_grant(changes, &[], device, &devices, request);
+    changes.set(UUIDS, "");
 }
 
 /// Empties the masks of the `hidden` vendors, and unsets all others: where a vendor has no GPU,

@@ -15,6 +15,7 @@ pub const GRANT: &[&str] = &[
     "GPURUN_DEVICE",
     "GPURUN_DEVICES",
     "GPURUN_MAX_MEMORY",
+    "GPURUN_UUIDS",
 ];
 
 /// They can change a run's numbers, or how much of a GPU it gets.

@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::gpu::{Driver, masks};
 use crate::os::host;
 use crate::provenance::Provenance;
-use crate::report::{Failure, Host, MaskRecord, Outcome, Report, Run};
+use crate::report::{Failure, Host, HostFileRecord, MaskRecord, Outcome, Report, Run};
 use crate::store::report_file::{WriteError, Written};
 
 pub(super) struct Recorder<'a> {
@@ -34,6 +34,7 @@ impl<'a> Recorder<'a> {
             hardware_profile: context.policy.profile.clone(),
             run_id: invocation.run_id.clone(),
             policy: context.policy.clone(),
+            host_file: HostFileRecord::of(&context.host),
             masks: Some(MaskRecord {
                 inherited: inherited.collect(),
                 ..MaskRecord::default()

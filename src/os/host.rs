@@ -26,6 +26,11 @@ pub fn user_name() -> Option<&'static str> {
     .as_deref()
 }
 
+/// "ana", or "uid 1234" where there is no account.
+pub fn user_or_uid() -> String {
+    user_name().map_or_else(|| format!("uid {}", getuid()), String::from)
+}
+
 pub fn unix_time() -> u64 {
     SystemTime::now()
         .duration_since(UNIX_EPOCH)

@@ -1,18 +1,39 @@
-//! Parsing a profile's text as TOML, with a hint for each common slip.
+//! Parsing a profile or the host file as TOML, with a hint for each common slip.
 
 use std::ops::Range;
 
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeString, DeTable, DeValue};
+
+use crate::text::{clip, decode, printable};
 
 /// The keys whose values are versions, which people often leave unquoted.
 const VERSION_KEYS: [&str; 3] = ["architecture", "driver_version", "cuda_version"];
 
-/// Something wrong in a profile.
+/// A mistake, with its file and line.
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}: {}", printable(.file), .line.map(|line| format!(":{line}")).unwrap_or_default(), printable(.cause))]
+pub struct FileError {
+    file: String,
+    line: Option<usize>,
+    cause: String,
+}
+
+impl FileError {
+    fn new(file: &str, line: Option<usize>, cause: &str) -> Self {
+        Self {
+            file: file.into(),
+            line,
+            cause: clip(cause, 400),
+        }
+    }
+}
+
+/// Something wrong in a file's text.
 pub struct Mistake {
     /// Where it starts in the text, in bytes.
     offset: Option<usize>,
-    pub cause: String,
+    cause: String,
 }
 
 impl Mistake {
@@ -24,9 +45,32 @@ impl Mistake {
     }
 
     /// The number of its line in `text`, from 1.
-    pub fn line(&self, text: &str) -> Option<usize> {
+    fn line(&self, text: &str) -> Option<usize> {
         self.offset.map(|offset| 1 + lines_before(text, offset))
     }
+}
+
+/// Gives `read_keys` the text of `bytes`, which came from `source`, however an editor saved them.
+pub fn read(
+    source: &str,
+    bytes: &[u8],
+    read_keys: impl FnOnce(&str) -> Result<(), Mistake>,
+) -> Result<(), FileError> {
+    let mut text = decode(bytes).map_err(|why| FileError::new(source, None, &why.0))?;
+    // Some old editors end lines with a carriage return alone.
+    if !text.contains('\n') {
+        text = text.replace('\r', "\n").into();
+    }
+    read_keys(&text).map_err(|mistake| FileError::new(source, mistake.line(&text), &mistake.cause))
+}
+
+/// A table's entries as the file has them, so that the first mistake is the one reported.
+pub fn in_order<'t, 'a>(
+    table: &'t DeTable<'a>,
+) -> Vec<(&'t Spanned<DeString<'a>>, &'t Spanned<DeValue<'a>>)> {
+    let mut entries: Vec<_> = table.iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+    entries
 }
 
 /// Parses TOML, with one extension: `driver_version = 535.104.05` needs no quotes.

@@ -1,7 +1,8 @@
-//! What a launch wants: a profile's rules and requests, with the flags laid over them.
+//! What a launch wants: a profile's rules and requests, with the flags laid over them, and the host file.
 
 pub mod builtin;
 mod document;
+mod host_file;
 mod name;
 mod profile;
 mod request;
@@ -9,9 +10,12 @@ mod rules;
 mod syntax;
 pub mod template;
 mod violation;
+mod withholding;
 
+pub use document::FileError;
+pub use host_file::{HostFile, JobGpus};
 pub use name::{NamePattern, ProgramPattern};
-pub use profile::{MAX_BYTES, ProfileError};
+pub use profile::MAX_BYTES;
 #[cfg(test)]
 pub use request::Conflict;
 pub use request::{
@@ -20,6 +24,7 @@ pub use request::{
 };
 pub use rules::Rules;
 pub use violation::{TestedField, Violation};
+pub use withholding::Withholding;
 
 use std::collections::BTreeMap;
 

@@ -3,34 +3,16 @@
 use sha2::{Digest, Sha256};
 use toml::de::DeValue;
 
-use super::document::{self, Mistake};
+use super::document::{self, FileError, Mistake};
 use super::syntax::{
     boolean, choices, index, list, name, parsed, scalar, string, version_choices, wrong_type,
 };
 use super::{Policy, REQUEST_KEYS};
 use crate::gpu::masks;
-use crate::text::{self, Invalid, clip, printable};
+use crate::text::{self, Invalid, clip};
 
 /// The largest profile that is read. Real ones are under a kilobyte.
 pub const MAX_BYTES: usize = 1 << 20;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}{}: {}", printable(.file), .line.map(|line| format!(":{line}")).unwrap_or_default(), printable(.cause))]
-pub struct ProfileError {
-    file: String,
-    line: Option<usize>,
-    cause: String,
-}
-
-impl ProfileError {
-    fn new(file: &str, line: Option<usize>, cause: &str) -> Self {
-        Self {
-            file: file.into(),
-            line,
-            cause: clip(cause, 400),
-        }
-    }
-}
 
 type Setter = fn(&mut Policy, &DeValue) -> Result<(), Invalid>;
 
@@ -107,34 +89,20 @@ fn key_names() -> impl Iterator<Item = &'static str> {
 
 impl Policy {
     /// Reads the profile called `name`, whose `bytes` came from `source`.
-    pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Self, ProfileError> {
-        let mut text =
-            text::decode(bytes).map_err(|why| ProfileError::new(source, None, &why.0))?;
-        // Some old editors end lines with a carriage return alone.
-        if !text.contains('\n') {
-            text = text.replace('\r', "\n").into();
-        }
+    pub fn parse(name: &str, source: &str, bytes: &[u8]) -> Result<Self, FileError> {
         let mut policy = Self {
             profile: name.into(),
             source: source.into(),
             sha256: hex::encode(Sha256::digest(bytes)),
             ..Self::default()
         };
-        match policy.read_keys(&text) {
-            Ok(()) => Ok(policy),
-            Err(mistake) => Err(ProfileError::new(
-                source,
-                mistake.line(&text),
-                &mistake.cause,
-            )),
-        }
+        document::read(source, bytes, |text| policy.read_keys(text))?;
+        Ok(policy)
     }
 
     fn read_keys(&mut self, text: &str) -> Result<(), Mistake> {
         let table = document::parse(text)?;
-        let mut entries: Vec<_> = table.iter().collect();
-        entries.sort_by_key(|(key, _)| key.span().start);
-        for (key, value) in entries {
+        for (key, value) in document::in_order(&table) {
             match value.get_ref() {
                 DeValue::Table(variables) if key.get_ref() == ENV_KEY => {
                     for (name, value) in variables {

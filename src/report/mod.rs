@@ -2,6 +2,7 @@
 
 mod command_line;
 mod file_name;
+mod host_file;
 mod provenance;
 mod read;
 mod record;
@@ -11,6 +12,7 @@ pub mod secrets;
 mod six_fields;
 
 pub use file_name::is_generated as is_generated_name;
+pub use host_file::HostFileRecord;
 pub use provenance::{Code, Software};
 pub use read::{Document, Kind, is_finder_litter};
 pub use record::{Failure, Host, MaskRecord, Outcome, Report, Text, schema};

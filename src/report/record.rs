@@ -7,7 +7,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Run, Software, six_fields};
+use super::{Code, HostFileRecord, Run, Software, six_fields};
 use crate::environment::{Device, Job, Masks, Rank};
 use crate::gpu::masks;
 use crate::gpu::{CpuList, Driver, Gpu};
@@ -183,6 +183,9 @@ pub struct Report {
     pub code: Option<Code>,
     /// Null without `provenance`.
     pub software: Option<Software>,
+    /// Left out unless the host has a file that asks for something.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_file: Option<HostFileRecord>,
     /// `report export --anonymize` has put stand-ins for names and ids. Left out otherwise.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub anonymized: bool,

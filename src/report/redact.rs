@@ -41,6 +41,7 @@ impl Report {
             working_directory: report.working_directory,
             claim_folder: report.claim_folder,
             host: report.host,
+            host_file: report.host_file,
             user: report.user,
             job: report.job,
             code: report.code,

@@ -54,6 +54,8 @@ pub(super) enum Advice {
     RaiseTimeout,
     AskForReset,
     TellAdministrator,
+    /// The host file's path.
+    AskAboutWithheld(String),
     OfDriver(String),
     LookAround,
 }
@@ -219,6 +221,9 @@ impl fmt::Display for Advice {
             Self::TellAdministrator => {
                 "tell the machine's administrator, and use another GPU meanwhile"
             }
+            Self::AskAboutWithheld(file) => &printable(&format!(
+                "{file} sets no end to this, so --wait will not help; ask the machine's administrator"
+            )),
             Self::OfDriver(advice) => &printable(advice),
             Self::LookAround => {
                 "see `gpurun list` for what is here, and `gpurun profile list` for other profiles"

@@ -3,7 +3,7 @@
 use super::Like;
 use crate::environment::{Changes, Environment, Job, MaskError, Rank, Scope};
 use crate::gpu::Inventory;
-use crate::policy::{Policy, Request, RequestError};
+use crate::policy::{HostFile, Policy, Request, RequestError};
 
 /// Everything but the machine that bears on a choice of GPUs.
 #[derive(Clone)]
@@ -11,6 +11,9 @@ pub struct Context {
     /// The variables that gpurun was started with.
     pub env: Environment,
     pub policy: Policy,
+    pub host: HostFile,
+    /// The name that claims and the host file know this user by.
+    pub user: String,
     pub like: Option<Like>,
     pub job: Option<Job>,
     pub rank: Option<Rank>,
@@ -26,6 +29,8 @@ impl Context {
             job: Job::detect(&env),
             env,
             policy,
+            host: HostFile::default(),
+            user: String::new(),
             like,
             rank,
         })

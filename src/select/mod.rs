@@ -25,6 +25,7 @@ mod shortfall;
 #[cfg(test)]
 mod tests;
 mod warning;
+mod withheld;
 
 pub use assessment::{Assessment, Choice, Verdict};
 pub use booking::{Booking, Bookings, Lineages, Sibling};
@@ -38,3 +39,4 @@ pub use queue::Outlook;
 pub use reason::{PassedOver, Reason, grouped};
 pub use refusal::{Refusal, Retry};
 pub use warning::Warning;
+pub use withheld::Withheld;

@@ -1,6 +1,6 @@
 //! Why a GPU that would suit a launch is not free for it.
 
-use super::Booking;
+use super::{Booking, Withheld};
 use crate::gpu::Process;
 use crate::text::{clip, join, printable};
 
@@ -28,6 +28,8 @@ pub enum Obstacle {
     /// A request that could share, on a GPU whose mode allows one context.
     Exclusive(Box<Obstacle>),
     Queued(Box<Booking>),
+    /// By the host file, until a set time.
+    Withheld(Box<Withheld>),
 }
 
 impl Obstacle {
@@ -52,7 +54,7 @@ impl Obstacle {
             Self::Memory { .. } | Self::Load { .. } => "in use".into(),
             Self::NoRoom { .. } => "short of memory".into(),
             Self::Exclusive(inner) => inner.summary(),
-            Self::Claimed(_) | Self::Queued(_) => self.describe(None),
+            Self::Claimed(_) | Self::Queued(_) | Self::Withheld(_) => self.describe(None),
         }
     }
 
@@ -90,6 +92,7 @@ impl Obstacle {
                 format!("{free} MiB free, of which {promised} MiB is claimed; {needed} MiB needed")
             }
             Self::Exclusive(inner) => format!("in exclusive mode, and {}", inner.describe(now)),
+            Self::Withheld(withheld) => withheld.to_string(),
             Self::Queued(waiter) => {
                 format!("held for {}, who is waiting ahead", waiter.describe(now))
             }

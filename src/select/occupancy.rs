@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::busy::{self, Evidence, Usage};
 use super::{Booking, Bookings, Lineages, Obstacle};
 use crate::gpu::{ComputeMode, Gpu, GpuIdentity, GpuPosition, Inventory, Process, Size};
-use crate::policy::{Request, Sharing};
+use crate::policy::{HostFile, Request, Sharing};
 
 /// The other launches and processes, as they bear on one launch.
 #[derive(Clone, Copy)]
@@ -13,6 +13,7 @@ pub struct Occupancy<'a> {
     /// This launch, as the queue would hold it.
     pub me: &'a Booking,
     pub request: &'a Request,
+    pub host: &'a HostFile,
     pub bookings: &'a Bookings,
     pub lineages: &'a Lineages,
 }
@@ -104,6 +105,9 @@ impl<'a> Occupancy<'a> {
         identity: &GpuIdentity,
         inventory: &Inventory,
     ) -> Result<Free, Obstacle> {
+        if let Some(withheld) = self.withheld(gpu, identity, inventory) {
+            return Err(Obstacle::Withheld(withheld.into()));
+        }
         let blocking = self.blocking_claims(identity);
         if !blocking.is_empty() {
             return Err(Obstacle::Claimed(blocking));
@@ -146,10 +150,11 @@ impl<'a> Occupancy<'a> {
             })
             .map(|process| process.pid)
             .collect();
+        let requested = self.request.ignore_processes.as_deref().unwrap_or_default();
         busy::judge(&Evidence {
             gpu,
             platform: inventory.platform,
-            ignored: self.request.ignore_processes.as_deref().unwrap_or_default(),
+            ignored: &[&self.host.ignore_processes, requested].concat(),
             enclosing: &enclosing,
         })
     }

@@ -77,6 +77,7 @@ fn with_occupancy<T>(
     ask: impl Fn(Occupancy) -> T,
 ) -> T {
     ask(Occupancy {
+        host: &Default::default(),
         request: &Request {
             memory: me.memory_mib.map(Size),
             ..Request::default()

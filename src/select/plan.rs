@@ -1,10 +1,11 @@
 //! What could meet a request if the machine were idle.
 
+use super::advice::Advice;
 use super::need::{self, Need};
 use super::pool::Pool;
 use super::refusal::Cause;
 use super::shortfall::Shortfall;
-use super::{Context, Reason, Refusal, advise};
+use super::{Context, Reason, Refusal, advise, withheld};
 use crate::environment::Scope;
 use crate::gpu::{ComputeMode, FaultKind, GpuPosition, Inventory};
 use crate::policy::RequestError;
@@ -112,7 +113,12 @@ fn refuse(
     scope: &Scope,
 ) -> Refusal {
     let broken = broken_gpus_to_blame(context, inventory, scope);
-    let advice = advise::for_shortfall(&shortfall, &pool, &broken, context, inventory, scope);
+    let mut advice = advise::for_shortfall(&shortfall, &pool, &broken, context, inventory, scope);
+    let withheld = withheld::to_blame(&pool, context, inventory, scope);
+    if !withheld.is_empty() {
+        advice.retain(|advice| *advice != Advice::LookAround);
+        advice.push(Advice::AskAboutWithheld(context.host.source.clone()));
+    }
     let mut reasons = pool.unfit;
     for position in pool.gpus {
         let capacity = inventory[position].capacity_mib();
@@ -122,6 +128,7 @@ fn refuse(
     let broken = inventory.at(&broken);
     let cause = Cause::Shortfall {
         shortfall,
+        withheld,
         broken: broken.iter().map(|gpu| gpu.label_on_host()).collect(),
         driver_fails: broken
             .iter()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Reason};
+use super::{Context, Reason, Withheld};
 use crate::environment::{Limit, Scope, check_nameable};
 use crate::gpu::{Architecture, Gpu, GpuPosition, Inventory};
 use crate::policy::{Count, Rules, Violation, VisibleAs};
@@ -28,6 +28,11 @@ impl Pool {
         for (position, gpu) in inventory.iter() {
             let reason = if !scope.gpus.contains(&position) {
                 Some(out_of_scope(gpu, scope))
+            } else if let Some(withheld) =
+                Withheld::find(&context.host, &context.user, gpu, inventory)
+                && withheld.is_indefinite()
+            {
+                Some(Reason::Withheld(withheld.into()))
             } else if assumed_fit.contains(&position) {
                 known_violation(context, inventory, gpu)
             } else {
@@ -66,8 +71,8 @@ impl Pool {
         if request.device.is_some() {
             return true;
         }
-        // A mask or rule picks one out if the other GPUs that it leaves are too few. Broken ones
-        // count among those, or a display adapter would take their place without a word.
+        // A mask or rule picks one out if the other GPUs that it leaves are too few. Broken and withheld
+        // ones count among those, or a display adapter would take their place without a word.
         let needed = match request.gpus {
             Some(Count::Between(min, _)) => min,
             _ => 1,
@@ -80,7 +85,10 @@ impl Pool {
             || (context.job.is_some() && request.gpus.is_none());
         let by_mask = is_masked && (wants_whole_scope || others.len() < needed);
 
-        others.retain(|&position| self.gpus.contains(&position) || inventory[position].is_broken());
+        others.retain(|&position| match self.unfit.get(&position) {
+            None | Some(Reason::Withheld(_)) => true,
+            Some(_) => inventory[position].is_broken(),
+        });
         let by_rule = names_gpus(&context.policy.rules) && others.len() < needed;
 
         by_mask || by_rule || (inventory.has_only_display_adapters() && !context.wants_fallback())
@@ -90,7 +98,12 @@ impl Pool {
 /// On a host that has only display adapters, whether nothing in the launch asks for one.
 pub fn takes_no_display_adapter(context: &Context, inventory: &Inventory, scope: &Scope) -> bool {
     let pool = Pool::of(context, inventory, scope, &[]);
-    pool.gpus.is_empty() && context.request().device.is_none() && context.job.is_none()
+    let mut reasons = pool.unfit.values();
+    let hides_withheld = reasons.any(|reason| matches!(reason, Reason::Withheld(_)));
+    pool.gpus.is_empty()
+        && !hides_withheld
+        && context.request().device.is_none()
+        && context.job.is_none()
 }
 
 /// Whether the rules say which GPUs they mean, rather than only set a floor.

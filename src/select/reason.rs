@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Obstacle;
+use super::{Obstacle, Withheld};
 use crate::environment::Unnameable;
 use crate::gpu::{Gpu, Vendor};
 use crate::policy::Violation;
@@ -22,6 +22,8 @@ pub enum Reason {
 
     // In scope, but unfit.
     Violates(Violation),
+    /// By the host file, with no end set.
+    Withheld(Box<Withheld>),
     /// This and the next have the values of the run that `--like` names.
     UnlikeName(Vec<Option<String>>),
     UnlikeArchitecture(Vec<Option<String>>),
@@ -60,6 +62,7 @@ impl Reason {
             Self::MayBeAnotherJobs => "may be another job's".into(),
             Self::NotGranted => "not granted to this job".into(),
             Self::Violates(violation) => violation.reason(gpu),
+            Self::Withheld(withheld) => withheld.to_string(),
             Self::UnlikeName(earlier) => unlike(&gpu.name, earlier),
             Self::UnlikeArchitecture(earlier) => {
                 format!("architecture {}", unlike(&gpu.architecture, earlier))

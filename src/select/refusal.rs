@@ -25,6 +25,8 @@ pub(super) enum Cause {
         shortfall: Shortfall,
         /// The labels of the broken GPUs without which the request could be met.
         broken: Vec<String>,
+        /// Likewise, of those that the host file withholds.
+        withheld: Vec<String>,
         /// The driver is failing on one of them.
         driver_fails: bool,
     },
@@ -116,20 +118,29 @@ impl Refusal {
             Cause::Contention(contention) => contention.describe(&self.wanted),
             Cause::Driver(fault) => printable(&fault.cause),
             Cause::Shortfall {
-                shortfall, broken, ..
+                shortfall,
+                broken,
+                withheld,
+                ..
             } => {
-                let headline = shortfall.describe(&self.wanted);
-                match broken.len() {
-                    0 => headline,
-                    1 => format!("{headline}: GPU {} is broken", ranges(broken)),
-                    _ => format!("{headline}: GPUs {} are broken", ranges(broken)),
-                }
+                shortfall.describe(&self.wanted)
+                    + &blame(broken, "broken")
+                    + &blame(withheld, "withheld")
             }
         };
         match self.gave_up_after {
             Some(waited) => format!("gave up after {}: {headline}", elapsed(waited)),
             None => headline,
         }
+    }
+}
+
+/// ": GPUs 2-3 are broken", or nothing.
+fn blame(labels: &[String], state: &str) -> String {
+    match labels.len() {
+        0 => String::new(),
+        1 => format!(": GPU {} is {state}", ranges(labels)),
+        _ => format!(": GPUs {} are {state}", ranges(labels)),
     }
 }
 

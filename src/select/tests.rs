@@ -116,6 +116,7 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
         PlanError::Request(error) => panic!("{error}"),
     })?;
     let occupancy = Occupancy {
+        host: &context.host,
         me: &Booking::default(),
         request,
         bookings: &bookings,

@@ -1,9 +1,10 @@
-//! Finding, reading and writing the files that users keep: profiles, reports and snapshots.
+//! Finding, reading and writing the files that users keep: profiles, the host file, reports and snapshots.
 
 pub mod artifact;
 pub mod digest;
 mod durable;
 pub mod finder;
+pub mod host_file;
 pub mod input;
 pub mod profiles;
 pub mod report_file;

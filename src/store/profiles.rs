@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::input::{InputError, read_input};
 use crate::environment::Environment;
 use crate::os::shown;
-use crate::policy::{self, Policy, ProfileError, builtin};
+use crate::policy::{self, FileError, Policy, builtin};
 use crate::text::{self, join};
 
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +27,7 @@ pub enum LookupError {
     #[error(transparent)]
     Unreadable(#[from] InputError),
     #[error(transparent)]
-    Invalid(#[from] ProfileError),
+    Invalid(#[from] FileError),
 }
 
 /// A profile that has been found, and not yet read.

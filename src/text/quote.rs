@@ -11,6 +11,12 @@ pub fn shell_word(bytes: impl AsRef<[u8]>) -> String {
     }
 }
 
+/// Whether a shell can have a variable of this name.
+pub fn is_shell_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
 /// The text for a cell of a CSV file. A spreadsheet runs a cell that starts like a formula, unless
 /// an apostrophe comes first.
 pub fn spreadsheet_cell(text: &str) -> String {

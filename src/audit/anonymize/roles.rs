@@ -28,10 +28,12 @@ pub fn role_of(path: &str) -> Role {
         "job.id" | "job.array_id" => Role::Name("id-"),
         "job.cluster" => Role::Name("cluster-"),
         "job.account" => Role::Name("account-"),
-        "code.commit" | "code.diff_sha256" | "policy.sha256" | "gpus.xgmi_hive" => Role::HexId,
+        "code.commit" | "code.diff_sha256" | "policy.sha256" | "host_file.sha256"
+        | "gpus.xgmi_hive" => Role::HexId,
         "working_directory" | "working_directory.text" => Role::WorkingFolder,
         "warnings" | "run.warnings" | "error.message" | "passed_over.reason" => Role::Message,
         "cuda_visible_devices"
+        | "exported.GPURUN_UUIDS"
         | "policy.request.device"
         | "policy.allowed_uuids"
         | "run.strayed_to" => Role::GpuIds,

@@ -1,0 +1,124 @@
+//! Which GPUs the host file withholds, and how that is said.
+
+use std::fmt;
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::pool::Pool;
+use super::{Context, Occupancy, Plan, Reason};
+use crate::environment::Scope;
+use crate::gpu::{DeviceId, Gpu, GpuIdentity, Inventory};
+use crate::policy::{HostFile, Withholding};
+use crate::text::{clip, join, printable};
+
+/// The withholding that keeps one GPU from one user.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Withheld {
+    pub by: Withholding,
+    /// The file names a host index, and this GPU's cannot be told from here.
+    pub is_in_doubt: bool,
+}
+
+impl Withheld {
+    /// Of several, the one that lasts longest.
+    pub fn find(host: &HostFile, user: &str, gpu: &Gpu, inventory: &Inventory) -> Option<Self> {
+        let applying = host.withholdings.iter().filter(|by| !by.spares(user));
+        let found = applying.filter_map(|by| {
+            let is_named = by.devices.iter().any(|id| names(id, gpu));
+            let is_in_doubt = !is_named && by.devices.iter().any(|id| may_name(id, gpu, inventory));
+            (is_named || is_in_doubt).then(|| Self {
+                by: by.clone(),
+                is_in_doubt,
+            })
+        });
+        found.max_by_key(|found| (found.by.until.unwrap_or(u64::MAX), !found.is_in_doubt))
+    }
+
+    /// Whether it has no `until`, so that waiting is of no use.
+    pub fn is_indefinite(&self) -> bool {
+        self.by.until.is_none()
+    }
+}
+
+impl Occupancy<'_> {
+    /// What keeps a GPU from this launch for a time. A job that has the GPU already goes on, and so
+    /// do its steps and its late ranks: to make them wait would only keep the GPU longer.
+    pub(super) fn withheld(
+        &self,
+        gpu: &Gpu,
+        identity: &GpuIdentity,
+        inventory: &Inventory,
+    ) -> Option<Withheld> {
+        let withheld = Withheld::find(self.host, &self.me.user, gpu, inventory)?;
+        let mut claims = self.claims_on(identity);
+        let has_it_already = claims
+            .any(|claim| self.bookings.encloses(claim, self.me) || claim.is_sibling_of(self.me));
+        (!has_it_already).then_some(withheld)
+    }
+}
+
+/// The labels of the GPUs withheld from `pool`, if with them the request could be met.
+pub(super) fn to_blame(
+    pool: &Pool,
+    context: &Context,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Vec<String> {
+    let mut released = context.clone();
+    released.host.withholdings.clear();
+    let Some(plan) = Plan::if_possible(&released, inventory, scope, &[]) else {
+        return Vec::new();
+    };
+    let mut withheld = plan.pool().to_vec();
+    withheld.retain(|position| matches!(pool.unfit.get(position), Some(Reason::Withheld(_))));
+    inventory
+        .at(&withheld)
+        .into_iter()
+        .map(Gpu::label_on_host)
+        .collect()
+}
+
+/// As for `--device`, but an index is the host's. A card stands for all its MIG instances.
+fn names(id: &DeviceId, gpu: &Gpu) -> bool {
+    match id {
+        DeviceId::Index(index) => gpu.physical_index == Some(*index),
+        DeviceId::Instance { card, index } => {
+            let instance = gpu.mig_instance.as_ref().map(|instance| instance.index);
+            gpu.physical_index == Some(*card) && instance == Some(*index)
+        }
+        DeviceId::Uuid(_) | DeviceId::Pci(_) => id.names(gpu),
+    }
+}
+
+/// A host index that cannot be read fails the rule that needs it, as in a profile.
+fn may_name(id: &DeviceId, gpu: &Gpu, inventory: &Inventory) -> bool {
+    let could_fit = match id {
+        DeviceId::Index(_) => true,
+        DeviceId::Instance { .. } => gpu.mig_instance.is_some(),
+        DeviceId::Uuid(_) | DeviceId::Pci(_) => false,
+    };
+    could_fit
+        && gpu.physical_index.is_none()
+        && !inventory.of(gpu.vendor).any(|(_, other)| names(id, other))
+}
+
+impl fmt::Display for Withheld {
+    /// "withheld for ana until 2027-01-04T18:00:00Z: paper deadline"
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_in_doubt {
+            f.write_str("its host index is unknown here, so it may be the one ")?;
+        }
+        f.write_str("withheld")?;
+        if !self.by.except.is_empty() {
+            write!(
+                f,
+                " for {}",
+                printable(&clip(&join(&self.by.except, ", "), 100))
+            )?;
+        }
+        if let Some(until) = self.by.until {
+            let until = UNIX_EPOCH + Duration::from_secs(until);
+            write!(f, " until {}", humantime::format_rfc3339_seconds(until))?;
+        }
+        write!(f, ": {}", printable(&clip(&self.by.reason, 200)))
+    }
+}
