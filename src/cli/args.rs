@@ -91,10 +91,10 @@ pub struct LaunchArgs {
     #[arg(long, help_heading = "Report")]
     pub dry_run: bool,
     /// Print only warnings and errors
-    #[arg(short, long, help_heading = "General")]
+    #[arg(short, long, global = true, help_heading = "General")]
     pub quiet: bool,
     /// Explain the choice
-    #[arg(short, long, help_heading = "General")]
+    #[arg(short, long, global = true, help_heading = "General")]
     pub verbose: bool,
     /// The command; everything from here on is its own
     #[arg(trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments, help_heading = None)]

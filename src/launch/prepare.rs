@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use nix::errno::Errno;
 
 use super::Launch;
-use super::slips::Slip;
+use super::slips::Typo;
 use crate::acquire::{Grant, Invocation};
 use crate::audit::diff::Comparison;
-use crate::environment::{Changes, Device, expose_gpus, expose_no_gpu};
+use crate::environment::{Changes, Device, Environment, expose_gpus, expose_no_gpu};
 use crate::error::Error;
 use crate::gpu::{CpuList, Gpu, Inventory, Vendor};
 use crate::os::affinity;
@@ -51,20 +51,17 @@ pub(super) fn find_command(launch: &Launch) -> Result<Option<Error>, Error> {
     let Some(program) = launch.command.first() else {
         return Ok(None);
     };
-    match exec::find(program, &launch.invocation.context.command_env()) {
+    let env = launch.invocation.context.command_env();
+    match exec::find(program, &env) {
         Ok(_) => Ok(None),
-        Err(error) if launch.invocation.dry_run => Ok(Some(with_slip(error))),
-        Err(error) => Err(with_slip(error)),
+        Err(error) if launch.invocation.dry_run => Ok(Some(with_hint(error, &env))),
+        Err(error) => Err(with_hint(error, &env)),
     }
 }
 
-fn with_slip(error: ExecError) -> Error {
-    let is_unexplained = error.errno == Errno::ENOENT && error.interpreter.is_none();
-    let slip = Slip::in_program(&error.program).filter(|_| is_unexplained);
-    Error::Exec {
-        error,
-        hint: slip.map(|slip| slip.to_string()),
-    }
+fn with_hint(error: ExecError, env: &Environment) -> Error {
+    let hint = Typo::behind(&error, env).map(|typo| typo.to_string());
+    Error::Exec { error, hint }
 }
 
 /// Closes the probe too, once nothing more needs the cards awake.

@@ -1,61 +1,23 @@
 //! Things that people type and probably did not mean.
 
-use std::ffi::OsStr;
+mod escape;
+mod typo;
+mod words;
+
+pub(super) use typo::Typo;
 
 use super::Launch;
-use crate::os::shown;
-use crate::policy::parse_duration;
+use escape::Escape;
 
-/// Commands that start their work somewhere that the masks and the claim do not reach.
-const REMOTE_STARTERS: [&str; 9] = [
-    "srun", "sbatch", "salloc", "qsub", "bsub", "docker", "podman", "kubectl", "ssh",
-];
-/// What a command that is not found may have been meant as.
-const OWN_WORDS: [&str; 6] = ["--help", "--version", "list", "verify", "report", "profile"];
-
+/// In a launch that goes ahead.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Slip {
-    // In the name of a command that is not found.
-    #[error("a time limit needs an equals sign: --wait={0}")]
-    TimeLimit(String),
-    #[error("give the command as separate words, or run it with sh -c")]
-    CommandInOneWord,
-    #[error("set variables before gpurun, or after it with env: gpurun -- env {0} COMMAND")]
-    Assignment(String),
-    #[error("did you mean gpurun {0}?")]
-    OwnWord(&'static str),
-
-    // In a launch that goes ahead.
     #[error("the GPUs are simulated: no real one was checked, and the report says so")]
     Simulated,
-    #[error(
-        "{0} starts its work elsewhere, where these GPUs and this report do not apply; \
-         gpurun belongs inside it: {0} ... gpurun -- COMMAND"
-    )]
-    RemoteStarter(&'static str),
+    #[error("{0}")]
+    Escape(Escape),
     #[error("the profile sets {0} literally: nothing in [env] expands ~ or $")]
     Unexpanded(String),
-}
-
-impl Slip {
-    /// What a program that does not exist may have been meant as.
-    pub(super) fn in_program(program: &OsStr) -> Option<Self> {
-        let program = shown(program.to_str()?);
-        if parse_duration(&program).is_ok() {
-            Some(Self::TimeLimit(program))
-        } else if program.contains('/') {
-            None
-        } else if program.contains(' ') {
-            Some(Self::CommandInOneWord)
-        } else if program.contains('=') {
-            Some(Self::Assignment(program))
-        } else {
-            OWN_WORDS
-                .into_iter()
-                .find(|word| strsim::osa_distance(word.trim_start_matches('-'), &program) <= 1)
-                .map(Self::OwnWord)
-        }
-    }
 }
 
 pub(super) fn in_launch(launch: &Launch) -> Vec<Slip> {
@@ -64,7 +26,8 @@ pub(super) fn in_launch(launch: &Launch) -> Vec<Slip> {
     if invocation.is_simulated() {
         slips.push(Slip::Simulated);
     }
-    slips.extend(remote_starter(launch).map(Slip::RemoteStarter));
+    let escape = Escape::find(&command_words(launch), &invocation.context.env);
+    slips.extend(escape.map(Slip::Escape));
     for (name, value) in &invocation.context.policy.env {
         if expects_a_shell(name, value) {
             slips.push(Slip::Unexpanded(name.clone()));
@@ -73,9 +36,14 @@ pub(super) fn in_launch(launch: &Launch) -> Vec<Slip> {
     slips
 }
 
-pub(super) fn remote_starter(launch: &Launch) -> Option<&'static str> {
-    let mut starters = REMOTE_STARTERS.into_iter();
-    starters.find(|&name| name == launch.invocation.program)
+pub(super) fn works_elsewhere(launch: &Launch) -> bool {
+    escape::works_elsewhere(&command_words(launch))
+}
+
+/// A word that is not Unicode is none of those that are looked for.
+fn command_words(launch: &Launch) -> Vec<&str> {
+    let words = launch.command.iter();
+    words.map(|word| word.to_str().unwrap_or("?")).collect()
 }
 
 /// Whether a value starts at the home folder, or extends the variable's own.

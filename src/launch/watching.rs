@@ -28,6 +28,6 @@ pub(super) fn hardware(launch: &Launch, grant: &Grant, inventory: &Inventory) ->
         driver: inventory.driver(vendor)?.clone(),
         granted: granted.into_iter().cloned().collect(),
         others: others.map(|(_, gpu)| gpu.clone()).collect(),
-        works_elsewhere: slips::remote_starter(launch).is_some(),
+        works_elsewhere: slips::works_elsewhere(launch),
     })
 }

@@ -9,6 +9,7 @@ mod request;
 mod rules;
 mod syntax;
 pub mod template;
+mod unknown_key;
 mod violation;
 mod withholding;
 

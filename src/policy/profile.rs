@@ -7,9 +7,9 @@ use super::document::{self, FileError, Mistake};
 use super::syntax::{
     boolean, choices, index, list, name, parsed, scalar, string, version_choices, wrong_type,
 };
-use super::{Policy, REQUEST_KEYS};
+use super::{Policy, REQUEST_KEYS, unknown_key};
 use crate::gpu::masks;
-use crate::text::{self, Invalid, clip};
+use crate::text::Invalid;
 
 /// The largest profile that is read. Real ones are under a kilobyte.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -177,19 +177,7 @@ fn unknown_key(name: &str, value: &DeValue) -> Invalid {
             "a profile is flat, and its only table is [env]; remove [{name}]"
         ));
     }
-    let nearest = match name {
-        "device" => {
-            return Invalid(
-                "`device` is a flag only; a profile has allowed_physical_gpu_indices".into(),
-            );
-        }
-        "model" | "models" | "name" => "allowed_device_names",
-        _ => text::nearest(name, key_names()).map_or("description", |(key, _)| key),
-    };
-    Invalid(format!(
-        "unknown key `{}`; the nearest valid key is `{nearest}`",
-        clip(name, 60)
-    ))
+    unknown_key::explain(name, key_names())
 }
 
 fn variable_name(name: &str) -> Result<String, Invalid> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Context;
 use crate::gpu::{DeviceId, FaultKind, Platform, Size, Vendor};
-use crate::policy::{Count, NamePattern, ProgramPattern, VisibleAs};
+use crate::policy::{Count, NamePattern, ProgramPattern, VisibleAs, builtin};
 use crate::text::{join, or_unknown, printable};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +20,8 @@ pub(super) enum Advice {
     DropMemory,
     VisibleAsAuto,
     WidenName(NamePattern),
+    /// A built-in profile, in place of a `--model` that is all but its name.
+    UseProfile(&'static str),
     /// Each GPU's label and UUID.
     UseOtherIds(Vec<(String, Option<String>)>),
     NameDisplayAdapter(String),
@@ -107,6 +109,7 @@ impl Advice {
                     *pattern = format!("* {narrow}").parse().ok()?;
                 }
             }
+            Self::UseProfile(name) => policy.rules = builtin::rules_of(name)?,
             Self::UseOtherIds(gpus) => request.device = Some(devices(&gpus.first()?.0)?),
             Self::NameDisplayAdapter(label) => request.device = Some(devices(label)?),
             Self::ShareWith(_) => request.memory = Some(Size(1)),
@@ -153,6 +156,9 @@ impl fmt::Display for Advice {
             Self::WidenName(pattern) => &printable(&format!(
                 "a name must match whole; if that is the card you mean, write '* {pattern}'"
             )),
+            Self::UseProfile(name) => {
+                &format!("{name} is a profile: write -p {name} instead of --model")
+            }
             Self::UseOtherIds(gpus) => {
                 let lines = gpus
                     .iter()

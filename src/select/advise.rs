@@ -6,7 +6,7 @@ use super::shortfall::Shortfall;
 use super::{Context, Obstacle, Occupancy, Plan, Reason, assessment};
 use crate::environment::Scope;
 use crate::gpu::{Gpu, GpuPosition, Inventory, Process, Size};
-use crate::policy::{Count, ProgramPattern, Sharing, Wait};
+use crate::policy::{Count, ProgramPattern, Sharing, Wait, builtin};
 
 /// `broken` are the GPUs whose repair would let the request be met.
 pub(super) fn for_shortfall(
@@ -73,6 +73,7 @@ fn changes_to_try(
         }
     }
     let rules = &context.policy.rules;
+    changes.extend(builtin::meant_by(rules).map(Advice::UseProfile));
     for pattern in rules
         .allowed_device_names
         .iter()

@@ -11,7 +11,7 @@ use glob::Pattern;
 use walkdir::WalkDir;
 
 use super::input::{read_document, unopenable};
-use super::{artifact, report_file};
+use super::{artifact, project_folder, report_file};
 use crate::audit::manifest;
 use crate::audit::verify::Origin;
 use crate::environment::Environment;
@@ -48,7 +48,7 @@ impl Found<'_> {
 /// The folder that a launch would write its report to.
 pub fn default_folder(env: &Environment) -> PathBuf {
     let chosen = env.setting("GPURUN_REPORT_DIR");
-    chosen.unwrap_or("gpurun-reports".as_ref()).into()
+    chosen.map_or_else(project_folder::for_this_user, PathBuf::from)
 }
 
 #[derive(Default)]

@@ -7,4 +7,5 @@ pub mod finder;
 pub mod host_file;
 pub mod input;
 pub mod profiles;
+mod project_folder;
 pub mod report_file;

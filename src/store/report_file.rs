@@ -3,6 +3,7 @@
 mod rename;
 mod update;
 
+pub(super) use rename::move_if_free;
 pub use update::Written;
 
 use std::fs::{self, File};
@@ -15,12 +16,13 @@ use nix::unistd::{AccessFlags, access};
 
 use super::durable::{create_folder, sync, sync_folder};
 use super::finder::default_folder;
+use super::project_folder;
 use crate::environment::{Environment, Rank};
 use crate::os::signals::SuppressedSignal;
 use crate::os::{describe, shown};
 use crate::report::{Outcome, Report};
 use crate::text::json;
-use rename::{displace, move_if_free, move_to_free_name, tagged};
+use rename::{displace, move_to_free_name, tagged};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -77,6 +79,9 @@ impl Destination {
     fn write_synced(&self, report: &Report) -> io::Result<Written> {
         // Past `ulimit -f` a write must fail with a message, and not end gpurun without one.
         let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
+        if self.folder().ends_with(project_folder::NAME) {
+            project_folder::create_if_shared(self.folder(), &report.run_id)?;
+        }
         create_folder(self.folder())?;
         let draft = Draft::new(self.folder(), report)?;
         let path = self.move_into_place(&draft.path, report)?;
@@ -111,7 +116,7 @@ impl Destination {
     }
 }
 
-const DRAFT_PREFIX: &str = ".gpurun-";
+pub(super) const DRAFT_PREFIX: &str = ".gpurun-";
 
 /// A launch that was killed can leave a draft behind. It is no report.
 pub fn is_draft(path: &Path) -> bool {

@@ -103,7 +103,8 @@ const WITH_A_VALUE: [(&str, &str, &str); 11] = [
     ("--ignore-processes ", "--ignore-processes", ""),
 ];
 /// The others: the words, a flag to add with its value, and those to take away.
-const WITHOUT: [(&str, &str, &[&str]); 6] = [
+const WITHOUT: [(&str, &str, &[&str]); 7] = [
+    ("write -p a6000", "--profile=a6000", &["--model"]),
     (
         "ask for no amount of memory",
         "",

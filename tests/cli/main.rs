@@ -26,6 +26,7 @@ mod profiles;
 mod report_contents;
 mod report_files;
 mod root;
+mod slips;
 mod states;
 mod study;
 mod variables;

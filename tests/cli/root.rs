@@ -1,5 +1,7 @@
 //! What takes a second user, a mount or a namespace.
 
+mod project_folder;
+
 use crate::rig::*;
 
 /// A rig whose binary and libraries any user can reach.

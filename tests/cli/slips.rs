@@ -1,0 +1,131 @@
+//! Things that people type and did not mean: each gets a hint, and following the hint works.
+
+use crate::rig::*;
+
+/// What a message says after these words, to the end of its line.
+#[track_caller]
+fn after<'a>(run: &'a Run, words: &str) -> &'a str {
+    let (_, rest) = (run.stderr.split_once(words)).unwrap_or_else(|| panic!("{}", run.stderr));
+    rest.lines().next().unwrap()
+}
+
+#[test]
+fn a_file_that_is_there_is_told_how_to_run() {
+    let rig = Rig::of(1, A6000);
+    rig.script("bin/python", "#!/bin/sh\nexec sh \"$1\"\n");
+    rig.script("job", "#!/bin/sh\nenv\n");
+    for name in ["train.py", "my sweep.sh", "plain"] {
+        rig.write(name, "env\n");
+    }
+    for (typed, code) in [
+        ("train.py", 127),
+        ("./train.py", 126),
+        ("'my sweep.sh'", 127),
+        ("job", 127),
+    ] {
+        let refused = rig.sh(&format!("PATH=bin:$PATH gpurun {typed}"));
+        let refused = refused.refuses(code, "the file is there");
+        let hint = after(&refused, "on PATH: ");
+        rig.sh(&format!("PATH=bin:$PATH {hint}")).gets("0");
+    }
+    let refused = rig.sh("gpurun plain").exits(127);
+    rig.sh(&after(&refused, "executable: ").replace(", and then", ";"))
+        .gets("0");
+    rig.sh("gpurun absent.py").exits(127).lacks("is there");
+}
+
+#[test]
+fn the_words_of_other_tools_lead_to_gpuruns() {
+    let rig = Rig::of(1, A6000);
+    for (typed, hint) in [
+        ("status", "did you mean gpurun list?"),
+        ("queue", "did you mean gpurun list?"),
+        ("history", "did you mean gpurun report list?"),
+        ("run python t.py", "did you mean gpurun -- COMMAND?"),
+        ("stop 7", "kill the pid"),
+        ("A6000 python t.py", "gpurun -p a6000 -- COMMAND"),
+    ] {
+        rig.sh(&format!("PATH={} gpurun {typed}", tools().display()))
+            .refuses(127, hint);
+    }
+}
+
+#[test]
+fn a_model_that_is_a_profiles_name_leads_to_the_profile() {
+    let rig = Rig::new(&cards![A6000, A100]);
+    for (model, profile, mask) in [("a6000", "a6000", "0"), ("'NVIDIA A100'", "a100", "1")] {
+        rig.launch(&format!("--model {model}"))
+            .refuses(122, &format!("write -p {profile} instead"));
+        rig.launch(&format!("-p {profile}")).gets(mask);
+    }
+    // Not where it would fail too, or would take the place of other rules.
+    rig.launch("--model h100").exits(122).lacks("-p h100");
+    rig.profile("ecc", "ecc = true");
+    rig.launch("-p ecc --model a100")
+        .exits(122)
+        .lacks("-p a100");
+}
+
+#[test]
+fn an_unknown_key_is_never_told_to_try_its_opposite() {
+    let rig = Rig::of(1, A6000);
+    for (key, advice) in [
+        ("denied_uuids", "withhold it in the host file"),
+        ("excluded_physical_gpu_indices", "withhold it"),
+        ("disallowed_device_names", "withhold it"),
+        ("blacklist", "withhold it"),
+        ("max_total_memory", "no upper limit"),
+        ("no_mig", "no key has a negative form"),
+        ("set_env", "the nearest valid key is `env`"),
+        ("alowed_uuids", "the nearest valid key is `allowed_uuids`"),
+    ] {
+        rig.profile("lab", format!("{key} = ['x']"));
+        rig.launch("-p lab").refuses(125, advice);
+    }
+}
+
+#[test]
+fn every_subcommand_takes_quiet_and_verbose() {
+    let rig = Rig::of(1, A6000);
+    rig.launch("").ok();
+    for subcommand in ["list", "verify .", "report list", "profile list"] {
+        for line in [format!("{subcommand} -q"), format!("-v {subcommand}")] {
+            rig.sh(&format!("gpurun {line}")).ok();
+        }
+    }
+    rig.sh("gpurun list -v").says("profile default is built-in");
+}
+
+#[test]
+fn a_command_that_loses_the_mask_is_warned_of_in_the_report_too() {
+    let rig = Rig::of(2, A6000);
+    for name in ["tmux", "screen", "sudo", "apptainer", "docker"] {
+        rig.script(name, "#!/bin/sh\n");
+    }
+    for (command, cure) in [
+        ("./tmux new -d job", "tmux ... gpurun -- COMMAND"),
+        ("./screen -dm job", "screen ... gpurun -- COMMAND"),
+        ("./sudo job", "sudo --preserve-env=CUDA_VISIBLE_DEVICES,"),
+        ("env CUDA_VISIBLE_DEVICES=3 true", "gpurun --device ID"),
+        (
+            "./apptainer exec --cleanenv a.sif job",
+            "APPTAINERENV_CUDA_VISIBLE_DEVICES=$GPURUN_UUIDS",
+        ),
+        ("nohup ./docker run image", "device=$GPURUN_UUIDS"),
+    ] {
+        rig.sh(&format!("gpurun -- {command}")).ok().says(cure);
+        let report = rig.last_report();
+        assert!(report["warnings"][0].as_str().unwrap().contains(cure));
+    }
+}
+
+#[test]
+fn the_cure_for_an_empty_environment_keeps_the_scope_and_the_claims() {
+    let rig = Rig::bare().with("CUDA_VISIBLE_DEVICES", "5,6");
+    let _holder = rig.hold("--simulate lab");
+    let warned = rig.sh("gpurun --simulate lab -- env -i env").ok();
+    assert_eq!(warned.var("CUDA_VISIBLE_DEVICES"), None);
+    let cure = after(&warned, "put gpurun after it: ");
+    let cured = rig.sh(&cure.replace("-- COMMAND", "--simulate lab -- env"));
+    assert_eq!(cured.report()["physical_gpu_index"], 6);
+}
