@@ -8,6 +8,7 @@ use crate::audit::Problem;
 use crate::claims::ClaimError;
 use crate::environment::MaskError;
 use crate::os::exec::ExecError;
+use crate::os::process::NotOwn;
 use crate::os::shown;
 use crate::policy::RequestError;
 use crate::select::{PlanError, Refusal, Retry};
@@ -33,6 +34,8 @@ pub enum Error {
     Request(#[from] RequestError),
     #[error(transparent)]
     Input(#[from] InputError),
+    #[error("cannot attach to pid {0}: {1}")]
+    Attach(u32, NotOwn),
     #[error(transparent)]
     Mask(#[from] MaskError),
     #[error(transparent)]

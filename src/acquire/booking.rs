@@ -13,11 +13,12 @@ use crate::text::clip;
 pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> Booking {
     let context = &invocation.context;
     let pid = std::process::id();
+    let attaching_to = invocation.attach_to.as_ref().map(|process| process.pid);
     // With no claim, there is none that this launch could be inside.
     let lineage = if bookings.claims.is_empty() {
         Vec::new()
     } else {
-        process::lineage(pid)
+        process::lineage(attaching_to.unwrap_or(pid))
     };
     let rank = context.rank.as_ref().filter(|_| plan.is_shared_by_ranks());
     Booking {
@@ -32,7 +33,8 @@ pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> 
         job: context.job.as_ref().map(Job::key),
         sibling: rank.map(|rank| sibling(context, rank)),
         within: bookings.enclosing(&lineage, context.env.get(RUN_ID).as_deref()),
-        attached: false,
+        attached: attaching_to.is_some(),
+        attaching_to,
         labels: Default::default(),
         pid_is_current: true,
     }

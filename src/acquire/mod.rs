@@ -16,6 +16,7 @@ use crate::claims::{Claim, ClaimError};
 use crate::environment::Device;
 use crate::error::Error;
 use crate::gpu::{Driver, FaultKind, Gpu};
+use crate::os::process::OwnProcess;
 use crate::probe::{Patience, Probe, Source, Vendors};
 use crate::select::{Choice, Context, Retry};
 use waiter::Waiter;
@@ -27,6 +28,8 @@ pub struct Invocation {
     pub run_id: String,
     /// The command's name, for others to see on its claim.
     pub program: String,
+    /// With `--attach`, the process that the GPUs are for.
+    pub attach_to: Option<OwnProcess>,
     /// Claim nothing, and wait for nothing.
     pub dry_run: bool,
     pub quiet: bool,

@@ -60,6 +60,7 @@ pub(super) fn check_consistency(report: &Report, problems: &mut Problems) {
         labels: _,
         host: _,
         host_file: _,
+        attached: _,
         user: _,
         uid: _,
         pid: _,
@@ -200,6 +201,10 @@ fn check_gpus(gpus: &[Gpu], exported: &BTreeMap<String, String>, problems: &mut 
             count,
             "exported.GPURUN_GPU_COUNT",
         );
+    }
+    if let Some(listed) = exported.get("GPURUN_UUIDS") {
+        let uuids: Vec<&str> = gpus.iter().filter_map(|gpu| gpu.uuid.as_deref()).collect();
+        problems.expect_equal("exported.GPURUN_UUIDS", listed, &uuids.join(","), "gpus");
     }
     let mut driver_indices = HashSet::new();
     let mut identities = HashSet::new();

@@ -181,6 +181,7 @@ pub fn of_report(report: &Report) -> Vec<Fact> {
         waited_ms: _,
         claim_folder: _,
         host_file: _,
+        attached: _,
         // How it went, which is a result and not a condition.
         run: _,
     } = report;

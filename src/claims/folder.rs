@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -49,6 +50,8 @@ pub enum ClaimError {
         folder: PathBuf,
         holder: Option<u32>,
     },
+    #[error("cannot start the process that keeps the claim: {}", describe(.0))]
+    NoKeeper(io::Error),
 }
 
 pub struct Folder {
@@ -230,6 +233,10 @@ impl Folder {
             name.file_name().as_str(),
             UnlinkatFlags::NoRemoveDir,
         );
+    }
+
+    pub(super) fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.as_fd()
     }
 
     pub(super) fn duplicate(&self) -> Result<Self, ClaimError> {

@@ -220,9 +220,9 @@ impl Drop for Locked<'_> {
 
 /// The file that holds a booking of GPUs. Withdrawn when dropped. A successful exec drops nothing.
 pub struct Claim {
-    folder: Folder,
-    name: Name,
-    file: File,
+    pub(super) folder: Folder,
+    pub(super) name: Name,
+    pub(super) file: File,
 }
 
 impl Claim {

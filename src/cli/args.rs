@@ -24,6 +24,7 @@ Examples:
   gpurun -p a6000 -- python train.py       one free A6000, verified and recorded
   gpurun -n 4 --wait -- ./sweep.sh         queue for four GPUs
   gpurun --memory 10GiB -- python eval.py  share a GPU with whatever else fits
+  eval \"$(gpurun --attach $$)\"             claim one for this shell, until it exits
   gpurun --simulate lab -- env             try it on a made-up machine
 
 Exit status: the command's, or 121 busy (retry later), 122 nothing here can do,
@@ -35,7 +36,7 @@ See also: man gpurun, man gpurun-profile.";
 #[command(
     name = "gpurun",
     version,
-    override_usage = "gpurun [OPTIONS] [--] COMMAND [ARG]...\n       gpurun SUBCOMMAND ...",
+    override_usage = "gpurun [OPTIONS] [--] COMMAND [ARG]...\n       gpurun [OPTIONS] --attach PID\n       gpurun SUBCOMMAND ...",
     subcommand_help_heading = "Subcommands",
     after_help = EXAMPLES,
     max_term_width = 110,
@@ -75,6 +76,15 @@ pub enum Action {
 pub struct LaunchArgs {
     #[command(flatten)]
     pub choice: ChoiceArgs,
+    /// In place of COMMAND: claim for a running process, and print its variables for eval
+    ///
+    /// The claim lasts as long as PID, which must be your own. A failure prints (exit N), so that
+    /// eval fails too. A second attach to PID replaces the first.
+    #[arg(long, value_name = "PID", help_heading = "A running process")]
+    pub attach: Option<u32>,
+    /// With --attach: print the variables as one JSON object, with null for unset
+    #[arg(long, help_heading = "A running process")]
+    pub json: bool,
     /// A file or folder for the report [default: $GPURUN_REPORT_DIR, else ./gpurun-reports/]
     ///
     /// PATH is a folder if it is one or ends in /. A launch keeps an earlier file as NAME.1.json,
@@ -99,6 +109,27 @@ pub struct LaunchArgs {
     /// The command; everything from here on is its own
     #[arg(trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments, help_heading = None)]
     pub command: Vec<OsString>,
+}
+
+impl LaunchArgs {
+    /// Refuses what makes no sense with `--attach`, or without it.
+    pub fn check_attach(&self) -> Result<(), clap::Error> {
+        let conflict = match self.attach {
+            None if self.json => "--json goes with --attach, or with a subcommand such as list",
+            None => return Ok(()),
+            Some(_) if !self.command.is_empty() => {
+                "--attach takes the place of a command; give one of them"
+            }
+            Some(_) if self.dry_run => {
+                "--dry-run and --attach conflict: a report is not for eval; drop --attach to see the choice"
+            }
+            Some(_) if self.choice.request.watch == Some(true) => {
+                "--watch and --attach conflict: gpurun can watch only a command that it starts"
+            }
+            Some(_) => return Ok(()),
+        };
+        Err(usage_error(conflict))
+    }
 }
 
 /// The options that bear on which GPUs are chosen.
@@ -168,7 +199,7 @@ impl Cli {
         let cli = Self::try_parse_from(&words)?;
         let command = &cli.launch.command;
         let Some(program) = command.first() else {
-            if cli.subcommand.is_some() || cli.launch.dry_run {
+            if cli.subcommand.is_some() || cli.launch.dry_run || cli.launch.attach.is_some() {
                 return Ok(cli);
             }
             let message = "no command to run; try gpurun -- python train.py, or gpurun list";
@@ -186,6 +217,19 @@ impl Cli {
         words[1..program_at + moved].rotate_right(moved);
         Self::try_parse_from(words)
     }
+}
+
+/// Whether a shell will `eval` the output. This must be known even of words that do not parse.
+pub fn is_for_eval(words: &[OsString]) -> bool {
+    let has = |flag: &str| {
+        let options = words.iter().take_while(|word| *word != "--");
+        let mut names = options.filter_map(|word| word.to_str()?.split('=').next());
+        names.any(|name| name == flag)
+    };
+    // In `gpurun debugger --attach 7` the flag is the command's.
+    has("--attach")
+        && !has("--json")
+        && Cli::try_parse_from(words).map_or(true, |cli| cli.launch.attach.is_some())
 }
 
 /// For something missing that clap cannot know of.

@@ -17,6 +17,7 @@ use clap::CommandFactory;
 use crate::environment::Environment;
 use crate::error::Error;
 use crate::launch;
+use crate::os::last_words;
 use crate::os::output::{self, print, say};
 use crate::probe::cuda;
 use args::{Action, Cli};
@@ -29,8 +30,15 @@ pub fn main() -> u8 {
         cuda::run_helper();
         return 0;
     }
+    let is_for_eval = args::is_for_eval(&words);
+    if is_for_eval {
+        last_words::print_exit_line_if_killed();
+    }
     run(words, std::env::vars_os().collect()).unwrap_or_else(|error| {
         say(&error.to_string());
+        if is_for_eval {
+            let _ = print(format!("(exit {})\n", error.exit_code()));
+        }
         error.exit_code()
     })
 }

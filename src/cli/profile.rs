@@ -1,6 +1,5 @@
 //! `gpurun profile list|show|init`.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 
 use super::args::{ProfileAction, SourceArgs};
@@ -12,7 +11,8 @@ use crate::os::output::{print, warn};
 use crate::policy::template;
 use crate::probe::Probe;
 use crate::select::Refusal;
-use crate::store::profiles;
+use crate::store::profiles::{self, Entry};
+use crate::store::project::Project;
 use crate::text::{self, clip, columns, join, printable};
 
 pub fn run(action: &ProfileAction, env: &Environment) -> Result<(), Error> {
@@ -25,22 +25,27 @@ pub fn run(action: &ProfileAction, env: &Environment) -> Result<(), Error> {
 }
 
 fn list(env: &Environment) -> String {
-    let mut seen = HashSet::new();
     let mut rows = Vec::new();
-    for entry in profiles::all(env) {
+    for entry in profiles::all(env, resolve::project_folder()) {
         let description = match entry.load() {
-            _ if !seen.insert(entry.name.clone()) => "(hidden by the one above)".into(),
+            _ if !is_in_force(&entry, env) => "(hidden by the one above)".into(),
             Ok((policy, _)) => clip(&policy.description.unwrap_or_default(), 100),
             Err(error) => format!("(unusable: {error})"),
         };
         rows.push(vec![entry.name.clone(), entry.source(), description]);
     }
-    rows.sort_by(|a, b| a[0].cmp(&b[0]));
+    rows.sort_by_key(|row| row[0].to_ascii_lowercase());
     rows.insert(
         0,
         ["NAME", "SOURCE", "DESCRIPTION"].map(String::from).to_vec(),
     );
     columns(&rows, &[]).join("\n") + "\n"
+}
+
+/// Whether its name finds it, and not one that is looked for earlier.
+fn is_in_force(entry: &Entry, env: &Environment) -> bool {
+    let found = profiles::find(entry.name.as_ref(), env, || Project::find().folder);
+    found.is_ok_and(|found| found.source() == entry.source())
 }
 
 fn show(name: Option<&OsStr>, env: &Environment) -> Result<String, Error> {

@@ -1,29 +1,44 @@
 //! From flags as typed to the values that they stand for, which takes reading the files that they name.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::args::{ChoiceArgs, LaunchArgs, SourceArgs};
 use crate::acquire::Invocation;
 use crate::environment::Environment;
 use crate::error::Error;
-use crate::launch::Launch;
+use crate::launch::{Attach, Launch};
 use crate::os::{host, output};
 use crate::probe::{Source, snapshot};
 use crate::select::{Context, Like};
 use crate::store::host_file;
 use crate::store::input::{InputError, read_report};
 use crate::store::profiles::{self, Entry};
+use crate::store::project::Project;
 use crate::store::report_file::Destination;
 use crate::text::Invalid;
 
 pub fn launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
+    args.check_attach()?;
+    let (attach, env) = match args.attach {
+        Some(pid) => {
+            let (attach, env) =
+                Attach::new(pid, args.json, &env, args.choice.source.simulate.is_some())?;
+            (Some(attach), env)
+        }
+        None => (None, env),
+    };
+    let attach_to = attach.as_ref().map(|attach| attach.process.clone());
     let program = args
         .command
         .first()
         .and_then(|program| Path::new(program).file_name());
     let invocation = Invocation {
-        program: program.unwrap_or_default().to_string_lossy().into(),
+        program: match &attach_to {
+            Some(process) => process.name(),
+            None => program.unwrap_or_default().to_string_lossy().into(),
+        },
+        attach_to,
         dry_run: args.dry_run,
         quiet: args.quiet,
         ..invocation(&args.choice, env)?
@@ -41,6 +56,7 @@ pub fn launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
     Ok(Launch {
         invocation,
         command: args.command,
+        attach,
         labels: args.label,
         destination,
     })
@@ -65,6 +81,7 @@ pub fn invocation(args: &ChoiceArgs, env: Environment) -> Result<Invocation, Err
         context,
         run_id: host::new_run_id(),
         program: String::new(),
+        attach_to: None,
         dry_run: true,
         quiet: false,
     })
@@ -72,7 +89,17 @@ pub fn invocation(args: &ChoiceArgs, env: Environment) -> Result<Invocation, Err
 
 pub fn profile(given: Option<&OsStr>, env: &Environment) -> Result<Entry, Error> {
     let name = given.or(env.setting("GPURUN_PROFILE"));
-    Ok(profiles::find(name.unwrap_or("default".as_ref()), env)?)
+    let name = name.unwrap_or(profiles::DEFAULT.as_ref());
+    Ok(profiles::find(name, env, project_folder)?)
+}
+
+/// Warns of each nearer one that does not count.
+pub fn project_folder() -> Option<PathBuf> {
+    let project = Project::find();
+    for ignored in &project.ignored {
+        output::warn(&ignored.to_string());
+    }
+    project.folder
 }
 
 pub fn source(args: &SourceArgs) -> Result<Source, InputError> {

@@ -3,14 +3,18 @@
 mod export;
 mod job;
 mod mask;
+mod masking;
 mod rank;
 pub mod recorded;
 mod scope;
+mod shell;
 mod variables;
 
 pub use export::{Device, REPORT, RUN_ID, expose_gpus, expose_no_gpu, fallback_device};
 pub use job::Job;
 pub use mask::{MaskError, MaskWarning, Masks, Unnameable, check_nameable, escaped, exposes};
+pub use masking::Masking;
 pub use rank::{Rank, Reach};
 pub use scope::{Limit, Scope};
+pub use shell::is_plain_variable;
 pub use variables::{Changes, Environment};

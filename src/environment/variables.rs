@@ -70,7 +70,7 @@ impl Environment {
 }
 
 /// Variables to set, and to unset (`None`).
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Changes(Vec<(String, Option<OsString>)>);
 
 impl Changes {
@@ -91,6 +91,13 @@ impl Changes {
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
         self.put(name, Some(value.into()));
+    }
+
+    /// Lays `later` over these.
+    pub fn extend(&mut self, later: &Self) {
+        for (name, value) in &later.0 {
+            self.put(name, value.clone());
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, Option<&OsStr>)> {

@@ -1,11 +1,14 @@
 //! A launch from end to end: acquire, environment, report, exec.
 
 mod announce;
+mod attach;
 mod prepare;
 mod provenance;
 mod recorder;
 mod slips;
 mod watching;
+
+pub use attach::Attach;
 
 use std::ffi::OsString;
 
@@ -19,14 +22,15 @@ use recorder::Recorder;
 
 pub struct Launch {
     pub invocation: Invocation,
-    /// Empty only in a dry run.
+    /// Empty with `attach`, and perhaps in a dry run.
     pub command: Vec<OsString>,
+    pub attach: Option<Attach>,
     pub labels: Vec<(String, String)>,
     /// `None` with `--no-report`, and in a dry run.
     pub destination: Option<Destination>,
 }
 
-/// Returns `Ok` only from a dry run: otherwise this process has become the command.
+/// Returns `Ok` only from a dry run or an attach: otherwise this process has become the command.
 pub fn run(launch: &Launch) -> Result<(), Error> {
     // First of all, since from here on this may be another process.
     let watcher = watching::start(launch);
@@ -48,10 +52,22 @@ fn run_recorded(
     announce::warnings(recorder, slips::in_launch(launch));
     announce::warnings(recorder, prepare::find_command(launch)?);
 
+    let attach = launch.attach.as_ref();
+    announce::warnings(
+        recorder,
+        attach
+            .iter()
+            .flat_map(|attach| attach.slips(&invocation.context.policy)),
+    );
+
     let search = provenance::start(launch);
     let acquisition = acquire(invocation);
+    announce::warnings(
+        recorder,
+        attach.and_then(|attach| attach.lateness(acquisition.probe.inventory())),
+    );
     recorder.note_search(acquisition.driver(&invocation.context), acquisition.waited);
-    let grant = acquisition.grant?;
+    let mut grant = acquisition.grant?;
     announce::warnings(recorder, &grant.choice.warnings);
 
     let hardware = (watcher.as_ref())
@@ -61,6 +77,11 @@ fn run_recorded(
     if let Some(search) = search {
         provenance::record(search, acquisition.waited, launch, recorder);
     }
+
+    let replaced = match attach {
+        Some(attach) => attach.take_over(launch, grant.claim.as_mut(), &setup.changes)?,
+        None => Vec::new(),
+    };
 
     recorder.note_grant(&grant, &setup);
     if watcher.is_some() {
@@ -83,6 +104,9 @@ fn run_recorded(
     }
     setup.changes.put(REPORT, report_path.map(OsString::from));
     setup.changes.set(RUN_ID, &invocation.run_id);
+    if let Some(attach) = attach {
+        return attach.finish(launch, &setup.changes, grant.claim, &replaced);
+    }
     if let Some(claim) = &grant.claim {
         claim.hand_to_command();
     }

@@ -84,7 +84,7 @@ pub(super) fn command_setup(
         if context.request().check_cuda == Some(true) {
             check_cuda(invocation, &gpus, &mut setup)?;
         }
-        if context.request().bind_cpus == Some(true) {
+        if context.request().bind_cpus == Some(true) && invocation.attach_to.is_none() {
             match bind_cpus(&gpus) {
                 Ok(cpus) => setup.bound_cpus = Some(cpus),
                 Err(warning) => setup.warnings.push(warning),

@@ -1,9 +1,11 @@
 //! A launch's part in `--provenance`: when to search, and putting the findings in the report.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::recorder::Recorder;
 use super::{Launch, announce};
+use crate::os::process::OwnProcess;
 use crate::provenance::Search;
 
 /// `None` if the launch has not asked for provenance.
@@ -13,7 +15,17 @@ pub(super) fn start(launch: &Launch) -> Option<Search> {
 }
 
 fn search(launch: &Launch) -> Search {
-    let program = launch.command.first().map(AsRef::as_ref);
+    let running = launch
+        .invocation
+        .attach_to
+        .as_ref()
+        .map(OwnProcess::command_line);
+    let program = match &running {
+        // What a bare name meant when that process started cannot be known now.
+        Some(words) => words.first().filter(|word| Path::new(word).is_absolute()),
+        None => launch.command.first(),
+    };
+    let program = program.map(AsRef::as_ref);
     Search::start(program, &launch.invocation.context.command_env())
 }
 

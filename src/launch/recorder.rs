@@ -10,6 +10,7 @@ use crate::environment::{Environment, RUN_ID, recorded};
 use crate::error::Error;
 use crate::gpu::{Driver, masks};
 use crate::os::host;
+use crate::os::process::OwnProcess;
 use crate::provenance::Provenance;
 use crate::report::{Failure, Host, HostFileRecord, MaskRecord, Outcome, Report, Run};
 use crate::store::report_file::{WriteError, Written};
@@ -28,6 +29,8 @@ impl<'a> Recorder<'a> {
         let inherited = masks::all()
             .chain(recorded::PLACEMENT.iter().copied())
             .filter_map(|name| Some((name.into(), context.env.get(name)?.into())));
+        let process = invocation.attach_to.as_ref();
+        let command = process.map_or_else(|| launch.command.clone(), OwnProcess::command_line);
         let report = Report {
             schema_version: Report::VERSION,
             simulated: invocation.is_simulated(),
@@ -39,11 +42,8 @@ impl<'a> Recorder<'a> {
                 inherited: inherited.collect(),
                 ..MaskRecord::default()
             }),
-            command: launch
-                .command
-                .iter()
-                .map(|word| word.as_os_str().into())
-                .collect(),
+            attached: process.is_some(),
+            command: command.iter().map(|word| word.as_os_str().into()).collect(),
             working_directory: std::env::current_dir()
                 .ok()
                 .map(|folder| folder.as_os_str().into()),
@@ -57,7 +57,7 @@ impl<'a> Recorder<'a> {
             },
             user: host::user_name().map(String::from),
             uid: Some(nix::unistd::getuid().as_raw()),
-            pid: Some(std::process::id()),
+            pid: Some(process.map_or_else(std::process::id, |process| process.pid)),
             job: context.job.clone(),
             rank: context.rank.clone(),
             like: context.like.as_ref().and_then(|like| like.run_id.clone()),
@@ -145,6 +145,8 @@ impl<'a> Recorder<'a> {
                 self.report.passed_over = refusal.passed_over();
             }
             Error::Exec { .. } => self.report.outcome = Outcome::ExecFailed,
+            // The variables did not reach the process, and its claim is gone again.
+            Error::Output(_) if self.report.attached => self.report.outcome = Outcome::ExecFailed,
             _ => return false,
         }
         self.report.run = None;

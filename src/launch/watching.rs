@@ -13,7 +13,9 @@ pub(super) struct Unwatched(std::io::Error);
 /// `None` if the launch is not to be watched.
 pub(super) fn start(launch: &Launch) -> Result<Option<Watcher>, Unwatched> {
     let invocation = &launch.invocation;
-    let is_wanted = invocation.context.request().watch == Some(true) && !invocation.dry_run;
+    let is_wanted = invocation.context.request().watch == Some(true)
+        && !invocation.dry_run
+        && launch.attach.is_none();
     is_wanted.then(watch::start).transpose().map_err(Unwatched)
 }
 

@@ -3,9 +3,11 @@
 pub mod affinity;
 pub mod child;
 pub mod descriptors;
+pub mod detach;
 pub mod exec;
 pub mod files;
 pub mod host;
+pub mod last_words;
 pub mod output;
 #[cfg(target_os = "linux")]
 pub mod parent;

@@ -1,8 +1,10 @@
 //! Facts about processes, from /proc. Where there is none, they are unknown.
 
 mod family;
+mod own;
 
 pub use family::{Family, Kinship};
+pub use own::{NotOwn, OwnProcess};
 
 use std::fs;
 use std::sync::OnceLock;
@@ -39,6 +41,14 @@ impl ProcessStart {
     pub fn own() -> &'static Self {
         static OWN: OnceLock<ProcessStart> = OnceLock::new();
         OWN.get_or_init(Self::read_own)
+    }
+
+    /// `None` unless /proc shows the process.
+    fn of(pid: u32) -> Option<Self> {
+        Some(Self {
+            view: Some(Self::own().view.clone()?),
+            start_time: Some(Stat::read(pid)?.start_time),
+        })
     }
 
     fn read_own() -> Self {

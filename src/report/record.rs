@@ -183,6 +183,9 @@ pub struct Report {
     pub code: Option<Code>,
     /// Null without `provenance`.
     pub software: Option<Software>,
+    /// `--attach` gave the GPUs to a running process, whose `command` and `pid` these are. Left out otherwise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub attached: bool,
     /// Left out unless the host has a file that asks for something.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_file: Option<HostFileRecord>,

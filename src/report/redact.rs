@@ -72,6 +72,7 @@ impl Report {
             like: report.like,
             parent_run_id: report.parent_run_id,
             anonymized: report.anonymized,
+            attached: report.attached,
             waited_ms: report.waited_ms,
             bound_cpus: report.bound_cpus,
             cuda_checked: report.cuda_checked,

@@ -37,6 +37,9 @@ pub struct Booking {
     /// Whether `pid` is still that launch's process, as this process numbers them.
     #[serde(skip)]
     pub pid_is_current: bool,
+    /// In a launch's own booking: the pid that `--attach` names.
+    #[serde(skip)]
+    pub attaching_to: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

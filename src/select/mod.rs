@@ -39,4 +39,4 @@ pub use queue::Outlook;
 pub use reason::{PassedOver, Reason, grouped};
 pub use refusal::{Refusal, Retry};
 pub use warning::Warning;
-pub use withheld::Withheld;
+pub use withheld::{Withheld, unknown_devices};

@@ -149,6 +149,7 @@ impl<'a> Occupancy<'a> {
                 owner.is_some_and(|owner| self.bookings.encloses(owner, self.me))
             })
             .map(|process| process.pid)
+            .chain(self.me.attaching_to)
             .collect();
         let requested = self.request.ignore_processes.as_deref().unwrap_or_default();
         busy::judge(&Evidence {

@@ -77,6 +77,33 @@ pub(super) fn to_blame(
         .collect()
 }
 
+/// A `device` that withholds nothing, and so may be a slip.
+#[derive(Debug, thiserror::Error)]
+#[error("{} withholds {id}, which names no GPU here", printable(.file))]
+pub struct UnknownDevice {
+    file: String,
+    id: DeviceId,
+}
+
+/// Empty where some GPUs cannot be seen, as in a container, since those could be the ones meant.
+pub fn unknown_devices(host: &HostFile, inventory: &Inventory) -> Vec<UnknownDevice> {
+    let mut drivers = inventory.drivers.iter();
+    if drivers.any(|driver| driver.hides_gpus || (driver.has_hardware && driver.fault.is_some())) {
+        return Vec::new();
+    }
+    let mut unknown = Vec::new();
+    for id in host.withholdings.iter().flat_map(|by| &by.devices) {
+        let mut gpus = inventory.gpus.iter();
+        if !gpus.any(|gpu| names(id, gpu) || may_name(id, gpu, inventory)) {
+            unknown.push(UnknownDevice {
+                file: host.source.clone(),
+                id: id.clone(),
+            });
+        }
+    }
+    unknown
+}
+
 /// As for `--device`, but an index is the host's. A card stands for all its MIG instances.
 fn names(id: &DeviceId, gpu: &Gpu) -> bool {
     match id {

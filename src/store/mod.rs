@@ -7,5 +7,6 @@ pub mod finder;
 pub mod host_file;
 pub mod input;
 pub mod profiles;
+pub mod project;
 mod project_folder;
 pub mod report_file;

@@ -11,6 +11,9 @@ use crate::os::shown;
 use crate::policy::{self, FileError, Policy, builtin};
 use crate::text::{self, join};
 
+/// The profile of a launch that names none.
+pub const DEFAULT: &str = "default";
+
 #[derive(Debug, thiserror::Error)]
 pub enum LookupError {
     #[error(
@@ -54,6 +57,10 @@ impl Entry {
         }
     }
 
+    fn is_named(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name)
+    }
+
     pub fn source(&self) -> String {
         match &self.origin {
             Origin::File(path) => std::path::absolute(path)
@@ -80,12 +87,17 @@ fn has_extension(path: &Path) -> bool {
         .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
-/// The folders that a name is looked for in, in order.
-fn folders(env: &Environment) -> Vec<PathBuf> {
-    let listed = env
-        .setting("GPURUN_PROFILE_PATH")
-        .into_iter()
-        .flat_map(std::env::split_paths);
+/// The folders of GPURUN_PROFILE_PATH.
+fn listed_folders(env: &Environment) -> Vec<PathBuf> {
+    let listed = env.setting("GPURUN_PROFILE_PATH").into_iter();
+    listed
+        .flat_map(std::env::split_paths)
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .collect()
+}
+
+/// The user's folder, and then the host's.
+fn usual_folders(env: &Environment) -> Vec<PathBuf> {
     let config = env
         .setting("XDG_CONFIG_HOME")
         .map(PathBuf::from)
@@ -94,19 +106,28 @@ fn folders(env: &Environment) -> Vec<PathBuf> {
         env.setting("HOME")
             .map(|home| Path::new(home).join(".config"))
     });
-    listed
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .chain(config.map(|config| config.join("gpurun/profiles")))
+    let own = config.map(|config| config.join("gpurun/profiles"));
+    own.into_iter()
         .chain(["/etc/gpurun/profiles".into()])
         .collect()
 }
 
 /// Every profile in the order of lookup, so that a name's first entry is the one in force.
-pub fn all(env: &Environment) -> Vec<Entry> {
-    let files = folders(env)
+pub fn all(env: &Environment, project: Option<PathBuf>) -> Vec<Entry> {
+    let (defaults, others): (Vec<Entry>, Vec<Entry>) = entries_in(project.as_slice())
         .into_iter()
-        .flat_map(|folder| profile_files(&folder));
-    files.map(Entry::at).chain(built_in()).collect()
+        .partition(|entry| entry.is_named(DEFAULT));
+    let mut entries = entries_in(&listed_folders(env));
+    entries.extend(defaults);
+    entries.extend(entries_in(&usual_folders(env)));
+    entries.extend(built_in());
+    entries.extend(others);
+    entries
+}
+
+fn entries_in(folders: &[PathBuf]) -> Vec<Entry> {
+    let files = folders.iter().flat_map(|folder| profile_files(folder));
+    files.map(Entry::at).collect()
 }
 
 /// In the order of their names. A folder that cannot be read has none.
@@ -127,31 +148,49 @@ fn built_in() -> impl Iterator<Item = Entry> {
     })
 }
 
-/// `wanted` is a path if it has a slash or ends in .toml, and otherwise a name.
-pub fn find(wanted: &OsStr, env: &Environment) -> Result<Entry, LookupError> {
+/// `wanted` is a path if it has a slash or ends in .toml, and otherwise a name. `project` finds a
+/// project's folder, and is called only if that could matter.
+pub fn find(
+    wanted: &OsStr,
+    env: &Environment,
+    project: fn() -> Option<PathBuf>,
+) -> Result<Entry, LookupError> {
     if wanted.as_encoded_bytes().contains(&b'/') || has_extension(Path::new(wanted)) {
         return Ok(Entry::at(wanted.into()));
     }
     let name = wanted.to_string_lossy().trim().to_owned();
-    let folders = folders(env);
+    let mut folders = listed_folders(env);
+    if name.eq_ignore_ascii_case(DEFAULT) {
+        folders.extend(project());
+    }
+    folders.extend(usual_folders(env));
+    let found = search(&name, &folders).or_else(|| built_in().find(|entry| entry.is_named(&name)));
+    if let Some(entry) = found {
+        return Ok(entry);
+    }
+    // Last of all, so that a cloned project cannot redefine a100.
+    let project = project();
+    search(&name, project.as_slice()).ok_or_else(|| {
+        folders.extend(project.clone());
+        LookupError::Unknown {
+            nearest: suggestion(&name, &all(env, project)),
+            name,
+            folders,
+        }
+    })
+}
+
+/// The file of exactly that name, or else of that name in another letter case.
+fn search(name: &str, folders: &[PathBuf]) -> Option<Entry> {
     let mut candidates = folders
         .iter()
         .map(|folder| folder.join(format!("{name}.toml")));
-    if let Some(path) = candidates.find(|path| may_exist(path)) {
-        return Ok(Entry::at(path));
-    }
-    let mut entries = all(env);
-    match entries
-        .iter()
-        .position(|entry| entry.name.eq_ignore_ascii_case(&name))
-    {
-        Some(index) => Ok(entries.swap_remove(index)),
-        None => Err(LookupError::Unknown {
-            nearest: suggestion(&name, &entries),
-            name,
-            folders,
-        }),
-    }
+    let exact = candidates.find(|path| may_exist(path)).map(Entry::at);
+    exact.or_else(|| {
+        entries_in(folders)
+            .into_iter()
+            .find(|entry| entry.is_named(name))
+    })
 }
 
 /// True for a dead link, and for any name in a folder that cannot be searched. A profile that is

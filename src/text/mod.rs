@@ -9,7 +9,7 @@ pub use decode::decode;
 pub use layout::{
     Align, clip, columns, counted, elapsed, join, line_up, or_unknown, printable, ranges,
 };
-pub use quote::{is_shell_name, shell_word, spreadsheet_cell};
+pub use quote::{is_shell_name, portable_shell_word, shell_word, spreadsheet_cell};
 
 /// Why a piece of text is not the value it should be, worded for the person who typed it.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

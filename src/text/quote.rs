@@ -11,6 +11,43 @@ pub fn shell_word(bytes: impl AsRef<[u8]>) -> String {
     }
 }
 
+/// As `shell_word`, for a line that dash must read too: it has no `$'...'`.
+pub fn portable_shell_word(bytes: &[u8]) -> String {
+    let mut word = String::new();
+    let mut quoted = String::new();
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars().map(String::from) {
+            // A line break cannot come from `printf`, since `$(...)` drops it.
+            if character == "\n" || printable(&character) == character {
+                quoted += &character;
+            } else {
+                word += &in_quotes(&std::mem::take(&mut quoted));
+                word += &from_printf(character.as_bytes());
+            }
+        }
+        if !chunk.invalid().is_empty() {
+            word += &in_quotes(&std::mem::take(&mut quoted));
+            word += &from_printf(chunk.invalid());
+        }
+    }
+    word += &in_quotes(&quoted);
+    if word.is_empty() { "''".into() } else { word }
+}
+
+/// With no empty pair of quotes, which zsh can be set to read as one quote.
+fn in_quotes(text: &str) -> String {
+    let pieces = text.split('\'').map(|piece| match piece {
+        "" => String::new(),
+        _ => format!("'{piece}'"),
+    });
+    join(pieces, "\\'")
+}
+
+fn from_printf(bytes: &[u8]) -> String {
+    let octal = bytes.iter().map(|byte| format!("\\{byte:03o}"));
+    format!("\"$(printf '{}')\"", join(octal, ""))
+}
+
 /// Whether a shell can have a variable of this name.
 pub fn is_shell_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())

@@ -1,6 +1,7 @@
 //! Finding, reading and applying profiles.
 
 mod lookup;
+mod project;
 mod syntax;
 
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ mod project_folder;
 use crate::rig::*;
 
 /// A rig whose binary and libraries any user can reach.
-fn for_everyone(cards: &[String]) -> Rig {
+pub fn for_everyone(cards: &[String]) -> Rig {
     assert!(nix::unistd::getuid().is_root(), "this test needs root");
     let rig = Rig::new(cards);
     rig.sh(&format!(
@@ -21,7 +21,7 @@ fn for_everyone(cards: &[String]) -> Rig {
 }
 
 /// Neither uid has an account.
-fn as_user(uid: u32, script: &str) -> String {
+pub fn as_user(uid: u32, script: &str) -> String {
     format!(
         "umask 077; export GPURUN_REPORT_DIR=reports-{uid}; exec setpriv --reuid {uid} --regid {uid} --clear-groups {script}"
     )

@@ -8,7 +8,7 @@ import tempfile
 import amd
 import nvidia
 import summary
-from checker import Checker, run
+from checker import Checker, label, run
 
 VENDORS = (("nvidia", nvidia.check, ["nvidia-smi", "-L"]), ("amd", amd.check, ["rocminfo"]))
 
@@ -17,11 +17,15 @@ def main(checker):
     table = run([checker.gpurun, "list"])
     print(table.stdout + table.stderr)
     listing = checker.listing()
+    # nvidia-smi knows nothing of the host file, so its only part in this is to keep the checks off withheld GPUs.
+    withheld = {vendor: checker.withheld(vendor) for vendor, _, _ in VENDORS}
+    os.environ["GPURUN_HOST_FILE"] = os.devnull
     for vendor, check_vendor, tool in VENDORS:
         if all(gpu["vendor"] != vendor for gpu in listing["gpus"]):
             continue
         if checker.expect(f"{tool[0]} is installed", bool(shutil.which(tool[0])), True):
-            check_vendor(checker, [gpu for gpu in checker.listing(vendor)["gpus"] if gpu["status"] != "excluded"])
+            gpus = [gpu for gpu in checker.listing(vendor)["gpus"] if gpu["status"] != "excluded"]
+            check_vendor(checker, [gpu for gpu in gpus if label(gpu) not in withheld[vendor]])
             checker.time(f"a launch on {vendor}", [checker.gpurun, *checker.profile(vendor), "--allow-busy", "true"])
             checker.time(" ".join(tool), tool)
     checker.expect("there was a launch, and every report verifies", run([checker.gpurun, "verify", "reports"]).returncode, 0)

@@ -71,6 +71,9 @@ class Checker:
         done = run([self.gpurun, "list", "--json", *(self.profile(vendor) if vendor else [])])
         return json.loads(done.stdout) if done.stdout else {"drivers": [], "gpus": []}
 
+    def withheld(self, vendor):
+        return {label(gpu) for gpu in self.listing(vendor)["gpus"] if "withheld" in (gpu["reason"] or "")}
+
     def launch(self, vendor, options, command):
         return run([self.gpurun, "-q", *self.profile(vendor), "--report", str(REPORT), *options, "--", *command])
 

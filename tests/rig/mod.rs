@@ -52,7 +52,6 @@ impl Rig {
             ),
             ("HOME", at("home")),
             ("GPURUN_CLAIM_DIR", at("claims")),
-            ("GPURUN_HOST_FILE", "/dev/null".into()),
             ("STANDIN_MACHINE", at("machine")),
             ("STANDIN_ROOT", at("root")),
             ("LD_PRELOAD", format!("{tools}/system.so")),

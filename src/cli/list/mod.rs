@@ -7,7 +7,7 @@ use crate::acquire::{Invocation, Preview, preview};
 use crate::error::Error;
 use crate::os::output::{print, stdout_takes_colour, warn};
 use crate::probe::Probe;
-use crate::select::Refusal;
+use crate::select::{Refusal, unknown_devices};
 use crate::text::json;
 use listing::Listing;
 
@@ -30,6 +30,9 @@ pub fn run(invocation: &Invocation, as_json: bool) -> Result<(), Error> {
         .flat_map(|scope| scope.warnings)
     {
         warn(&warning.to_string());
+    }
+    for unknown in unknown_devices(&context.host, &inventory) {
+        warn(&unknown.to_string());
     }
     let failure = assessment.err().filter(|_| !listing.is_refused);
     // A bad mask or a broken driver is the very time to look, so the list is printed before the error.

@@ -8,6 +8,7 @@ use crate::os::output::{print, warn};
 use crate::policy::{Policy, builtin};
 use crate::report::Report;
 use crate::store::profiles;
+use crate::store::project::Project;
 
 pub fn print_line(report: &Report, path: &Path, env: &Environment) -> Result<(), Error> {
     if report.command.is_empty() {
@@ -24,6 +25,9 @@ pub fn print_line(report: &Report, path: &Path, env: &Environment) -> Result<(),
     if report.simulated {
         warn("the run had simulated GPUs, and this line takes real ones");
     }
+    if report.attached {
+        warn("the run was attached to a running process; this line starts that program anew");
+    }
     if report.rank.is_some() {
         warn("the run was one rank; start this line with the same launcher");
     }
@@ -38,7 +42,8 @@ pub fn print_line(report: &Report, path: &Path, env: &Environment) -> Result<(),
 /// The profile's name if that finds the same profile here, and otherwise its path.
 fn profile_word<'a>(policy: &'a Policy, env: &Environment) -> &'a str {
     let is_unchanged = |word: &&String| {
-        let loaded = profiles::find(word.as_ref(), env).and_then(|entry| entry.load());
+        let loaded = profiles::find(word.as_ref(), env, || Project::find().folder)
+            .and_then(|entry| entry.load());
         loaded.is_ok_and(|(found, _)| found.sha256 == policy.sha256)
     };
     // A FIFO or a device that a report names must not be opened.

@@ -68,6 +68,9 @@ fn add_outcome(page: &mut Page, report: &Report, kind: Kind) {
         "outcome",
         [
             Some(outcome),
+            report
+                .attached
+                .then(|| "attached to a running process".into()),
             simulated,
             anonymized,
             named("after waiting", waited),
@@ -103,6 +106,10 @@ fn add_launch(page: &mut Page, report: &Report) {
         job.push(named("local rank", Some(rank.local)));
     }
     page.phrases("job", job);
+    page.lines(
+        "host file",
+        report.host_file.iter().map(|file| &file.source),
+    );
 }
 
 fn job_phrases(job: &Job) -> [Option<String>; 5] {

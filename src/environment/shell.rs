@@ -1,0 +1,72 @@
+//! Changes to variables, for a process that is already running: as lines that any POSIX shell, bash
+//! or zsh can `eval`, or as JSON.
+
+use std::os::unix::ffi::OsStrExt;
+
+use serde_json::{Map, Value};
+
+use super::Changes;
+use crate::text::{is_shell_name, json, portable_shell_word};
+
+/// Variables that belong to dash, bash or zsh. A shell runs what is in a prompt, works out what is
+/// given to a number, commands included, and gives up at one that is read-only or a table.
+const SHELLS_OWN: &str = "\
+    _ ARGC BAUD COLUMNS DIRSTACK DIRSTACKSIZE EGID ENV ERRNO EUID FCEDIT FPATH FUNCNAME FUNCNEST GID \
+    GROUPS IFS KEYBOARD_HACK KEYTIMEOUT LINENO LINES LISTMAX LOGCHECK MAILCHECK MAILPATH MODULE_PATH \
+    NULLCMD OPTIND PERIOD PIPESTATUS POSIXLY_CORRECT PPID PS0 PS1 PS2 PS3 PS4 RANDOM READNULLCMD \
+    REPORTMEMORY REPORTTIME RPS1 RPS2 SAVEHIST SECONDS SHELLOPTS SHLVL SPROMPT SRANDOM STTY TMOUT \
+    TTYIDLE UID USERNAME WATCH aliases argv builtins cdpath commands dirstack epochtime errnos fignore \
+    fpath funcfiletrace funcsourcetrace funcstack functions functions_source functrace galiases \
+    histchars history historywords jobdirs jobstates jobtexts keymaps langinfo mailpath manpath mapfile \
+    module_path modules nameddirs options parameters patchars path pipestatus prompt psvar reswords \
+    saliases signals status sysparams termcap terminfo userdirs usergroups watch widgets \
+    PROMPT PROMPT2 PROMPT3 PROMPT4 PROMPT_COMMAND PROMPT_EOL_MARK RPROMPT RPROMPT2 \
+    HISTCHARS HISTCMD HISTFILE HISTFILESIZE HISTSIZE EPOCHREALTIME EPOCHSECONDS \
+    chpwd_functions periodic_functions precmd_functions preexec_functions";
+const SHELLS_OWN_PREFIXES: [&str; 8] = [
+    "BASH",
+    "COMP_",
+    "TRY_BLOCK_",
+    "ZLE_",
+    "ZSH_",
+    "dis_",
+    "zle_",
+    "zsh",
+];
+
+/// Whether a shell takes the variable's value as text and nothing more.
+pub fn is_plain_variable(name: &str) -> bool {
+    is_shell_name(name)
+        && !SHELLS_OWN.split_whitespace().any(|own| own == name)
+        && !SHELLS_OWN_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+}
+
+impl Changes {
+    /// Each line ends in a semicolon, so that they stay apart if the quotes after `eval` are forgotten.
+    pub fn as_shell_lines(&self) -> String {
+        let plain = self.iter().filter(|(name, _)| is_plain_variable(name));
+        let mut lines: Vec<String> = plain
+            .map(|(name, value)| match value {
+                Some(value) => {
+                    format!("export {name}={};\n", portable_shell_word(value.as_bytes()))
+                }
+                None => format!("unset -v {name};\n"),
+            })
+            .collect();
+        // A profile's variables come first in the changes. They go last here, so that one which the
+        // user has made read-only cannot stop the shell before it has the masks.
+        lines.reverse();
+        lines.concat()
+    }
+
+    /// One object, with `null` for what is to be unset.
+    pub fn as_json(&self) -> String {
+        let entries = self.iter().map(|(name, value)| {
+            let value = value.map(|value| value.to_string_lossy());
+            (name.to_owned(), Value::from(value))
+        });
+        json::pretty(&entries.collect::<Map<_, _>>())
+    }
+}

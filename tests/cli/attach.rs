@@ -1,0 +1,287 @@
+//! `--attach`: a claim for a process that is already running.
+
+mod shell_lines;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::rig::*;
+use crate::root::{as_user, for_everyone};
+
+const STAY: &str = "env; echo STARTED; read line";
+
+/// A shell that has attached to itself once for each of `options`.
+fn attached_shell(rig: &Rig, options: &[&str]) -> Background {
+    let attaches = options
+        .iter()
+        .map(|options| format!("eval \"$(gpurun {options} --attach $$)\"; "));
+    rig.spawn(&(attaches.collect::<String>() + STAY)).started()
+}
+
+/// The pids of the processes that have one of the rig's claims open.
+fn keepers(rig: &Rig) -> Vec<String> {
+    let claims = rig.path("claims").display().to_string();
+    let links = rig
+        .sh(&format!("find /proc/[0-9]*/fd -lname '{claims}/*.claim*'"))
+        .stdout;
+    links
+        .lines()
+        .map(|link| link.split('/').nth(2).unwrap().into())
+        .collect()
+}
+
+#[test]
+fn the_claim_lasts_as_long_as_the_process() {
+    let rig = Rig::of(1, A6000);
+    let mut shell = attached_shell(&rig, &["--label arm=a"]);
+    let run = shell
+        .settle()
+        .gets("0")
+        .has("GPURUN_UUIDS", Some(&uuid(0)))
+        .lacks("warning");
+    let report = run.report();
+    assert_eq!(report["attached"], true);
+    assert_eq!(report["pid"], shell.pid());
+    assert_eq!(report["command"][1], "-c");
+    assert_eq!(report["run_id"], run.var("GPURUN_RUN_ID").unwrap());
+    rig.launch("")
+        .refuses(121, &format!("pid {}, sh", shell.pid()));
+
+    let waiter = rig.queue("--wait");
+    shell.signal(Signal::SIGKILL);
+    waiter.started().release().gets("0");
+    eventually("the keeper's end", || keepers(&rig).is_empty());
+}
+
+#[test]
+fn the_keeper_has_nothing_of_the_callers() {
+    let rig = Rig::of(1, A6000);
+    let script = format!("exec 7> seven; gpurun --attach $$ > lines; {STAY}");
+    let shell = rig.spawn(&script).started();
+    let [keeper] = &keepers(&rig)[..] else {
+        panic!("one keeper")
+    };
+    rig.sh(&format!("readlink /proc/{keeper}/fd/* /proc/{keeper}/cwd"))
+        .prints("/dev/null\n/dev/null\n/dev/null\n")
+        .lacks("seven")
+        .lacks("pipe");
+    let children = rig.sh(&format!("cat /proc/{0}/task/{0}/children", shell.pid()));
+    assert_eq!(children.stdout, "");
+    // In a session of its own, no terminal sends it Ctrl-C or a hangup.
+    let session = |pid: &str| rig.sh(&format!("cut -d ' ' -f 6 /proc/{pid}/stat")).stdout;
+    assert_ne!(session(keeper), session("self"));
+}
+
+#[test]
+fn launches_under_the_process_are_nested() {
+    let rig = Rig::of(2, A6000);
+    let run = rig
+        .sh("eval \"$(gpurun -d 1 --attach $$)\"; echo OUTER=$GPURUN_RUN_ID; gpurun env")
+        .gets("1");
+    assert_eq!(run.report()["parent_run_id"], run.var("OUTER").unwrap());
+    // A child's own attach is nested too, and stays inside the mask.
+    rig.sh(
+        "eval \"$(gpurun -d 0 --attach $$)\"; sh -c 'eval \"$(gpurun -d 1 --attach $$)\"'; exit $?",
+    )
+    .refuses(122, "outside");
+}
+
+#[test]
+fn a_second_attach_replaces_the_first() {
+    let rig = Rig::of(3, A6000);
+    let mut shell = attached_shell(&rig, &["-d 0", "-n 3", "-d 1", "-d 1"]);
+    let report = shell.settle().gets("1").report();
+    assert_eq!(report["masks"]["inherited"], json!({}));
+    assert_eq!(report["parent_run_id"], json!(null));
+    rig.launch("-n 1-3").gets("0,2");
+    eventually("one keeper", || keepers(&rig).len() == 1);
+}
+
+#[test]
+fn a_failed_second_attach_loses_nothing() {
+    let rig = Rig::of(2, A6000);
+    let failures = ["-p h100", "--report /dev/null/r", "-d 1 > /dev/full"];
+    let mut shell = attached_shell(&rig, &[&["-d 0"], &failures[..]].concat());
+    shell
+        .settle()
+        .gets("0")
+        .says("cannot write to standard output");
+    assert_eq!(rig.last_report()["outcome"], "exec_failed");
+    rig.launch("-n 1-2").gets("1");
+}
+
+#[test]
+fn a_second_attach_stays_inside_what_was_inherited() {
+    let rig = Rig::of(3, A6000);
+    let twice = |before: &str, between: &str, device: u32| {
+        rig.sh(&format!(
+            "{before}; eval \"$(gpurun -d 1 --attach $$)\"; {between}; eval \"$(gpurun -d {device} --attach $$)\" && env"
+        ))
+    };
+    let masked = "export CUDA_VISIBLE_DEVICES=1,2";
+    let in_job = format!("{masked} SLURM_JOB_ID=7");
+    for before in [masked, &in_job] {
+        twice(before, ":", 2).gets("2");
+        twice(before, ":", 0).refuses(122, "outside");
+    }
+    twice(":", masked, 0).refuses(122, "outside");
+
+    // From outside the shell, the same mask is not the attach's doing.
+    let shell = attached_shell(&rig, &["-d 1"]);
+    let mask = "CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID";
+    rig.sh(&format!("{mask} gpurun -d 0 --attach {}", shell.pid()))
+        .exits(122);
+}
+
+#[test]
+fn every_failure_is_an_exit_line_alone() {
+    let rig = Rig::of(1, A6000);
+    let _held = rig.hold("");
+    for (options, code, message) in [
+        ("--attach $$", 121, "claimed by"),
+        ("-p h100 --attach=$$", 122, "no GPU here"),
+        ("-p nothing --attach $$", 125, "no profile"),
+        ("--no-such-flag --attach $$", 125, "unexpected argument"),
+        ("--attach", 125, "a value is required"),
+        ("--attach shell", 125, "invalid value"),
+        ("--attach 0", 125, "no process has that pid"),
+        ("--attach 4294967295", 125, "no process has that pid"),
+        ("--attach $$ env", 125, "takes the place of a command"),
+        ("--attach $$ --dry-run", 125, "conflict"),
+        ("--attach $$ --watch", 125, "conflict"),
+    ] {
+        let run = rig.sh(&format!(
+            "lines=$(gpurun {options}); echo \"$lines\"; eval \"$lines\""
+        ));
+        assert_eq!(
+            run.exits(code).says(message).stdout,
+            format!("(exit {code})\n")
+        );
+    }
+    rig.sh("gpurun --attach $$ --json; exit $?")
+        .refuses(121, "claimed by");
+    rig.sh("gpurun true --attach 1").refuses(121, "claimed by");
+    rig.sh("gpurun --json true")
+        .refuses(125, "--json goes with --attach");
+}
+
+#[test]
+fn a_waiting_attach_gets_its_turn_and_says_if_it_is_killed() {
+    let rig = Rig::of(1, A6000);
+    let mut holder = rig.hold("");
+    let process = rig.spawn("exec cat");
+    let queue = || {
+        let waiter = rig.spawn(&format!("exec gpurun --wait --attach {}", process.pid()));
+        eventually("a place in the queue", || {
+            waiter.stderr().contains("in the queue")
+        });
+        waiter
+    };
+    let mut killed = queue();
+    killed.signal(Signal::SIGTERM);
+    assert_eq!(killed.ended().exits(143).stdout, "(exit 143)\n");
+
+    let mut served = queue();
+    holder.release();
+    served
+        .ended()
+        .ok()
+        .prints("export CUDA_VISIBLE_DEVICES='0';");
+    rig.launch("")
+        .refuses(121, &format!("pid {}", process.pid()));
+}
+
+#[test]
+fn a_process_that_is_on_a_gpu_is_warned_and_can_claim_it() {
+    let rig = Rig::of(1, A6000);
+    let process = rig.spawn("exec cat");
+    rig.set_cards(&cards![
+        A6000 + format!("procs={}:9000;used=9000", process.pid())
+    ]);
+    rig.sh(&format!("gpurun --attach {}", process.pid()))
+        .ok()
+        .says("is on GPU 0 already, and a mask comes too late");
+}
+
+#[test]
+fn what_needs_a_command_warns_and_fallback_needs_no_claim() {
+    let rig = Rig::of(1, A6000);
+    rig.profile("p", "watch = true\nbind_cpus = true");
+    let run = attached_shell(&rig, &["-p p"]).release();
+    let run = run
+        .says("watch did nothing")
+        .says("bind_cpus did nothing: with --attach");
+    assert!(run.report().get("run").is_none());
+    Rig::bare()
+        .sh("eval \"$(gpurun --fallback --attach $$)\"; env")
+        .has("GPURUN_DEVICE", Some("cpu"))
+        .has("GPURUN_UUIDS", Some(""));
+}
+
+#[test]
+fn json_has_every_variable_with_null_for_unset() {
+    let rig = Rig::of(2, A6000);
+    rig.profile("p", "unset_env = 'GONE'\n[env]\n'A-B' = 'c'");
+    let variables = rig
+        .sh("gpurun -p p -d 1,0 --attach $$ --json; :")
+        .lacks("warning")
+        .json();
+    assert_eq!(variables["CUDA_VISIBLE_DEVICES"], "1,0");
+    assert_eq!(
+        variables["GPURUN_UUIDS"],
+        format!("{},{}", uuid(1), uuid(0))
+    );
+    assert_eq!(variables["A-B"], "c");
+    assert_eq!(variables.get("GONE"), Some(&json!(null)));
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn the_guides_python_attaches() {
+    let rig = Rig::of(1, A6000);
+    rig.write(
+        "cell.py",
+        code_blocks("docs/attach.md", "python")[0].clone() + "os.system('env')",
+    );
+    rig.sh("python3 cell.py").gets("0");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn only_ones_own_process_and_the_claim_holds_where_it_cannot_be_seen() {
+    let rig = for_everyone(&cards![A6000]);
+    rig.write(
+        "shell.sh",
+        format!("eval \"$(gpurun --attach $$)\"; {STAY}"),
+    );
+    let mut shell = rig.spawn(&as_user(61001, "sh shell.sh")).started();
+    let attach = format!("gpurun --attach {}", shell.pid());
+    for script in [as_user(61002, &attach), attach] {
+        rig.sh(&script).exits(125).says("another user's process");
+    }
+
+    let hide = "mount -t proc -o hidepid=2 proc /proc";
+    rig.write(
+        "hidden.sh",
+        format!("{hide}; {}", as_user(61002, "gpurun env")),
+    );
+    let onlookers = [
+        "unshare --mount sh -e hidden.sh",
+        "unshare --pid --fork --mount-proc gpurun env",
+    ];
+    for onlooker in onlookers {
+        rig.sh(onlooker).refuses(121, "claimed by uid 61001");
+    }
+    shell.release();
+    for onlooker in onlookers {
+        eventually("the claim's end", || rig.sh(onlooker).code() == 0);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn another_users_file_cannot_widen_a_mask() {
+    let rig = for_everyone(&cards![A6000, A6000]);
+    rig.sh("eval \"$(gpurun -d 0 --attach $$)\"; chown 61002 claims/*.claim; eval \"$(gpurun -d 1 --attach $$)\"")
+        .refuses(122, "outside");
+}

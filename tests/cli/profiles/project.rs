@@ -1,0 +1,99 @@
+//! A project's own profiles, in .gpurun/profiles.
+
+use crate::rig::*;
+use crate::root::{as_user, for_everyone};
+
+fn describe(rig: &Rig, path: &str, text: &str) {
+    rig.write(&format!("{path}.toml"), format!("[env]\nFROM = '{text}'"));
+}
+
+#[test]
+fn the_nearest_projects_default_governs_after_the_path() {
+    let rig = Rig::of(1, A6000);
+    describe(&rig, "home/.config/gpurun/profiles/default", "home");
+    describe(&rig, "outer/.gpurun/profiles/default", "outer");
+    describe(&rig, "outer/inner/.gpurun/profiles/other", "inner");
+    describe(&rig, "listed/default", "listed");
+    rig.sh("mkdir -p outer/src/deep").ok();
+    for (script, from) in [
+        ("gpurun env", Some("home")),
+        ("cd outer; gpurun env", Some("outer")),
+        ("cd outer/src/deep; gpurun env", Some("outer")),
+        ("cd outer/inner; gpurun env", Some("home")),
+        (
+            "cd outer; GPURUN_PROFILE_PATH=../listed gpurun env",
+            Some("listed"),
+        ),
+        ("cd outer; GPURUN_PROFILE=a6000 gpurun env", None),
+    ] {
+        rig.sh(script).has("FROM", from).lacks("warning");
+    }
+    rig.write("outer/.gpurun/profiles/default.toml", "\ngpus = 0");
+    rig.sh("cd outer; gpurun env")
+        .refuses(125, "outer/.gpurun/profiles/default.toml:2: gpus");
+}
+
+#[test]
+fn other_names_come_last_and_verify_never_looks() {
+    let rig = Rig::of(1, A6000);
+    for name in ["a100", "H100", "paper", "mine", "default"] {
+        describe(&rig, &format!(".gpurun/profiles/{name}"), "project");
+    }
+    rig.profile("mine", "[env]\nFROM = 'home'");
+    rig.launch("-p a100").exits(122);
+    rig.launch("-p H100").exits(122);
+    rig.launch("-p mine").has("FROM", Some("home"));
+    rig.launch("-p papr").refuses(125, "did you mean paper?");
+    rig.launch("-p paper --report r.json")
+        .has("FROM", Some("project"));
+    rig.sh("gpurun report show --command r.json")
+        .prints("--profile=paper");
+
+    rig.sh("gpurun verify -p paper r.json")
+        .refuses(125, "no profile is named 'paper'");
+    rig.sh("gpurun verify -p .gpurun/profiles/paper.toml r.json")
+        .ok();
+    rig.write(".gpurun/profiles/default.toml", "vendor = 'amd'");
+    rig.sh("gpurun verify -p default r.json").ok();
+
+    let listed = rig.sh("gpurun profile list").ok().stdout;
+    let is_hidden = |name: &str| {
+        let path = format!(".gpurun/profiles/{name}.toml");
+        let line = listed.lines().find(|line| line.contains(&path));
+        line.expect(&listed).contains("hidden")
+    };
+    assert_eq!(
+        ["default", "paper", "a100", "H100", "mine"].map(is_hidden),
+        [false, false, true, true, true]
+    );
+    rig.sh("gpurun profile show").ok().prints("vendor = 'amd'");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_folder_counts_only_if_the_user_root_or_the_working_folders_owner_has_it() {
+    let rig = for_everyone(&cards![A6000]);
+    describe(&rig, "top/.gpurun/profiles/default", "top");
+    describe(&rig, "top/work/.gpurun/profiles/default", "work");
+    rig.sh("chmod -R a+rX top; chown 61002 top/work; cd top/work")
+        .ok();
+    let launch_after = |change: &str| {
+        let launch = as_user(61001, "gpurun --no-report env");
+        rig.sh(&format!("cd top/work; {change}; {launch}"))
+    };
+    for owner in [0, 61001, 61002] {
+        launch_after(&format!("chown -R {owner} .gpurun"))
+            .has("FROM", Some("work"))
+            .lacks("warning");
+    }
+    for change in [
+        "chown 61003 .gpurun/profiles",
+        "chown -R 0 .gpurun; chown 61003 .gpurun",
+        "mv .gpurun real; chown 0 real; ln -s real .gpurun; chown -h 61003 .gpurun",
+    ] {
+        launch_after(change)
+            .has("FROM", Some("top"))
+            .says("ignored: uid 61003 owns it");
+    }
+    launch_after("chown -h 0 .gpurun; chmod 700 real").says("you may not look inside it");
+}
