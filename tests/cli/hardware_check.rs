@@ -40,6 +40,25 @@ fn on_nvidia_it_asks_nvidia_smi_and_the_cuda_driver() {
         .prints("FAIL  there was a launch");
 }
 
+#[test]
+#[ignore = "needs Python"]
+fn it_leaves_withheld_gpus_alone_and_ignores_no_program() {
+    let rig = with_witnesses(Rig::new(&[]));
+    let ollama = program(&rig, "ollama");
+    rig.set_cards(&cards![
+        A6000,
+        A6000 + format!("procs={}:900;used=900", ollama.pid())
+    ]);
+    rig.write(
+        "root/etc/gpurun/host.toml",
+        "ignore_processes = 'ollama'\n[[withhold]]\ndevice = 0\nreason = 'r'\nuntil = 2999-01-01T00:00:00Z",
+    );
+    rig.sh(CHECK)
+        .ok()
+        .prints(&agreed("1", "busy"))
+        .lacks("nvidia 0");
+}
+
 fn agreed(gpu: &str, verdict: &str) -> String {
     let code = if verdict == "busy" { 121 } else { 0 };
     format!(
