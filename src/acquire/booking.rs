@@ -35,7 +35,7 @@ pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> 
         within: bookings.enclosing(&lineage, context.env.get(RUN_ID).as_deref()),
         attached: attaching_to.is_some(),
         attaching_to,
-        labels: Default::default(),
+        labels: invocation.labels.clone(),
         pid_is_current: true,
     }
 }

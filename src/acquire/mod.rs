@@ -3,6 +3,7 @@
 mod attempt;
 mod booking;
 mod fallback;
+pub mod labels;
 mod preview;
 mod schedule;
 mod status;
@@ -10,6 +11,7 @@ mod waiter;
 
 pub use preview::{Preview, preview};
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::claims::{Claim, ClaimError};
@@ -28,6 +30,8 @@ pub struct Invocation {
     pub run_id: String,
     /// The command's name, for others to see on its claim.
     pub program: String,
+    /// For its claim too.
+    pub labels: BTreeMap<String, String>,
     /// With `--attach`, the process that the GPUs are for.
     pub attach_to: Option<OwnProcess>,
     /// Claim nothing, and wait for nothing.

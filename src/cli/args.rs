@@ -179,6 +179,9 @@ pub struct ListArgs {
     /// Print a snapshot for scripts, and for --simulate
     #[arg(long)]
     pub json: bool,
+    /// Fit this many columns [default: the terminal's; in a pipe, or with -v, nothing is cut]
+    #[arg(long, value_name = "COLUMNS", conflicts_with = "json")]
+    pub width: Option<u16>,
     #[command(flatten)]
     pub choice: ChoiceArgs,
 }

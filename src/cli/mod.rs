@@ -3,6 +3,7 @@
 mod args;
 mod list;
 mod logging;
+mod particulars;
 mod profile;
 mod progress;
 mod report;
@@ -35,7 +36,10 @@ pub fn main() -> u8 {
         last_words::print_exit_line_if_killed();
     }
     run(words, std::env::vars_os().collect()).unwrap_or_else(|error| {
-        say(&error.to_string());
+        match &error {
+            Error::Refused(refusal) => say(&refusal.describe(particulars::of_process)),
+            other => say(&other.to_string()),
+        }
         if is_for_eval {
             let _ = print(format!("(exit {})\n", error.exit_code()));
         }
@@ -52,7 +56,11 @@ fn run(words: Vec<OsString>, env: Environment) -> Result<u8, Error> {
     logging::start(cli.launch.verbose, &env);
     match cli.subcommand {
         None => launch::run(&resolve::launch(cli.launch, env)?)?,
-        Some(Action::List(args)) => list::run(&resolve::invocation(&args.choice, env)?, args.json)?,
+        Some(Action::List(args)) => {
+            let mut invocation = resolve::invocation(&args.choice, env)?;
+            invocation.quiet = cli.launch.quiet;
+            list::run(&invocation, &args, cli.launch.verbose)?;
+        }
         Some(Action::Verify(args)) => return verify::run(&args, &env),
         Some(Action::Report(action)) => return report::run(&action, &env),
         Some(Action::Profile(action)) => profile::run(&action, &env)?,

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::args::{ChoiceArgs, LaunchArgs, SourceArgs};
-use crate::acquire::Invocation;
+use crate::acquire::{Invocation, labels};
 use crate::environment::Environment;
 use crate::error::Error;
 use crate::launch::{Attach, Launch};
@@ -39,6 +39,7 @@ pub fn launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
             None => program.unwrap_or_default().to_string_lossy().into(),
         },
         attach_to,
+        labels: labels::for_claim(&args.label),
         dry_run: args.dry_run,
         quiet: args.quiet,
         ..invocation(&args.choice, env)?
@@ -82,6 +83,7 @@ pub fn invocation(args: &ChoiceArgs, env: Environment) -> Result<Invocation, Err
         run_id: host::new_run_id(),
         program: String::new(),
         attach_to: None,
+        labels: Default::default(),
         dry_run: true,
         quiet: false,
     })

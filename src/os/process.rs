@@ -1,8 +1,10 @@
 //! Facts about processes, from /proc. Where there is none, they are unknown.
 
+mod details;
 mod family;
 mod own;
 
+pub use details::{Details, variables_of};
 pub use family::{Family, Kinship};
 pub use own::{NotOwn, OwnProcess};
 

@@ -32,7 +32,7 @@ const TIMEOUT_FOR_OTHER_VENDORS: Duration = Duration::from_secs(2);
 fn backend_of(vendor: Vendor) -> Box<dyn Backend> {
     match vendor {
         Vendor::Nvidia => Box::new(nvidia::Nvml::default()),
-        Vendor::Amd => Box::new(amd::Kfd),
+        Vendor::Amd => Box::new(amd::Kfd::default()),
     }
 }
 

@@ -15,6 +15,7 @@ mod obstacle;
 mod occupancy;
 #[cfg(test)]
 mod occupancy_tests;
+mod particulars;
 mod plan;
 mod pool;
 mod queue;
@@ -33,6 +34,7 @@ pub use context::Context;
 pub use like::Like;
 pub use obstacle::Obstacle;
 pub use occupancy::Occupancy;
+pub use particulars::{Particulars, command_line, short_command_line};
 pub use plan::{Plan, PlanError};
 pub use pool::takes_no_display_adapter;
 pub use queue::Outlook;

@@ -1,8 +1,9 @@
 //! Why a GPU that would suit a launch is not free for it.
 
+use super::particulars::{Lookup, no_lookup, short_command_line};
 use super::{Booking, Withheld};
 use crate::gpu::Process;
-use crate::text::{clip, join, printable};
+use crate::text::{clip, elapsed, join, printable};
 
 /// Sizes are in MiB.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,15 +34,6 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// Whether its words already say who has claimed the GPU.
-    pub fn names_claims(&self) -> bool {
-        match self {
-            Self::Claimed(_) => true,
-            Self::Exclusive(inner) => inner.names_claims(),
-            _ => false,
-        }
-    }
-
     /// Without the figures that change from one look to the next, which would fill a waiter's log.
     pub fn summary(&self) -> String {
         match self {
@@ -60,16 +52,21 @@ impl Obstacle {
 
     /// `now` is Unix time. Without it, claims are given no age.
     pub fn describe(&self, now: Option<u64>) -> String {
+        self.describe_with(now, no_lookup)
+    }
+
+    /// Only the processes that it names are looked up.
+    pub(super) fn describe_with(&self, now: Option<u64>, lookup: Lookup) -> String {
         match self {
             Self::Claimed(claims) => {
                 let holders = claims.iter().map(|claim| claim.describe_with_share(now));
                 format!("claimed by {}", first_few(holders))
             }
             Self::Processes(processes) => {
-                format!(
-                    "in use by {}",
-                    first_few(processes.iter().map(describe_process))
-                )
+                let each = processes
+                    .iter()
+                    .map(|process| describe_process(process, lookup));
+                format!("in use by {}", first_few(each))
             }
             Self::Memory { used, total } => {
                 format!("{used} of {total} MiB in use, by no process visible from here")
@@ -91,7 +88,10 @@ impl Obstacle {
             } => {
                 format!("{free} MiB free, of which {promised} MiB is claimed; {needed} MiB needed")
             }
-            Self::Exclusive(inner) => format!("in exclusive mode, and {}", inner.describe(now)),
+            Self::Exclusive(inner) => format!(
+                "in exclusive mode, and {}",
+                inner.describe_with(now, lookup)
+            ),
             Self::Withheld(withheld) => withheld.to_string(),
             Self::Queued(waiter) => {
                 format!("held for {}, who is waiting ahead", waiter.describe(now))
@@ -100,11 +100,18 @@ impl Obstacle {
     }
 }
 
-/// "pid 977 (python, 2012 MiB)"
-fn describe_process(process: &Process) -> String {
-    let name = process.name.as_ref().map(|name| printable(&clip(name, 40)));
-    let size = process.used_memory_mib.map(|mib| format!("{mib} MiB"));
-    match join(name.into_iter().chain(size), ", ") {
+/// "pid 977 (ben, python serve.py, for 3d04h, 2012 MiB)", or as much of that as is known.
+fn describe_process(process: &Process, lookup: Lookup) -> String {
+    let mut parts = Vec::new();
+    if let Some(seen) = lookup(process) {
+        parts.push(printable(&clip(&seen.user, 32)));
+        parts.push(clip(&short_command_line(&seen.command), 40));
+        parts.extend(seen.age.map(|age| format!("for {}", elapsed(age))));
+    } else {
+        parts.extend(process.name.as_ref().map(|name| printable(&clip(name, 40))));
+    }
+    parts.extend(process.used_memory_mib.map(|mib| format!("{mib} MiB")));
+    match join(parts, ", ") {
         nothing if nothing.is_empty() => format!("pid {}", process.pid),
         details => format!("pid {} ({details})", process.pid),
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::advice::Advice;
+use super::particulars::{Lookup, no_lookup};
 use super::shortfall::{Contention, Shortfall};
 use super::{Context, Obstacle, PassedOver, Reason, grouped};
 use crate::gpu::{DriverFault, Gpu, GpuPosition, Inventory};
@@ -108,9 +109,30 @@ impl Refusal {
     }
 
     pub fn passed_over(&self) -> Vec<PassedOver> {
-        let gpus = self.gpus.iter();
-        gpus.map(|(gpu, reason)| PassedOver::new(gpu, reason.describe(gpu)))
-            .collect()
+        self.reasons(no_lookup)
+    }
+
+    fn reasons(&self, lookup: Lookup) -> Vec<PassedOver> {
+        let reasons = self.gpus.iter().map(|(gpu, reason)| {
+            let words = match reason {
+                Reason::Busy { obstacle, now } => obstacle.describe_with(Some(*now), lookup),
+                other => other.describe(gpu),
+            };
+            PassedOver::new(gpu, words)
+        });
+        reasons.collect()
+    }
+
+    /// The whole message. Its `Display`, which a report keeps, looks no process up.
+    pub fn describe(&self, lookup: Lookup) -> String {
+        let mut text = self.headline() + "\n";
+        for line in columns(&grouped(&self.reasons(lookup)), &[]) {
+            text += &format!("  {line}\n");
+        }
+        match self.retry() {
+            Retry::Later => text + "try " + &join(&self.advice, ", or "),
+            _ => text + &join(&self.advice, "\n"),
+        }
     }
 
     pub fn headline(&self) -> String {
@@ -146,13 +168,6 @@ fn blame(labels: &[String], state: &str) -> String {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", self.headline())?;
-        for line in columns(&grouped(&self.passed_over()), &[]) {
-            writeln!(f, "  {line}")?;
-        }
-        match self.retry() {
-            Retry::Later => write!(f, "try {}", join(&self.advice, ", or ")),
-            _ => f.write_str(&join(&self.advice, "\n")),
-        }
+        f.write_str(&self.describe(no_lookup))
     }
 }

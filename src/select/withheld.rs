@@ -37,6 +37,23 @@ impl Withheld {
     pub fn is_indefinite(&self) -> bool {
         self.by.until.is_none()
     }
+
+    /// What follows the word "withheld": " for ana until 2027-01-04T18:00:00Z: paper deadline".
+    pub fn terms(&self) -> String {
+        let mut terms = String::new();
+        if !self.by.except.is_empty() {
+            terms += &format!(" for {}", clip(&join(&self.by.except, ", "), 100));
+        }
+        if let Some(end) = self.end() {
+            terms += &format!(" until {end}");
+        }
+        printable(&format!("{terms}: {}", clip(&self.by.reason, 200)))
+    }
+
+    pub fn end(&self) -> Option<String> {
+        let until = UNIX_EPOCH + Duration::from_secs(self.by.until?);
+        Some(humantime::format_rfc3339_seconds(until).to_string())
+    }
 }
 
 impl Occupancy<'_> {
@@ -134,18 +151,6 @@ impl fmt::Display for Withheld {
         if self.is_in_doubt {
             f.write_str("its host index is unknown here, so it may be the one ")?;
         }
-        f.write_str("withheld")?;
-        if !self.by.except.is_empty() {
-            write!(
-                f,
-                " for {}",
-                printable(&clip(&join(&self.by.except, ", "), 100))
-            )?;
-        }
-        if let Some(until) = self.by.until {
-            let until = UNIX_EPOCH + Duration::from_secs(until);
-            write!(f, " until {}", humantime::format_rfc3339_seconds(until))?;
-        }
-        write!(f, ": {}", printable(&clip(&self.by.reason, 200)))
+        write!(f, "withheld{}", self.terms())
     }
 }

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Deserializer, Error, Value};
 
+use super::layout::is_acted_on;
 use super::{Invalid, clip, printable};
 
 /// The largest report or snapshot that is read. Real ones are a few kilobytes.
@@ -85,7 +86,23 @@ pub fn bare(value: &Value) -> String {
 
 pub fn pretty(value: &impl Serialize) -> String {
     // Serializing fails only for maps whose keys are not strings, which gpurun has none of.
-    serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
+    escape_controls(serde_json::to_string_pretty(value).unwrap_or_default()) + "\n"
+}
+
+/// JSON has to escape only ASCII's controls, but a terminal acts on some others too.
+fn escape_controls(json: String) -> String {
+    if json.is_ascii() {
+        return json;
+    }
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        if !c.is_ascii() && is_acted_on(c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
 }
 
 /// Words an error in text that serde_json cannot read as any type.

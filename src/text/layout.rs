@@ -9,7 +9,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || reorders_text(c) {
+        if is_acted_on(c) {
             shown.extend(c.escape_default())
         } else {
             shown.push(c)
@@ -18,9 +18,13 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+pub(super) fn is_acted_on(c: char) -> bool {
+    c.is_control() || reorders_text(c)
+}
+
 /// Unicode's direction marks and line separators, which can make a line read as something else.
 fn reorders_text(c: char) -> bool {
-    matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// At most `width` columns of `text`, ending in dots if any was left out.

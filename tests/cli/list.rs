@@ -1,21 +1,32 @@
 //! `gpurun list`, and `--simulate` reading back what it wrote.
 
+mod occupants;
+mod screen;
+
 use serde_json::{Value, json};
 
 use crate::rig::*;
 
 #[test]
 fn the_table_says_whether_a_launch_could_take_each_gpu() {
-    let rig = Rig::new(&cards![A6000, A6000 + "used=2012;procs=977:2012", GTX1080]);
+    // No process can have so high a pid.
+    let in_use = "used=20120;procs=9999977:20120;load=87";
+    let rig = Rig::new(&cards![A6000, A6000 + in_use, GTX1080]);
     let expected = "\
-GPU  NAME                     UUID          FREE MiB  TOTAL MiB  STATUS
-  0  NVIDIA RTX A6000         GPU-0f1c0000     49140      49140  free
-  1  NVIDIA RTX A6000         GPU-1f1c0001     47128      49140  in use by pid 977 (2012 MiB)
-  2  NVIDIA GeForce GTX 1080  GPU-2f1c0002      8192       8192  excluded: is NVIDIA GeForce GTX 1080; wanted NVIDIA RTX A6000
+GPU  NAME       MEMORY      USED GiB  LOAD  STATUS
+  0  RTX A6000  ..........  0.0/48.0    0%  free
+  1  RTX A6000  ####...... 19.6/48.0   87%  in use, unclaimed
+     ?  pid 9999977  ?  19.6 GiB  (not visible from here)
+  2  GTX 1080   ..........   0.0/8.0    0%  excluded
+     is NVIDIA GeForce GTX 1080; wanted NVIDIA RTX A6000
 
+1 of 3 GPUs available
 NVIDIA driver 550.54.15, CUDA 12.4; profile a6000
 ";
-    assert_eq!(rig.sh("gpurun list -p a6000").ok().stdout, expected);
+    assert_eq!(
+        rig.sh("gpurun list -p a6000 --width 80").ok().stdout,
+        expected
+    );
     assert_eq!(
         rig.sh("gpurun list --memory 10G --json").json()["gpus"][1]["status"],
         "free"
@@ -27,11 +38,12 @@ NVIDIA driver 550.54.15, CUDA 12.4; profile a6000
 fn holders_and_the_queue_are_shown() {
     let rig = Rig::of(1, A6000);
     let (holder, waiter) = (rig.hold("--memory 10G"), rig.queue("--wait"));
-    let table = rig
-        .sh("gpurun list")
-        .prints(&format!("(pid {}, sh, for ", holder.pid()))
-        .prints("with 10240 MiB");
-    table.prints("Waiting:\n  1.  ").prints("could use GPU 0");
+    rig.sh("gpurun list")
+        .prints(&format!("pid {}  ", holder.pid()))
+        .prints("0.0/10.0 GiB")
+        .prints("Waiting: 1\n")
+        .prints(": sh, at place 1 for GPU 0; waited ")
+        .prints(&format!("    pid {}\n", waiter.pid()));
     let listing = rig.sh("gpurun list --json").json();
     assert_eq!(
         [

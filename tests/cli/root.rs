@@ -1,5 +1,6 @@
 //! What takes a second user, a mount or a namespace.
 
+mod list;
 mod project_folder;
 
 use crate::rig::*;

@@ -1,14 +1,19 @@
 //! What `list` knows: `--json` prints it, and `--simulate` reads it back. Fields are only ever added.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::Serialize;
 
+use super::occupants::{Occupant, Scene};
+use super::sightings::Sightings;
+use super::standing::Standing;
 use crate::error::Error;
-use crate::gpu::{Driver, Gpu, GpuPosition, Inventory, Platform};
+use crate::gpu::{Driver, Gpu, GpuIdentity, Inventory, Platform};
 use crate::os::host;
 use crate::probe::snapshot;
 use crate::report::Failure;
-use crate::select::{Assessment, Booking, Bookings, Context, Reason, Verdict};
-use crate::text::{clip, join};
+use crate::select::{Assessment, Booking, Bookings, Context, Withheld};
+use crate::text::clip;
 
 #[derive(Serialize)]
 pub struct Listing<'a> {
@@ -26,6 +31,12 @@ pub struct Listing<'a> {
     /// The error is a verdict on the request, and no failure of the listing.
     #[serde(skip)]
     pub is_refused: bool,
+    /// The listing runs inside a claim, or a scheduler's job.
+    #[serde(skip)]
+    pub is_inside_a_job: bool,
+    /// Unix time.
+    #[serde(skip)]
+    pub now: u64,
 }
 
 #[derive(Serialize)]
@@ -35,8 +46,12 @@ pub struct Row<'a> {
     pub status: Status,
     pub reason: Option<String>,
     pub claims: Vec<Holder<'a>>,
+    pub occupants: Vec<Occupant<'a>>,
+    /// Whether or not it applies to this user.
+    #[serde(serialize_with = "as_withholding")]
+    pub withheld: Option<Withheld>,
     #[serde(skip)]
-    pub reason_names_claims: bool,
+    pub standing: Standing<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -51,15 +66,17 @@ pub enum Status {
 #[derive(Serialize)]
 pub struct Holder<'a> {
     run_id: &'a str,
-    user: String,
-    pid: u32,
-    command: String,
-    seconds: u64,
+    pub user: String,
+    pub pid: u32,
+    pub command: String,
+    pub seconds: u64,
     memory_mib: Option<u64>,
     /// The labels of the GPUs held or, in the queue, of those that would do.
     pub gpus: Vec<String>,
-    #[serde(skip)]
-    pub description: String,
+    labels: &'a BTreeMap<String, String>,
+    attached: bool,
+    /// False if `pid` is another container's number, or its process has ended.
+    pub pid_is_current: bool,
 }
 
 impl<'a> Listing<'a> {
@@ -67,29 +84,40 @@ impl<'a> Listing<'a> {
         context: &'a Context,
         inventory: &'a Inventory,
         bookings: &'a Bookings,
-        assessment: &Result<Assessment, Error>,
+        assessment: &'a Result<Assessment, Error>,
+        sightings: &'a Sightings,
     ) -> Self {
         let now = host::unix_time();
-        let rows = inventory.iter().enumerate().map(|(at, (position, gpu))| {
+        let labels = Labels::of(inventory);
+        let mut gpus = Vec::new();
+        for (at, (position, gpu)) in inventory.iter().enumerate() {
             let identity = inventory.identity(position);
-            let claims = bookings
-                .claims
-                .iter()
-                .filter(|claim| claim.covers(&identity));
-            let (status, reason) = match assessment {
-                Ok(assessment) => describe(&assessment.verdicts[&position], gpu, now),
-                Err(error) => (Status::Excluded, Some(reason_in(error, at))),
-            };
-            Row {
+            let mut claims: Vec<&Booking> = bookings.claims.iter().collect();
+            claims.retain(|claim| claim.covers(&identity));
+            let scene = Scene {
                 gpu,
-                status,
-                reason,
-                claims: claims
-                    .map(|claim| Holder::new(claim, inventory, now))
+                claims: &claims,
+                sightings,
+                context,
+                gpus_of: &|booking| labels.of_booking(booking),
+                now,
+            };
+            let standing = match assessment {
+                Ok(assessment) => Standing::from(&assessment.verdicts[&position]),
+                Err(error) => Standing::under(error, at),
+            };
+            gpus.push(Row {
+                gpu,
+                status: standing.status(),
+                reason: standing.reason(gpu, now),
+                claims: (claims.iter())
+                    .map(|claim| Holder::new(claim, &labels, now))
                     .collect(),
-                reason_names_claims: names_claims(assessment, position),
-            }
-        });
+                occupants: scene.occupants(),
+                withheld: Withheld::find(&context.host, NOBODY, gpu, inventory),
+                standing,
+            });
+        }
         let waiters = bookings.queue.iter();
         Self {
             schema_version: snapshot::VERSION,
@@ -103,10 +131,12 @@ impl<'a> Listing<'a> {
                 message: error.headline(),
             }),
             is_refused: matches!(assessment, Err(Error::Refused(refusal)) if !refusal.is_of_driver()),
+            is_inside_a_job: context.job.is_some() || sightings.is_inside_a_claim(),
+            now,
             drivers: &inventory.drivers,
-            gpus: rows.collect(),
+            gpus,
             queue: waiters
-                .map(|waiter| Holder::new(waiter, inventory, now))
+                .map(|waiter| Holder::new(waiter, &labels, now))
                 .collect(),
         }
     }
@@ -116,58 +146,54 @@ impl<'a> Listing<'a> {
     }
 }
 
-fn describe(verdict: &Verdict, gpu: &Gpu, now: u64) -> (Status, Option<String>) {
-    match verdict {
-        Verdict::Busy(obstacle) => (Status::Busy, Some(obstacle.describe(Some(now)))),
-        Verdict::Excluded(reason) => (Status::Excluded, Some(reason.describe(gpu))),
-        Verdict::Free(free) => {
-            let mut doubts: Vec<String> = gpu
-                .health_concerns()
-                .iter()
-                .map(ToString::to_string)
-                .collect();
-            if let Some(mib) = free.unexplained_mib {
-                doubts.push(format!("{mib} MiB in use by no visible process"));
-            }
-            (
-                Status::Free,
-                (!doubts.is_empty()).then(|| join(doubts, " and ")),
-            )
-        }
-    }
+/// A user whom no withholding spares.
+const NOBODY: &str = "";
+
+fn as_withholding<S: serde::Serializer>(
+    withheld: &Option<Withheld>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let withholding = withheld.as_ref().map(|withheld| {
+        let by = &withheld.by;
+        serde_json::json!({"reason": by.reason, "except": by.except, "until": withheld.end()})
+    });
+    withholding.serialize(serializer)
 }
 
-/// Why a launch that fails with `error` would not take the inventory's GPU number `at`.
-fn reason_in(error: &Error, at: usize) -> String {
-    if let Error::Refused(refusal) = error
-        && let Some((gpu, reason)) = refusal.gpus.get(at)
-        && !matches!(reason, Reason::Qualifies(_))
-    {
-        return reason.describe(gpu);
-    }
-    error.headline()
-}
+/// Each GPU's identity and label, worked out once for a queue of thousands.
+struct Labels(Vec<(GpuIdentity, String)>);
 
-fn names_claims(assessment: &Result<Assessment, Error>, position: GpuPosition) -> bool {
-    assessment.as_ref().is_ok_and(|assessment| {
-        matches!(&assessment.verdicts[&position], Verdict::Busy(obstacle) if obstacle.names_claims())
-    })
+impl Labels {
+    fn of(inventory: &Inventory) -> Self {
+        let gpus = inventory.iter();
+        Self(
+            gpus.map(|(position, gpu)| (inventory.identity(position), gpu.label()))
+                .collect(),
+        )
+    }
+
+    fn of_booking(&self, booking: &Booking) -> Vec<String> {
+        let booked: BTreeSet<&GpuIdentity> = booking.gpus.iter().collect();
+        let gpus = self.0.iter();
+        gpus.filter(|(identity, _)| booked.contains(identity))
+            .map(|(_, label)| label.clone())
+            .collect()
+    }
 }
 
 impl<'a> Holder<'a> {
-    fn new(booking: &'a Booking, inventory: &Inventory, now: u64) -> Self {
-        let gpus = inventory
-            .iter()
-            .filter(|&(position, _)| booking.covers(&inventory.identity(position)));
+    fn new(booking: &'a Booking, labels: &Labels, now: u64) -> Self {
         Self {
             run_id: &booking.run_id,
-            user: clip(&booking.user, 32),
+            user: clip(&booking.user, 64),
             pid: booking.pid,
-            command: clip(&booking.command, 40),
+            command: clip(&booking.command, 64),
             seconds: booking.age(now).as_secs(),
             memory_mib: booking.memory_mib,
-            gpus: gpus.map(|(_, gpu)| gpu.label()).collect(),
-            description: booking.describe_with_share(Some(now)),
+            gpus: labels.of_booking(booking),
+            labels: &booking.labels,
+            attached: booking.attached,
+            pid_is_current: booking.pid_is_current,
         }
     }
 }

@@ -1,17 +1,28 @@
 //! `gpurun list`: each GPU, who holds it, and whether a launch could take it.
 
 mod listing;
+mod occupant_lines;
+mod occupants;
+mod page;
+mod queue;
+mod screen;
+mod sightings;
+mod standing;
 mod table;
 
+use super::args::ListArgs;
 use crate::acquire::{Invocation, Preview, preview};
 use crate::error::Error;
-use crate::os::output::{print, stdout_takes_colour, warn};
+use crate::os::output::{print, warn};
 use crate::probe::Probe;
 use crate::select::{Refusal, unknown_devices};
 use crate::text::json;
 use listing::Listing;
+use screen::Screen;
+use sightings::Sightings;
 
-pub fn run(invocation: &Invocation, as_json: bool) -> Result<(), Error> {
+/// `verbose` cuts nothing, even on a terminal.
+pub fn run(invocation: &Invocation, args: &ListArgs, verbose: bool) -> Result<(), Error> {
     let context = &invocation.context;
     let inventory = Probe::everything(&invocation.source, &context.command_env())
         .map_err(|fault| Refusal::of_driver(&fault))?;
@@ -19,7 +30,8 @@ pub fn run(invocation: &Invocation, as_json: bool) -> Result<(), Error> {
         bookings,
         assessment,
     } = preview(invocation, &inventory)?;
-    let listing = Listing::new(context, &inventory, &bookings, &assessment);
+    let sightings = Sightings::gather(&inventory, &bookings, &context.env);
+    let listing = Listing::new(context, &inventory, &bookings, &assessment, &sightings);
 
     if inventory.simulated {
         warn("these GPUs are simulated");
@@ -34,12 +46,13 @@ pub fn run(invocation: &Invocation, as_json: bool) -> Result<(), Error> {
     for unknown in unknown_devices(&context.host, &inventory) {
         warn(&unknown.to_string());
     }
-    let failure = assessment.err().filter(|_| !listing.is_refused);
+    let has_failed = assessment.is_err() && !listing.is_refused;
     // A bad mask or a broken driver is the very time to look, so the list is printed before the error.
-    if as_json {
+    if args.json {
         print(json::pretty(&listing))?;
-    } else if failure.is_none() || !listing.gpus.is_empty() {
-        print(table::render(&listing, stdout_takes_colour(&context.env)))?;
+    } else if !has_failed || !listing.gpus.is_empty() {
+        let screen = Screen::of_stdout(&context.env, args.width, verbose);
+        print(page::render(&listing, &screen, invocation.quiet))?;
     }
-    failure.map_or(Ok(()), Err)
+    assessment.err().filter(|_| has_failed).map_or(Ok(()), Err)
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::node::{GpuNode, Node, read_clients};
-use super::{KFD, gpu_nodes};
+use super::{KFD, gpu_nodes, load_of};
 use crate::gpu::Gpu;
 use crate::os::files::read_attribute;
 use crate::probe::bus;
@@ -48,7 +48,7 @@ impl Meter for KfdMeter {
         // An APU's power includes the CPU's.
         let microwatts = gpu.host_memory.is_none().then(|| read_microwatts(&card));
         Counters {
-            utilization: read_number(&card.join("gpu_busy_percent")),
+            utilization: load_of(gpu),
             power_milliwatts: microwatts.flatten().map(|microwatts| microwatts / 1000),
             ..Counters::default()
         }

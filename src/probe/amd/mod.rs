@@ -18,12 +18,13 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::libc::{EACCES, ENOENT, EPERM};
 use nix::unistd::{Gid, Group};
 
-use super::backend::{Backend, Findings, Host, Patience};
-use super::driver_process;
+use super::backend::{Backend, Findings, Host, Patience, Stage};
+use super::{bus, driver_process};
 use crate::environment::Environment;
 use crate::gpu::{Driver, DriverFault, FaultKind, Gpu, IndexSource, Vendor};
 use crate::os::files::read_attribute;
@@ -33,8 +34,11 @@ use node::{Node, Topology};
 const KFD: &str = "/sys/class/kfd/kfd";
 const PCI_VENDOR_ID: u32 = 0x1002;
 
-/// Reading sysfs is cheap, so `identify` tells all there is to know of every GPU.
-pub(super) struct Kfd;
+/// Reading sysfs is cheap, so `identify` tells all that a launch needs of every GPU.
+#[derive(Default)]
+pub(super) struct Kfd {
+    timeout: Duration,
+}
 
 impl Backend for Kfd {
     fn is_on_host(&self, host: &Host) -> bool {
@@ -56,7 +60,20 @@ impl Backend for Kfd {
             Findings::of_fault(Vendor::Amd, driver_process::fault(Vendor::Amd, error))
         });
         findings.driver.has_hardware = true;
+        self.timeout = patience.timeout;
         Some(findings)
+    }
+
+    /// Only a listing wants the load. It is read from the card's firmware, which can hang.
+    fn ask(&mut self, stage: Stage, _: &mut Driver, gpus: &mut [Gpu]) {
+        if stage != Stage::InspectFully {
+            return;
+        }
+        let loads =
+            driver_process::ask_once(self.timeout, || Vec::from_iter(gpus.iter().map(load_of)));
+        for (gpu, load) in gpus.iter_mut().zip(loads.unwrap_or_default()) {
+            gpu.utilization = load;
+        }
     }
 }
 
@@ -127,6 +144,13 @@ fn survey(env: &Environment) -> Findings {
         ..Driver::default()
     };
     Findings { driver, gpus }
+}
+
+/// That of the whole card, for a partition too.
+fn load_of(gpu: &Gpu) -> Option<u32> {
+    read_text(&bus::folder_of(gpu.pci_address?).join("gpu_busy_percent"))?
+        .parse()
+        .ok()
 }
 
 fn read_text(path: &Path) -> Option<String> {

@@ -66,10 +66,10 @@ fn programs_can_be_ignored_by_profile_and_by_flag_together() {
     rig.set_cards(&cards![A6000 + listed]);
     rig.profile("lab", "ignore_processes = ['ollama']");
     rig.launch("-p lab")
-        .refuses(121, "(embedder-v2, 9000 MiB)")
+        .refuses(121, "./embedder-v2, for ")
         .lacks("ollama");
     rig.launch("--ignore-processes 'embed*'")
-        .refuses(121, "(ollama, 20000 MiB)");
+        .refuses(121, "./ollama, for ");
     rig.launch("-p lab --ignore-processes 'embed*'")
         .gets("0")
         .lacks("warning");

@@ -1,0 +1,102 @@
+//! The waiters, grouped by user.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use super::listing::{Holder, Listing};
+use super::screen::{BOLD, PLAIN, Screen};
+use crate::text::{clip, elapsed, join, ranges};
+
+const MOST_PROGRAMS: usize = 3;
+
+struct Group<'a> {
+    /// That of the user's first waiter, from 1.
+    place: usize,
+    waiters: Vec<&'a Holder<'a>>,
+}
+
+pub fn lines(listing: &Listing, screen: &Screen) -> Vec<String> {
+    let title = format!("Waiting: {}", listing.queue.len());
+    let mut lines = vec![screen.paint(BOLD, &title)];
+    for group in groups(&listing.queue) {
+        lines.extend(screen.paragraph(2, PLAIN, &group.summary(listing, screen)));
+        lines.extend(screen.paragraph(4, PLAIN, &group.pids(screen.room(4))));
+    }
+    lines
+}
+
+/// In the order of each user's next turn.
+fn groups<'a>(queue: &'a [Holder]) -> Vec<Group<'a>> {
+    let mut by_user: HashMap<&str, Group> = HashMap::new();
+    for (place, waiter) in (1..).zip(queue) {
+        let group = by_user.entry(&waiter.user).or_insert(Group {
+            place,
+            waiters: Vec::new(),
+        });
+        group.waiters.push(waiter);
+    }
+    let mut groups: Vec<Group> = by_user.into_values().collect();
+    groups.sort_by_key(|group| group.place);
+    groups
+}
+
+impl Group<'_> {
+    /// "ana: 24 runs of python, from place 1 for GPU 0-7; waited up to 2h13m"
+    fn summary(&self, listing: &Listing, screen: &Screen) -> String {
+        let waiters = self.waiters.iter();
+        let wanted: BTreeSet<&String> = waiters.clone().flat_map(|waiter| &waiter.gpus).collect();
+        let mut gpus: Vec<String> = listing.gpus.iter().map(|row| row.gpu.label()).collect();
+        gpus.retain(|label| wanted.contains(label));
+        gpus.dedup();
+        let gpus = match &gpus[..] {
+            [] => "GPUs not seen from here".into(),
+            _ => format!("GPU {}", screen.fit(&ranges(&gpus), screen.room(0) / 3)),
+        };
+        let longest = waiters.map(|waiter| waiter.seconds).max().unwrap_or(0);
+        let longest = elapsed(Duration::from_secs(longest));
+        let (user, programs) = (&self.waiters[0].user, self.programs(screen));
+        match (self.waiters.len(), self.place) {
+            (1, place) => {
+                format!("{user}: {programs}, at place {place} for {gpus}; waited {longest}")
+            }
+            (count, place) => format!(
+                "{user}: {count} runs of {programs}, from place {place} for {gpus}; waited up to {longest}"
+            ),
+        }
+    }
+
+    fn programs(&self, screen: &Screen) -> String {
+        let waiters = self.waiters.iter();
+        let names: BTreeSet<&String> = waiters.map(|waiter| &waiter.command).collect();
+        if screen.width.is_some() && names.len() > MOST_PROGRAMS {
+            return format!("{} programs", names.len());
+        }
+        join(names, ", ")
+    }
+
+    /// As many as fit in `room` columns, parted by spaces for `kill`.
+    fn pids(&self, room: usize) -> String {
+        let current = self.waiters.iter().filter(|waiter| waiter.pid_is_current);
+        let pids: Vec<u32> = current.map(|waiter| waiter.pid).collect();
+        // Here such a waiter's number would be some other process's.
+        let elsewhere = match self.waiters.len() - pids.len() {
+            0 => String::new(),
+            count => format!(" ({count} in another container)"),
+        };
+        let noun = if self.waiters.len() == 1 {
+            "pid"
+        } else {
+            "pids"
+        };
+        let mut line = format!("{noun} {}", join(&pids, " "));
+        let room = room.saturating_sub(elsewhere.len());
+        if line.len() > room {
+            let ending_length = format!(" and {} more; -v shows all", pids.len()).len();
+            let cut = clip(&line, room.saturating_sub(ending_length));
+            let whole_words = cut.rsplit_once(' ').map_or(noun, |(start, _)| start);
+            let left_out = pids.len() - whole_words.matches(' ').count();
+            line = format!("{whole_words} and {left_out} more; -v shows all");
+        }
+        line.trim_end().to_owned() + &elsewhere
+    }
+}
