@@ -6,7 +6,7 @@ use nix::errno::Errno;
 
 use crate::audit::Problem;
 use crate::claims::ClaimError;
-use crate::environment::MaskError;
+use crate::environment::ScopeError;
 use crate::os::exec::ExecError;
 use crate::os::process::NotOwn;
 use crate::os::shown;
@@ -37,7 +37,7 @@ pub enum Error {
     #[error("cannot attach to pid {0}: {1}")]
     Attach(u32, NotOwn),
     #[error(transparent)]
-    Mask(#[from] MaskError),
+    Mask(#[from] ScopeError),
     #[error(transparent)]
     Claim(#[from] ClaimError),
     #[error(transparent)]

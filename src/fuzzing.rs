@@ -8,9 +8,11 @@ use crate::audit::filter::{Condition, Since};
 use crate::audit::manifest::Manifest;
 use crate::audit::verify::{Origin, Requirements, Verdict};
 use crate::claims::record::{Name, Record};
-use crate::environment::{Changes, Environment, Scope, expose_gpus, exposes};
+use crate::environment::{Changes, Environment, Placement, Portion, Scope, expose_gpus, exposes};
 use crate::gpu::masks;
-use crate::gpu::{Architecture, CpuList, DeviceId, Inventory, PciAddress, Size, VersionRange};
+use crate::gpu::{
+    Architecture, CpuList, DeviceId, Inventory, PciAddress, Size, Vendor, VersionRange,
+};
 use crate::policy::{Count, NamePattern, Policy, Request, Wait};
 use crate::probe::{Properties, snapshot};
 use crate::report::{Document, secrets};
@@ -18,7 +20,7 @@ use crate::text::{printable, shell_word, spreadsheet_cell};
 
 type Check = fn(&[u8]);
 
-pub const PARSERS: [(&str, Check); 12] = [
+pub const PARSERS: [(&str, Check); 13] = [
     ("masks", masks),
     ("sizes", sizes),
     ("versions", versions),
@@ -31,6 +33,7 @@ pub const PARSERS: [(&str, Check); 12] = [
     ("manifests", manifests),
     ("fields", fields),
     ("text", text),
+    ("jobs", jobs),
 ];
 
 /// Whatever is read, reads the same when written back: reports store values that way.
@@ -62,7 +65,13 @@ fn masks(bytes: &[u8]) {
         // What gpurun exports for a scope means that scope again, to itself and to an auditor.
         let gpus = inventory.at(&scope.gpus);
         let mut changes = Changes::default();
-        expose_gpus(&mut changes, &gpus, &inventory, &Request::default());
+        expose_gpus(
+            &mut changes,
+            &gpus,
+            &inventory,
+            &Request::default(),
+            Portion::Whole,
+        );
         let exported = env.with(&changes);
         assert_eq!(
             Scope::of(&exported, None, &inventory, vendor).unwrap().gpus,
@@ -75,6 +84,27 @@ fn masks(bytes: &[u8]) {
             &set,
             &gpus.into_iter().cloned().collect::<Vec<_>>()
         ));
+    }
+}
+
+/// The input is a job's file, and its list of GPUs too.
+fn jobs(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let inventory = snapshot::load("lab".as_ref()).unwrap();
+    for variable in ["_CONDOR_SLOT", "PBS_JOBID", "SGE_TASK_ID", "PATH"] {
+        let variables = [(variable, "1"), ("JOB_ID", "1"), ("SGE_HGR_gpu", &text)];
+        let env: Environment = variables.into_iter().collect();
+        let Some(placement) = Placement::detect(&env, &text, "n1", None) else {
+            continue;
+        };
+        assert!(!placement.job.id.is_empty());
+        match Scope::of(&env, Some(&placement), &inventory, Vendor::Nvidia) {
+            Ok(scope) if placement.owning_job().is_some() => {
+                assert!(scope.gpus.len() <= placement.job.granted_gpus.unwrap_or(0) as usize)
+            }
+            Ok(_) => {}
+            Err(error) => assert_eq!(error.to_string().matches(char::is_control).count(), 1),
+        }
     }
 }
 
@@ -224,7 +254,7 @@ fn text(bytes: &[u8]) {
     let masked = secrets::mask_value("", &text);
     assert!(masked == text || masked.contains("***"));
     if let Some(pattern) = round_trips::<NamePattern>(bytes).filter(|_| !text.contains('*')) {
-        assert!(pattern.matches(&text, crate::gpu::Vendor::Nvidia));
+        assert!(pattern.matches(&text, Vendor::Nvidia));
     }
 }
 
@@ -246,6 +276,9 @@ pub mod tests {
     fn near_misses(parser: &str) -> &'static str {
         match parser {
             "masks" => r"(( ?[0-9]|-1|GPU-[1-9](a[b2])?|0[0-9])?[,,,|]){0,3}[0-7]",
+            "jobs" => {
+                r#"((n[12](\.x)?-gpu|(ClusterId|ProcId|AcctGroup) = "?|0::/slurm/job_|/step_|gpu|GPU-|)[0-9]{1,2}[ ,\n]?){0,4}"#
+            }
             "sizes" => r" ?[0-9]{0,21}([.,-][0-9]{0,4})? ?(GiB|mb|T|k|s|m|h30m|all|,9-12|)",
             "versions" => r"( ?(>=|<|==|sm_|gfx|)[0-9a]{1,3}(\.[0-9]{0,11}){0,2},?){1,2}",
             "ids" => r"(gpu-|MIG-|)[0-9a-fA-F]{0,9}([:.-][0-9a-f]{1,3}){0,3}",

@@ -6,7 +6,7 @@ use super::Invocation;
 use crate::environment::{Job, RUN_ID, Rank, Reach};
 use crate::gpu::Inventory;
 use crate::os::{host, process};
-use crate::select::{Booking, Bookings, Context, Lineages, Occupancy, Plan, Sibling};
+use crate::select::{Booking, Bookings, Context, Lineages, Occupancy, Plan, Sibling, Tenancy};
 use crate::text::clip;
 
 /// This launch as the queue would hold it.
@@ -30,7 +30,8 @@ pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> 
         gpus: plan.inventory.identities(plan.pool()),
         memory_mib: context.request().memory.map(|size| size.0),
         takes: plan.most(),
-        job: context.job.as_ref().map(Job::key),
+        job: context.job_in_claims(),
+        tenancy: Some(Tenancy::of(plan)),
         sibling: rank.map(|rank| sibling(context, rank)),
         within: bookings.enclosing(&lineage, context.env.get(RUN_ID).as_deref()),
         attached: attaching_to.is_some(),

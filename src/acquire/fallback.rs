@@ -3,10 +3,10 @@
 use std::env::consts::{ARCH, OS};
 
 use super::{Grant, Invocation};
-use crate::environment::{Device, Scope, fallback_device};
+use crate::environment::{Device, Limit, Scope, fallback_device};
 use crate::gpu::{Inventory, Vendor};
 use crate::probe::Probe;
-use crate::select::{Choice, Context, Warning, takes_no_display_adapter};
+use crate::select::{Choice, Context, Doubt, Warning, takes_no_display_adapter};
 
 /// Falls back if the variables alone say that no GPU was granted. That wakes no card, and a driver
 /// that hangs cannot hold up a job that is not to use it.
@@ -25,8 +25,9 @@ pub(super) fn before_any_driver(invocation: &Invocation) -> Option<(Probe, Grant
             None => vendor <= likely,
         })
         .all(|vendor| {
-            let scope = Scope::of(&context.env, context.job.as_ref(), inventory, vendor);
-            scope.is_ok_and(|scope| scope.none_granted())
+            let scope = Scope::of(&context.env, context.placement.as_ref(), inventory, vendor);
+            // What to say of a job that may own GPUs depends on whether the driver shows any.
+            scope.is_ok_and(|scope| scope.none_granted() && scope.limit != Limit::Unknown)
         });
     none_granted.then(|| (probe, fall_back(context, Warning::NoneGranted)))
 }
@@ -38,6 +39,9 @@ pub(super) fn without_gpus(
 ) -> Option<Grant> {
     let context = &invocation.context;
     if context.wants_fallback() {
+        if let Some(doubt) = Doubt::of(context, inventory, scope) {
+            return Some(fall_back(context, |device| Warning::InDoubt(doubt, device)));
+        }
         if scope.none_granted() {
             return Some(fall_back(context, Warning::NoneGranted));
         }

@@ -254,7 +254,8 @@ fn check_request(report: &Report, problems: &mut Problems) {
         problems.expect_equal("device", device, Device::Cuda, "gpus");
     }
     let count = if request.per_rank() {
-        Some(Count::ONE)
+        let each = request.gpus_per_rank.unwrap_or(1);
+        Some(Count::Between(each, each))
     } else {
         request.gpus
     };

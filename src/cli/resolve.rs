@@ -11,11 +11,11 @@ use crate::launch::{Attach, Launch};
 use crate::os::{host, output};
 use crate::probe::{Source, snapshot};
 use crate::select::{Context, Like};
-use crate::store::host_file;
 use crate::store::input::{InputError, read_report};
 use crate::store::profiles::{self, Entry};
 use crate::store::project::Project;
 use crate::store::report_file::Destination;
+use crate::store::{host_file, job};
 use crate::text::Invalid;
 
 pub fn launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
@@ -54,7 +54,12 @@ pub fn launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
             rank.as_ref(),
         )?)
     };
+    let context = &invocation.context;
+    let copy_folder = (context.any_job())
+        .filter(|_| destination.is_some() && args.report.is_none())
+        .and_then(|job| job.scratch_folder(&context.env));
     Ok(Launch {
+        copy_folder,
         invocation,
         command: args.command,
         attach,
@@ -77,9 +82,10 @@ pub fn invocation(args: &ChoiceArgs, env: Environment) -> Result<Invocation, Err
         user: host::user_or_uid(),
         ..Context::new(env, policy, like)?
     };
+    let placement = job::placement(&context.env, &context.host);
     Ok(Invocation {
         source: source(&args.source)?,
-        context,
+        context: context.placed(placement),
         run_id: host::new_run_id(),
         program: String::new(),
         attach_to: None,

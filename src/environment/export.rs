@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Changes, Environment, mask};
+use super::{Changes, Environment, Portion, mask};
 use crate::gpu::{Gpu, Inventory, Size, Vendor, masks};
 use crate::policy::{Request, VisibleAs};
 use crate::text::join;
@@ -39,7 +39,13 @@ pub fn fallback_device(os: &str, arch: &str, env: &Environment) -> Device {
 }
 
 /// Shows the command these GPUs and no others. There is at least one.
-pub fn expose_gpus(changes: &mut Changes, gpus: &[&Gpu], inventory: &Inventory, request: &Request) {
+pub fn expose_gpus(
+    changes: &mut Changes,
+    gpus: &[&Gpu],
+    inventory: &Inventory,
+    request: &Request,
+    portion: Portion,
+) {
     let vendor = gpus[0].vendor;
     if request.visible_as() != VisibleAs::Keep {
         reset_masks(changes, inventory.vendors_besides(vendor));
@@ -48,7 +54,7 @@ pub fn expose_gpus(changes: &mut Changes, gpus: &[&Gpu], inventory: &Inventory, 
     let devices: Vec<String> = (0..gpus.len())
         .map(|ordinal| format!("cuda:{ordinal}"))
         .collect();
-    describe_grant(changes, gpus, Device::Cuda, &devices, request);
+    describe_grant(changes, gpus, Device::Cuda, &devices, request, portion);
     // Part of the list, or a UUID that two GPUs share, would give a container other GPUs than these.
     let uuids: Option<Vec<&str>> = gpus.iter().map(|gpu| inventory.unique_uuid(gpu)).collect();
     changes.put(UUIDS, uuids.map(|uuids| uuids.join(",").into()));
@@ -68,7 +74,7 @@ pub fn expose_no_gpu(
     changes.set(masks::CUDA, "");
     let count = if device == Device::Cpu { cpus } else { 1 };
     let devices = vec![device.to_string(); count];
-    describe_grant(changes, &[], device, &devices, request);
+    describe_grant(changes, &[], device, &devices, request, Portion::Whole);
     changes.set(UUIDS, "");
 }
 
@@ -89,6 +95,7 @@ fn describe_grant(
     device: Device,
     devices: &[String],
     request: &Request,
+    portion: Portion,
 ) {
     let workers = request.workers.unwrap_or(devices.len());
     changes.set("GPURUN_GPU_COUNT", gpus.len().to_string());
@@ -99,12 +106,12 @@ fn describe_grant(
     );
     changes.put(
         "GPURUN_MAX_MEMORY",
-        max_memory(gpus, request).map(OsString::from),
+        max_memory(gpus, request, portion).map(OsString::from),
     );
 }
 
 /// A Python literal rather than JSON, because Accelerate needs integer keys.
-fn max_memory(gpus: &[&Gpu], request: &Request) -> Option<String> {
+fn max_memory(gpus: &[&Gpu], request: &Request, portion: Portion) -> Option<String> {
     let mut entries = Vec::new();
     for (ordinal, gpu) in gpus.iter().enumerate() {
         let mut kept_back = request.headroom.unwrap_or(HEADROOM).0;
@@ -113,7 +120,7 @@ fn max_memory(gpus: &[&Gpu], request: &Request) -> Option<String> {
         }
         let mib = match request.memory {
             Some(share) => share.0,
-            None => gpu.free_memory_mib?.saturating_sub(kept_back),
+            None => portion.memory_mib(gpu, kept_back)?,
         };
         entries.push(format!("{ordinal}: \"{mib}MiB\""));
     }

@@ -4,44 +4,136 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Environment;
+use super::job::has_inherited_step;
 use crate::text::{join, printable};
 
-/// The variables of one launcher: local rank, global rank, and number of ranks.
-type Launcher = (
-    &'static str,
-    &'static [&'static str],
-    &'static [&'static str],
-);
+/// The variables of one launcher.
+struct Launcher {
+    local: &'static str,
+    global: &'static [&'static str],
+    size: &'static [&'static str],
+    /// How many ranks it has on this node, or on all the `nodes` together.
+    tasks: &'static [&'static str],
+    nodes: &'static [&'static str],
+}
+
+const BLANK: Launcher = Launcher {
+    local: "",
+    global: &[],
+    size: &[],
+    tasks: &[],
+    nodes: &[],
+};
 
 /// Launchers nest, so the innermost comes first: under mpirun in a batch script, Slurm calls every rank 0.
-const LAUNCHERS: [Launcher; 8] = [
-    ("LOCAL_RANK", &["RANK"], &["WORLD_SIZE"]),
-    (
-        "OMPI_COMM_WORLD_LOCAL_RANK",
-        &["OMPI_COMM_WORLD_RANK"],
-        &["OMPI_COMM_WORLD_SIZE"],
-    ),
-    ("MPI_LOCALRANKID", &["PMI_RANK"], &["PMI_SIZE"]),
-    (
-        "MV2_COMM_WORLD_LOCAL_RANK",
-        &["MV2_COMM_WORLD_RANK"],
-        &["MV2_COMM_WORLD_SIZE"],
-    ),
-    ("PALS_LOCAL_RANKID", &["PALS_RANKID"], &[]),
-    ("PMI_LOCAL_RANK", &["PMI_RANK"], &["PMI_SIZE"]),
-    (
-        "JSM_NAMESPACE_LOCAL_RANK",
-        &["JSM_NAMESPACE_RANK"],
-        &["JSM_NAMESPACE_SIZE"],
-    ),
-    (
-        SLURM_RANK,
-        &["SLURM_PROCID"],
-        &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
-    ),
+const LAUNCHERS: [Launcher; 9] = [
+    Launcher {
+        local: PLAIN_RANK,
+        global: &["RANK"],
+        size: &["WORLD_SIZE"],
+        ..BLANK
+    },
+    Launcher {
+        local: "OMPI_COMM_WORLD_LOCAL_RANK",
+        global: &["OMPI_COMM_WORLD_RANK"],
+        size: &["OMPI_COMM_WORLD_SIZE"],
+        tasks: &["OMPI_COMM_WORLD_LOCAL_SIZE"],
+        ..BLANK
+    },
+    Launcher {
+        local: "MPI_LOCALRANKID",
+        global: &["PMI_RANK"],
+        size: &["PMI_SIZE"],
+        tasks: &["MPI_LOCALNRANKS"],
+        ..BLANK
+    },
+    Launcher {
+        local: "MV2_COMM_WORLD_LOCAL_RANK",
+        global: &["MV2_COMM_WORLD_RANK"],
+        size: &["MV2_COMM_WORLD_SIZE"],
+        tasks: &["MV2_COMM_WORLD_LOCAL_SIZE"],
+        ..BLANK
+    },
+    Launcher {
+        local: "PALS_LOCAL_RANKID",
+        global: &["PALS_RANKID"],
+        tasks: &["PALS_LOCAL_SIZE"],
+        ..BLANK
+    },
+    Launcher {
+        local: "PMI_LOCAL_RANK",
+        global: &["PMI_RANK"],
+        size: &["PMI_SIZE"],
+        tasks: &["PMI_LOCAL_SIZE"],
+        ..BLANK
+    },
+    Launcher {
+        local: FLUX_RANK,
+        global: &["FLUX_TASK_RANK"],
+        size: &["FLUX_JOB_SIZE"],
+        tasks: &["FLUX_JOB_SIZE"],
+        nodes: &["FLUX_JOB_NNODES"],
+    },
+    Launcher {
+        local: "JSM_NAMESPACE_LOCAL_RANK",
+        global: &["JSM_NAMESPACE_RANK"],
+        size: &["JSM_NAMESPACE_SIZE"],
+        tasks: &["JSM_NAMESPACE_LOCAL_SIZE"],
+        ..BLANK
+    },
+    Launcher {
+        local: SLURM_RANK,
+        global: &["SLURM_PROCID"],
+        size: SLURM_TASKS,
+        tasks: SLURM_TASKS,
+        nodes: &["SLURM_STEP_NUM_NODES", "SLURM_NNODES"],
+    },
 ];
 
+/// torchrun's, which scripts also set by hand.
+const PLAIN_RANK: &str = "LOCAL_RANK";
+const FLUX_RANK: &str = "FLUX_TASK_LOCAL_ID";
 const SLURM_RANK: &str = "SLURM_LOCALID";
+const SLURM_TASKS: &[&str] = &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"];
+
+impl Launcher {
+    /// Its local rank, as written.
+    fn local_rank(&self, env: &Environment) -> Option<String> {
+        if self.local == SLURM_RANK && !is_in_step(env) {
+            return None;
+        }
+        // Training scripts write -1 for "not distributed".
+        env.first_of(&[self.local]).filter(|value| value != "-1")
+    }
+
+    fn has_several_ranks_on_a_node(&self, env: &Environment) -> bool {
+        let nodes = env.number(self.nodes).unwrap_or(1);
+        env.number(self.tasks) > Some(nodes) || env.number(&[self.local]) > Some(0)
+    }
+}
+
+/// A batch script has a local rank too, and salloc's shell a step with a reserved number near 2^32.
+fn is_in_step(env: &Environment) -> bool {
+    let step = env.number(&["SLURM_STEP_ID", "SLURM_STEPID"]);
+    step.is_some_and(|step| step < 0xffff_fff0) && !has_inherited_step(env)
+}
+
+/// The launcher whose rank this process is, and the local rank that it gave.
+fn innermost_launcher(env: &Environment) -> Option<(&'static Launcher, String)> {
+    let mut found =
+        (LAUNCHERS.iter()).filter_map(|launcher| Some((launcher, launcher.local_rank(env)?)));
+    let first = found.next()?;
+    // With nothing of torchrun's beside it, it may be left over from the shell that started srun.
+    // It is then the same for all of srun's ranks, and cannot tell them apart.
+    let may_be_stale = first.0.local == PLAIN_RANK
+        && env
+            .first_of(&["LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"])
+            .is_none();
+    let next = found
+        .next()
+        .filter(|(next, _)| may_be_stale && next.has_several_ranks_on_a_node(env));
+    next.or(Some(first))
+}
 
 /// Variables whose values all the ranks of one launcher share, and no other launcher's on the host.
 const LAUNCHER_IDS: [&str; 4] = [
@@ -76,31 +168,25 @@ pub struct Rank {
 impl Rank {
     /// The rank, or why there is none.
     pub fn detect(env: &Environment) -> Result<Self, String> {
-        // A batch script has a local rank too, and salloc's shell a step with a reserved number near 2^32.
-        let in_step = env
-            .number(&["SLURM_STEP_ID", "SLURM_STEPID"])
-            .is_some_and(|step| step < 0xffff_fff0);
-        let (value, (variable, global, size)) = LAUNCHERS
-            .iter()
-            .filter(|(variable, ..)| *variable != SLURM_RANK || in_step)
-            // Training scripts write -1 for "not distributed".
-            .find_map(|launcher| {
-                Some((
-                    env.first_of(&[launcher.0]).filter(|value| value != "-1")?,
-                    launcher,
-                ))
-            })
-            .ok_or("none of LOCAL_RANK, MPI's rank variables and a step's SLURM_LOCALID is set")?;
+        let (launcher, value) = innermost_launcher(env).ok_or(
+            "none of LOCAL_RANK, MPI's and Flux's rank variables and a step's SLURM_LOCALID is set",
+        )?;
+        let variable = launcher.local;
         let local = value
             .trim()
             .parse()
             .map_err(|_| format!("{variable}={} is not a number", printable(&value)))?;
         Ok(Self {
             local,
-            global: env.number(global),
-            size: env.number(size),
-            variable: (*variable).into(),
+            global: env.number(launcher.global),
+            size: env.number(launcher.size),
+            variable: variable.into(),
         })
+    }
+
+    /// Whether the scheduler itself started it, rather than a launcher inside the job.
+    pub fn is_schedulers_task(&self) -> bool {
+        [SLURM_RANK, FLUX_RANK].contains(&self.variable.as_str())
     }
 
     /// What tells this rank's files from its siblings', if it has any.
@@ -114,7 +200,10 @@ impl Rank {
             .iter()
             .chain(&RENDEZVOUS)
             .map(|name| env.first_of(&[name]).unwrap_or_default());
-        let reach = match (env.first_of(&LAUNCHER_IDS), env.first_of(&RENDEZVOUS[..1])) {
+        // A batch script's inherited step is every launcher's in it. Each `flux run` is a job of its own.
+        let own_ids = &LAUNCHER_IDS[usize::from(has_inherited_step(env))..];
+        let id = env.first_of(own_ids).or(env.first_of(&["FLUX_JOB_ID"]));
+        let reach = match (id, env.first_of(&RENDEZVOUS[..1])) {
             (Some(_), _) => Reach::Host,
             (_, Some(_)) => Reach::Network,
             _ => Reach::Nowhere,

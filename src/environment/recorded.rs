@@ -4,9 +4,11 @@
 pub const PLACEMENT: &[&str] = &[
     crate::gpu::masks::CONTAINER,
     "CUDA_VISIBLE_DEVICES_ORIG",
+    "SGE_HGR_gpu",
     "SLURM_JOB_GPUS",
     "SLURM_STEP_GPUS",
     "ZE_AFFINITY_MASK",
+    "_CONDOR_AssignedGPUs",
 ];
 
 /// gpurun sets them to describe the grant.

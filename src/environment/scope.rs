@@ -1,5 +1,7 @@
 //! The GPUs that gpurun was given. It only ever narrows them.
 
+use super::grant::{self, BeyondGrant};
+use super::job::{Allocation, GpuList, Placement, UnusableList};
 use super::mask::{self, Mask, MaskError, MaskWarning, Surroundings, means_none};
 use super::{Environment, Job};
 use crate::gpu::{Gpu, GpuPosition, Inventory, Vendor};
@@ -22,8 +24,13 @@ pub enum Limit {
     /// The masks, as `NAME=value`.
     Mask(String),
     EmptyMask(String),
-    /// A scheduler job with no sign of a GPU of its own.
+    /// A job that has no mask, and whose GPUs are listed in another place.
+    Listed(GpuList),
+    /// A job that is known to have no GPU here.
     NoGrant,
+    /// A job with no sign of a GPU of its own. Those that the driver shows may be its own all the
+    /// same, as on a cluster that gives out whole nodes.
+    Unknown,
     /// A job with GPUs but no mask, on a node that shows other people's too.
     Indistinct {
         granted: u32,
@@ -31,30 +38,46 @@ pub enum Limit {
     },
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ScopeError {
+    #[error(transparent)]
+    Mask(#[from] MaskError),
+    #[error(transparent)]
+    BeyondGrant(#[from] BeyondGrant),
+    #[error(transparent)]
+    List(#[from] UnusableList),
+}
+
 impl Scope {
     pub fn of(
         env: &Environment,
-        job: Option<&Job>,
+        placement: Option<&Placement>,
         inventory: &Inventory,
         vendor: Vendor,
-    ) -> Result<Self, MaskError> {
+    ) -> Result<Self, ScopeError> {
+        let job = placement.and_then(Placement::owning_job);
         let around = Surroundings {
             env,
             inventory,
             in_job: job.is_some(),
+            numbers_instances: job.is_some_and(Job::numbers_instances),
         };
         let dialect = mask::dialect_of(vendor);
         let masks = dialect.in_effect(around);
-        let limit = match job {
+        let limit = match placement {
             _ if !masks.is_empty() => limit_of_masks(&masks, job),
-            Some(job) => limit_of_job(job, around, vendor),
+            Some(placement) => limit_of_job(placement, around, vendor),
             None => Limit::Nothing,
         };
         let has_gpus = inventory.of(vendor).next().is_some();
-        let (gpus, warnings) = match limit {
+        let (gpus, warnings) = match &limit {
             Limit::Nothing | Limit::Mask(_) if has_gpus => dialect.read(&masks, around)?,
+            Limit::Listed(list) if has_gpus => (list.resolve(vendor, around)?, Vec::new()),
             _ => Default::default(),
         };
+        if let (Limit::Mask(_), Some(placement)) = (&limit, placement) {
+            grant::check_masks(&masks, &gpus, placement, vendor, around)?;
+        }
         Ok(Self {
             vendor,
             gpus,
@@ -63,9 +86,17 @@ impl Scope {
         })
     }
 
-    /// Whether gpurun was told that no GPU is its to use, so that the driver's state does not matter.
+    /// Whether no GPU is gpurun's to use, so that the driver's state does not matter.
     pub fn none_granted(&self) -> bool {
-        matches!(self.limit, Limit::EmptyMask(_) | Limit::NoGrant)
+        matches!(
+            self.limit,
+            Limit::EmptyMask(_) | Limit::NoGrant | Limit::Unknown
+        )
+    }
+
+    /// Whether the driver shows GPUs that a job may or may not own.
+    pub fn is_in_doubt(&self, inventory: &Inventory) -> bool {
+        self.limit == Limit::Unknown && inventory.of(self.vendor).next().is_some()
     }
 
     /// Whether running without a GPU would hide none that is busy, unsuitable or broken.
@@ -103,17 +134,26 @@ fn limit_of_masks(masks: &[Mask], job: Option<&Job>) -> Limit {
 }
 
 /// The limit of a job that has no mask for this vendor.
-fn limit_of_job(job: &Job, around: Surroundings, vendor: Vendor) -> Limit {
+fn limit_of_job(placement: &Placement, around: Surroundings, vendor: Vendor) -> Limit {
     // The scheduler's count does not say whose GPUs they are, but another vendor's mask does.
     let another_vendor_was_granted = around.inventory.vendors_besides(vendor).any(|other| {
         let mask = around.env.first_of(other.masks());
         mask.is_some_and(|mask| !means_none(&mask))
     });
     let shown = around.inventory.of(vendor).count();
-    match job.granted_gpus {
+    match (&placement.allocation, placement.job.granted_gpus) {
+        (Allocation::Unassigned, _) => Limit::Nothing,
+        // A device cgroup has already left it only its own, and a node's one GPU is no choice.
+        (Allocation::Scrubbed, _) if shown < 2 || around.inventory.hides_gpus(vendor) => {
+            Limit::Nothing
+        }
         _ if another_vendor_was_granted => Limit::NoGrant,
-        None | Some(0) => Limit::NoGrant,
-        Some(granted) if granted as usize == shown => Limit::Nothing,
-        Some(granted) => Limit::Indistinct { granted, shown },
+        (_, Some(0)) => Limit::NoGrant,
+        (Allocation::Listed(list), _) => Limit::Listed(list.clone()),
+        // On a node with none to show, it is a job for CPUs.
+        (Allocation::Visible, _) if shown > 0 => Limit::Nothing,
+        (_, None) => Limit::Unknown,
+        (_, Some(granted)) if granted as usize == shown => Limit::Nothing,
+        (_, Some(granted)) => Limit::Indistinct { granted, shown },
     }
 }

@@ -85,6 +85,11 @@ impl Inventory {
             || self.of(vendor).next().is_some()
     }
 
+    /// Whether a cgroup or container seems to hide some of a vendor's GPUs.
+    pub fn hides_gpus(&self, vendor: Vendor) -> bool {
+        self.driver(vendor).is_some_and(|driver| driver.hides_gpus)
+    }
+
     /// The vendors other than `vendor` whose GPUs the host has.
     pub fn vendors_besides(&self, vendor: Vendor) -> impl Iterator<Item = Vendor> {
         Vendor::all().filter(move |&other| other != vendor && self.has_hardware(other))

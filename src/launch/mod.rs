@@ -11,6 +11,7 @@ mod watching;
 pub use attach::Attach;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use crate::acquire::{Invocation, acquire};
 use crate::environment::{REPORT, RUN_ID};
@@ -28,6 +29,8 @@ pub struct Launch {
     pub labels: Vec<(String, String)>,
     /// `None` with `--no-report`, and in a dry run.
     pub destination: Option<Destination>,
+    /// Where the report is left as well, for the scheduler to bring it back.
+    pub copy_folder: Option<PathBuf>,
 }
 
 /// Returns `Ok` only from a dry run or an attach: otherwise this process has become the command.
@@ -100,7 +103,14 @@ fn run_recorded(
 
     if let Some(watcher) = &watcher {
         let report = recorder.report().redacted();
-        watcher.hand_over(report, report_path.as_deref(), hardware, invocation.quiet);
+        let copy_folder = launch.copy_folder.as_deref();
+        watcher.hand_over(
+            report,
+            report_path.as_deref(),
+            copy_folder,
+            hardware,
+            invocation.quiet,
+        );
     }
     setup.changes.put(REPORT, report_path.map(OsString::from));
     setup.changes.set(RUN_ID, &invocation.run_id);

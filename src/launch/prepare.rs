@@ -104,7 +104,8 @@ fn changes_for(invocation: &Invocation, grant: &Grant, inventory: &Inventory) ->
     match grant.device {
         Some(Device::Cuda) => {
             let gpus = inventory.at(&grant.choice.gpus);
-            expose_gpus(&mut changes, &gpus, inventory, &policy.request);
+            let portion = invocation.context.portion();
+            expose_gpus(&mut changes, &gpus, inventory, &policy.request, portion);
         }
         Some(device) => {
             let cpus = std::thread::available_parallelism().map_or(1, usize::from);

@@ -9,11 +9,11 @@ use crate::acquire::Grant;
 use crate::environment::{Environment, RUN_ID, recorded};
 use crate::error::Error;
 use crate::gpu::{Driver, masks};
-use crate::os::host;
 use crate::os::process::OwnProcess;
+use crate::os::{host, output};
 use crate::provenance::Provenance;
 use crate::report::{Failure, Host, HostFileRecord, MaskRecord, Outcome, Report, Run};
-use crate::store::report_file::{WriteError, Written};
+use crate::store::report_file::{WriteError, Written, leave_copy};
 
 pub(super) struct Recorder<'a> {
     launch: &'a Launch,
@@ -58,7 +58,7 @@ impl<'a> Recorder<'a> {
             user: host::user_name().map(String::from),
             uid: Some(nix::unistd::getuid().as_raw()),
             pid: Some(process.map_or_else(std::process::id, |process| process.pid)),
-            job: context.job.clone(),
+            job: context.any_job().cloned(),
             rank: context.rank.clone(),
             like: context.like.as_ref().and_then(|like| like.run_id.clone()),
             parent_run_id: context.env.first_of(&[RUN_ID]),
@@ -166,6 +166,11 @@ impl<'a> Recorder<'a> {
             if let Some(destination) = &self.launch.destination {
                 self.written = Some(destination.write(&self.report.redacted())?);
             }
+        }
+        if let Some(folder) = &self.launch.copy_folder
+            && let Err(error) = leave_copy(folder, &self.report.redacted())
+        {
+            output::warn(&error.to_string());
         }
         Ok(self.written.as_ref().map(|written| written.path.clone()))
     }

@@ -61,7 +61,7 @@ impl Request {
     }
 
     pub fn per_rank(&self) -> bool {
-        self.per_rank == Some(true)
+        self.per_rank == Some(true) || self.gpus_per_rank.is_some()
     }
 
     pub fn visible_as(&self) -> VisibleAs {
@@ -123,6 +123,8 @@ impl Request {
     fn key_asking_for_several(&self) -> Option<String> {
         if let Some(count) = self.gpus.filter(|&count| count != Count::ONE) {
             Some(format!("gpus = {count}"))
+        } else if let Some(count @ 2..) = self.gpus_per_rank {
+            Some(format!("gpus_per_rank = {count}"))
         } else if let Some(size) = self.combined_memory {
             Some(format!("combined_memory = {size}"))
         } else {

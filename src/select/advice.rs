@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Context;
+use super::{Context, Doubt};
 use crate::gpu::{DeviceId, FaultKind, Platform, Size, Vendor};
 use crate::policy::{Count, NamePattern, ProgramPattern, VisibleAs, builtin};
 use crate::text::{join, or_unknown, printable};
@@ -36,6 +36,8 @@ pub(super) enum Advice {
     RankTriesLater,
     OneGpuEach,
     ShareAmongRanks,
+    /// The variable that gave the local rank, and that rank.
+    CheckRank(String, u32),
 
     // Things to do outside the request.
     FallBack {
@@ -46,6 +48,7 @@ pub(super) enum Advice {
     /// The scheduler's own way to ask for a GPU.
     AskScheduler(&'static str),
     AskSchedulerForOthers,
+    SettleDoubt(Doubt),
     BindGpus,
     ExposeDevices,
     NodeLacksGpus,
@@ -182,6 +185,9 @@ impl fmt::Display for Advice {
                 "--gpus 1 on each launch, since in a job the default is all its GPUs"
             }
             Self::ShareAmongRanks => "--per-rank or --gpus all, if ranks are meant to share",
+            Self::CheckRank(variable, rank) => &format!(
+                "unsetting {variable} if it was only inherited: the holder has {variable}={rank} too"
+            ),
 
             Self::FallBack { has_rules: false } => "to run without a GPU, add --fallback",
             Self::FallBack { has_rules: true } => {
@@ -193,6 +199,7 @@ impl fmt::Display for Advice {
             Self::AskSchedulerForOthers => {
                 "ask the scheduler for the GPUs that the launch needs, or see `gpurun profile list` for another profile"
             }
+            Self::SettleDoubt(doubt) => &doubt.ways_in(),
             Self::BindGpus => {
                 "drop --gpu-bind=none (and leave the mask set), or ask the site for ConstrainDevices=yes"
             }

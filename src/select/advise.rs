@@ -3,7 +3,7 @@
 use super::advice::Advice;
 use super::pool::Pool;
 use super::shortfall::Shortfall;
-use super::{Context, Obstacle, Occupancy, Plan, Reason, assessment};
+use super::{Booking, Context, Obstacle, Occupancy, Plan, Reason, assessment};
 use crate::environment::Scope;
 use crate::gpu::{Gpu, GpuPosition, Inventory, Process, Size};
 use crate::policy::{Count, ProgramPattern, Sharing, Wait, builtin};
@@ -153,6 +153,7 @@ fn for_empty_scope(
         has_rules: !context.policy.rules.is_empty(),
     };
     match (shortfall, &context.job) {
+        (Shortfall::InDoubt(doubt), _) => vec![Advice::SettleDoubt(doubt.clone())],
         (Shortfall::EmptyMask(_) | Shortfall::NoGrant(_), Some(job)) => {
             vec![Advice::AskScheduler(job.how_to_ask())]
         }
@@ -202,7 +203,22 @@ pub(super) fn for_contention(
     if context.rank.is_some() && !plan.is_shared_by_ranks() {
         advice.push(Advice::ShareAmongRanks);
     }
+    if let Some(rank) = &context.rank
+        && obstacles
+            .iter()
+            .any(|obstacle| is_claim_of_same_rank(obstacle, occupancy.me))
+    {
+        advice.push(Advice::CheckRank(rank.variable.clone(), rank.local));
+    }
     advice
+}
+
+fn is_claim_of_same_rank(obstacle: &Obstacle, me: &Booking) -> bool {
+    let (Obstacle::Claimed(claims), Some(own)) = (obstacle, &me.sibling) else {
+        return false;
+    };
+    let mut ranks = claims.iter().filter_map(|claim| claim.sibling.as_ref());
+    ranks.any(|rank| rank.local_rank == own.local_rank)
 }
 
 fn would_start(change: &Advice, plan: &Plan, occupancy: &Occupancy) -> bool {

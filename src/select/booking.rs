@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Tenancy;
 use crate::gpu::GpuIdentity;
 use crate::text::{clip, elapsed, printable};
 
@@ -26,6 +27,8 @@ pub struct Booking {
     /// In the queue: the most GPUs that it will take, if that is known.
     pub takes: Option<usize>,
     pub job: Option<String>,
+    /// `None` from the first release.
+    pub tenancy: Option<Tenancy>,
     /// Set by a rank that shares with its siblings.
     pub sibling: Option<Sibling>,
     /// The run ids of the launches that this one runs inside.

@@ -1,7 +1,7 @@
 //! What a launch wants, and where it stands.
 
 use super::Like;
-use crate::environment::{Changes, Environment, Job, MaskError, Rank, Scope};
+use crate::environment::{Changes, Environment, Job, Placement, Portion, Rank, Scope, ScopeError};
 use crate::gpu::Inventory;
 use crate::policy::{HostFile, Policy, Request, RequestError};
 
@@ -15,6 +15,8 @@ pub struct Context {
     /// The name that claims and the host file know this user by.
     pub user: String,
     pub like: Option<Like>,
+    pub placement: Option<Placement>,
+    /// The job of `placement`, if the GPUs in scope are its own.
     pub job: Option<Job>,
     pub rank: Option<Rank>,
 }
@@ -26,7 +28,8 @@ impl Context {
             rank => rank.ok(),
         };
         Ok(Self {
-            job: Job::detect(&env),
+            placement: None,
+            job: None,
             env,
             policy,
             host: HostFile::default(),
@@ -34,6 +37,28 @@ impl Context {
             like,
             rank,
         })
+    }
+
+    pub fn placed(self, placement: Option<Placement>) -> Self {
+        Self {
+            job: placement.as_ref().and_then(Placement::owning_job).cloned(),
+            placement,
+            ..self
+        }
+    }
+
+    /// The job that a report records, whether or not it owns any GPU.
+    pub fn any_job(&self) -> Option<&Job> {
+        self.placement.as_ref().map(|placement| &placement.job)
+    }
+
+    pub fn job_in_claims(&self) -> Option<String> {
+        let placement = self.job.as_ref().and(self.placement.as_ref())?;
+        Some(placement.claim_key.clone())
+    }
+
+    pub fn portion(&self) -> Portion {
+        self.job.as_ref().map_or(Portion::Whole, Job::portion)
     }
 
     pub fn request(&self) -> &Request {
@@ -45,9 +70,9 @@ impl Context {
         self.env.with(&Changes::of_profile(&self.policy))
     }
 
-    pub fn scope(&self, inventory: &Inventory) -> Result<Scope, MaskError> {
+    pub fn scope(&self, inventory: &Inventory) -> Result<Scope, ScopeError> {
         let vendor = inventory.vendor_for(self.policy.rules.vendor);
-        Scope::of(&self.env, self.job.as_ref(), inventory, vendor)
+        Scope::of(&self.env, self.placement.as_ref(), inventory, vendor)
     }
 
     pub fn wants_fallback(&self) -> bool {

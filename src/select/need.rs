@@ -3,7 +3,7 @@
 use super::pool::Pool;
 use super::shortfall::Shortfall;
 use super::{Context, Reason};
-use crate::environment::Scope;
+use crate::environment::{Limit, Scope};
 use crate::gpu::{DeviceId, GpuPosition, Inventory, Size};
 use crate::policy::{Count, VisibleAs};
 
@@ -12,7 +12,7 @@ use crate::policy::{Count, VisibleAs};
 pub(super) enum Need {
     /// Every GPU of the pool, which `--device` has narrowed to those that it names.
     Named,
-    /// Every GPU of the pool. Sibling ranks share them: it is the whole scope, or one rank's GPU.
+    /// Every GPU of the pool. Sibling ranks share them: it is the whole scope, or one rank's GPUs.
     Shared,
     /// Every GPU of the pool, because the masks are kept and the command will see them all.
     Kept,
@@ -36,8 +36,8 @@ pub(super) fn settle(
         pool.narrow(named, Reason::NotNamed);
         Need::Named
     } else if let Some(rank) = context.rank.as_ref().filter(|_| request.per_rank()) {
-        let own = rank.local as usize % check_not_empty(pool)?;
-        pool.narrow(vec![pool.gpus[own]], Reason::AnotherRanks);
+        let own = gpus_of_rank(rank.local, request.gpus_per_rank.unwrap_or(1), pool)?;
+        pool.narrow(own, Reason::AnotherRanks);
         Need::Shared
     } else if let Some(size) = request.combined_memory {
         check_sum(size, pool, inventory)?
@@ -45,7 +45,7 @@ pub(super) fn settle(
         check_count(count_of(context, inventory, scope), pool, scope)?
     };
     let need = match request.visible_as() {
-        VisibleAs::Keep => check_keep(need, pool, scope)?,
+        VisibleAs::Keep => check_keep(need, pool, inventory, scope)?,
         _ => need,
     };
     let takes_whole_pool = matches!(need, Need::Named | Need::Shared | Need::Kept);
@@ -53,6 +53,17 @@ pub(super) fn settle(
         return Err(Shortfall::InstanceNotAlone);
     }
     Ok(need)
+}
+
+/// The pool is cut into runs of `needed` GPUs, and ranks take those in turn.
+fn gpus_of_rank(local: u32, needed: usize, pool: &Pool) -> Result<Vec<GpuPosition>, Shortfall> {
+    let qualify = check_not_empty(pool)?;
+    let runs = qualify / needed;
+    if runs == 0 {
+        return Err(Shortfall::TooFew { needed, qualify });
+    }
+    let first = local as usize % runs * needed;
+    Ok(pool.gpus[first..first + needed].to_vec())
 }
 
 fn has_instance(gpus: &[GpuPosition], inventory: &Inventory) -> bool {
@@ -115,10 +126,21 @@ fn check_sum(size: Size, pool: &Pool, inventory: &Inventory) -> Result<Need, Sho
 }
 
 /// With the masks left alone, the command sees the whole scope, so the request must come to that.
-fn check_keep(need: Need, pool: &Pool, scope: &Scope) -> Result<Need, Shortfall> {
-    let shown = scope.gpus.len();
+fn check_keep(
+    need: Need,
+    pool: &Pool,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Result<Need, Shortfall> {
+    let shown = match scope.limit {
+        // A list hides nothing from the command.
+        Limit::Listed(_) => inventory.of(scope.vendor).count(),
+        _ => scope.gpus.len(),
+    };
     match need {
-        _ if pool.gpus != scope.gpus => Err(Shortfall::KeepShowsOthers { shown }),
+        _ if pool.gpus != scope.gpus || shown > pool.gpus.len() => {
+            Err(Shortfall::KeepShowsOthers { shown })
+        }
         Need::Between(_, max) if max < shown => Err(Shortfall::KeepShowsOthers { shown }),
         Need::Between(..) | Need::Sum(_) => Ok(Need::Kept),
         whole_pool => Ok(whole_pool),

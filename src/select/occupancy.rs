@@ -60,7 +60,30 @@ impl<'a> Occupancy<'a> {
 
     pub(super) fn competes(&self, other: &Booking) -> bool {
         !self.bookings.encloses(other, self.me)
-            && (self.counts_outsiders() || other.job == self.me.job)
+            && !self.me.was_placed_beside(other)
+            && (self.counts_outsiders() || self.me.is_in_job_with(other))
+    }
+
+    /// What a job finds on a GPU that was granted to it alone. It is no reason to refuse, since the
+    /// job has no other GPU to go to.
+    pub(super) fn intruder(
+        &self,
+        position: GpuPosition,
+        inventory: &Inventory,
+    ) -> Option<Obstacle> {
+        let has_part = (self.me.tenancy.as_ref()).is_some_and(|own| own.has_part_of_gpu);
+        if self.me.job.is_none() || has_part || self.request.sharing() != Sharing::Nobody {
+            return None;
+        }
+        // An earlier launch of the job has said so already, and what is there now may be its own.
+        let identity = inventory.identity(position);
+        if (self.claims_on(&identity)).any(|claim| self.me.is_in_job_with(claim)) {
+            return None;
+        }
+        match self.usage(&inventory[position], inventory) {
+            Usage::Busy(obstacle) => Some(obstacle),
+            _ => None,
+        }
     }
 
     pub(super) fn claims_on(&self, identity: &GpuIdentity) -> impl Iterator<Item = &'a Booking> {

@@ -124,8 +124,8 @@ fn out_of_scope(gpu: &Gpu, scope: &Scope) -> Reason {
     }
     match &scope.limit {
         Limit::Mask(masks) | Limit::EmptyMask(masks) => Reason::OutsideMask(masks.clone()),
-        Limit::Indistinct { .. } => Reason::MayBeAnotherJobs,
-        Limit::NoGrant | Limit::Nothing => Reason::NotGranted,
+        Limit::Indistinct { .. } | Limit::Unknown => Reason::MayBeAnotherJobs,
+        Limit::NoGrant | Limit::Listed(_) | Limit::Nothing => Reason::NotGranted,
     }
 }
 

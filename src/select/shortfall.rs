@@ -1,6 +1,6 @@
 //! Why a request is refused, as the first line of the refusal says it.
 
-use super::Context;
+use super::{Context, Doubt};
 use crate::environment::{Job, Limit, Scope};
 use crate::gpu::{DeviceId, Inventory, Platform, Vendor};
 use crate::policy::RequestError;
@@ -19,6 +19,7 @@ pub(super) enum Shortfall {
         granted: u32,
         shown: usize,
     },
+    InDoubt(Doubt),
     /// The host has GPUs of this vendor, and the driver shows none.
     AllHidden(Vendor),
     WrongVendor {
@@ -57,16 +58,19 @@ pub(super) enum Shortfall {
 
 impl Shortfall {
     pub fn of_empty_scope(context: &Context, inventory: &Inventory, scope: &Scope) -> Self {
-        let job = context.job.as_ref().map(Job::title).unwrap_or_default();
+        if let Some(doubt) = Doubt::of(context, inventory, scope) {
+            return Self::InDoubt(doubt);
+        }
+        let job = context.any_job().map(Job::title).unwrap_or_default();
         match scope.limit.clone() {
             Limit::EmptyMask(mask) => Self::EmptyMask(mask),
-            Limit::NoGrant => Self::NoGrant(job),
+            Limit::NoGrant | Limit::Unknown => Self::NoGrant(job),
             Limit::Indistinct { granted, shown } => Self::Indistinct {
                 job,
                 granted,
                 shown,
             },
-            Limit::Nothing | Limit::Mask(_) => {
+            Limit::Nothing | Limit::Mask(_) | Limit::Listed(_) => {
                 let wanted = scope.vendor;
                 if inventory.has_hardware(wanted) {
                     Self::AllHidden(wanted)
@@ -99,6 +103,7 @@ impl Shortfall {
                 "{job} was granted {}, but no mask says which, and the driver shows {shown}",
                 counted(*granted as usize, "GPU")
             ),
+            Self::InDoubt(doubt) => doubt.to_string(),
             Self::AllHidden(vendor) => {
                 format!("this host has {vendor} GPUs, but the driver shows none to this process")
             }

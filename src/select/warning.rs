@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::shortfall::describe_unprobed;
-use super::{Occupancy, Plan, Verdict};
+use super::{Doubt, Obstacle, Occupancy, Plan, Verdict};
 use crate::environment::{Device, MaskWarning};
 use crate::gpu::{FaultKind, Gpu, GpuPosition, HealthConcern, Platform, Vendor, is_one_model};
 use crate::policy::VisibleAs;
@@ -28,6 +28,11 @@ pub enum Warning {
     DisplayAdapter {
         gpu: String,
     },
+    /// It was granted to this job, and is not idle.
+    Intruder {
+        gpu: String,
+        obstacle: Obstacle,
+    },
     /// It is in scope, and was passed over.
     Broken {
         gpu: String,
@@ -41,6 +46,7 @@ pub enum Warning {
 
     // A launch that goes on without a GPU.
     NoneGranted(Device),
+    InDoubt(Doubt, Device),
     NoneFound(Device),
     OnlyDisplayAdapters(Device),
     CannotProbe(Platform, Device),
@@ -80,6 +86,12 @@ pub(super) fn for_choice(
             warnings.push(Warning::UnexplainedMemory {
                 gpu: gpu.clone(),
                 mib,
+            });
+        }
+        if let Some(obstacle) = occupancy.intruder(*position, inventory) {
+            warnings.push(Warning::Intruder {
+                gpu: gpu.clone(),
+                obstacle,
             });
         }
         if found.is_display_adapter() && context.request().device.is_none() {
@@ -133,6 +145,11 @@ impl fmt::Display for Warning {
             Self::DisplayAdapter { gpu } => {
                 write!(f, "GPU {gpu} is a display adapter, and will be slow")
             }
+            Self::Intruder { gpu, obstacle } => write!(
+                f,
+                "GPU {gpu} was granted to this job, but is not idle: {}",
+                obstacle.describe(None)
+            ),
             Self::Broken { gpu, cause } => write!(f, "GPU {gpu} was passed over: {cause}"),
             Self::MixedModels(gpus) => {
                 let each = gpus.iter().map(describe_model);
@@ -152,6 +169,9 @@ impl fmt::Display for Warning {
                 )
             }
             Self::NoneGranted(device) => write!(f, "no GPU was granted; falling back to {device}"),
+            Self::InDoubt(doubt, device) => {
+                write!(f, "{doubt}; falling back to {device}\n{}", doubt.ways_in())
+            }
             Self::NoneFound(device) => write!(f, "no GPU was found; falling back to {device}"),
             Self::OnlyDisplayAdapters(device) => {
                 write!(

@@ -6,6 +6,7 @@ mod durable;
 pub mod finder;
 pub mod host_file;
 pub mod input;
+pub mod job;
 pub mod profiles;
 pub mod project;
 mod project_folder;

@@ -1,8 +1,10 @@
 //! Putting a report on disk: whole, synced, and never over another.
 
+mod copy;
 mod rename;
 mod update;
 
+pub use copy::{CopyError, leave_copy};
 pub(super) use rename::move_if_free;
 pub use update::Written;
 

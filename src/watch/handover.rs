@@ -20,6 +20,7 @@ pub struct Handover {
     /// As it is on disk: without secrets.
     pub report: Report,
     pub report_path: Option<OsString>,
+    pub copy_folder: Option<OsString>,
     /// `None` where there is nothing real to sample.
     pub hardware: Option<Hardware>,
     pub quiet: bool,
@@ -46,12 +47,14 @@ impl Watcher {
         &self,
         report: Report,
         path: Option<&Path>,
+        copy_folder: Option<&Path>,
         hardware: Option<Hardware>,
         quiet: bool,
     ) {
         self.send(&Some(Handover {
             report,
             report_path: path.map(OsString::from),
+            copy_folder: copy_folder.map(OsString::from),
             hardware,
             quiet,
             launch_cpu_time: process::own_cpu_time(),

@@ -1,6 +1,7 @@
 //! Keeping a run's report up to date, and closing it.
 
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,7 @@ use super::tally::to_milliseconds;
 use crate::os::output::{say, warn};
 use crate::os::{host, parent};
 use crate::report::{Report, Run, RunState};
-use crate::store::report_file::{WriteError, Written};
+use crate::store::report_file::{CopyError, WriteError, Written, leave_copy};
 use crate::text::{elapsed, join};
 
 /// A job that is killed outright leaves its last interim report, so these start early.
@@ -25,6 +26,7 @@ const COLLECT_EVERY: Duration = Duration::from_secs(10);
 pub struct Recording {
     report: Report,
     written: Option<Written>,
+    copy_folder: Option<PathBuf>,
     sampling: Option<Sampling>,
     quiet: bool,
     launch_cpu_time: Duration,
@@ -39,6 +41,7 @@ impl Recording {
             written: handover
                 .report_path
                 .map(|path| Written::at(path.into()).following_its_folder()),
+            copy_folder: handover.copy_folder.map(PathBuf::from),
             sampling: (handover.hardware)
                 .map(|hardware| Sampling::start(hardware, command, started)),
             quiet: handover.quiet,
@@ -67,6 +70,7 @@ impl Recording {
             if time >= next_report {
                 // A failure is told of only if the last write fails too.
                 let _ = self.publish(self.run_until(time));
+                let _ = self.update_copy();
                 next_report = time + time.min(LONGEST_BETWEEN_REPORTS);
             }
         }
@@ -91,8 +95,12 @@ impl Recording {
         };
         // The report comes first, because a write to standard error can block.
         let published = self.publish(run.clone());
+        let copied = self.update_copy();
         run.warnings.iter().for_each(|warning| warn(warning));
         if let Err(error) = published {
+            warn(&error.to_string());
+        }
+        if let Err(error) = copied {
             warn(&error.to_string());
         }
         if !self.quiet {
@@ -114,6 +122,13 @@ impl Recording {
         self.report.run = Some(run);
         match &mut self.written {
             Some(written) => written.update(&self.report),
+            None => Ok(()),
+        }
+    }
+
+    fn update_copy(&self) -> Result<(), CopyError> {
+        match &self.copy_folder {
+            Some(folder) => leave_copy(folder, &self.report),
             None => Ok(()),
         }
     }

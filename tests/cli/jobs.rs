@@ -1,4 +1,9 @@
-//! Scheduler jobs and ranks, by their variables. tests/slurm has the real thing.
+//! Scheduler jobs and ranks, by their variables. tests/cluster has the real thing.
+
+mod grants;
+mod ranks;
+mod schedulers;
+mod sharing;
 
 use serde_json::json;
 
@@ -16,6 +21,7 @@ fn each_scheduler_grants_its_mask_and_nothing_without_one() {
             "_CONDOR_SCRATCH_DIR=/execute/dir_7",
             "request_gpus",
         ),
+        ("flux", "FLUX_JOB_ID=ƒ3ETxsR9H", "--gpus-per-task=1"),
     ];
     for (name, job, option) in schedulers {
         assert_eq!(
@@ -63,7 +69,8 @@ fn the_job_is_in_the_report_and_its_name() {
             "{job} SLURM_LOCALID=1 SLURM_PROCID=5 SLURM_NTASKS=8"
         ))
         .report();
-    let expected = json!({"scheduler": "slurm", "id": "71", "step": "2", "array_id": "70", "array_task": "1", "restart_count": 3, "node": "n4", "granted_gpus": null});
+    let expected = json!({"scheduler": "slurm", "id": "71", "step": "2", "array_id": "70", "array_task": "1", "restart_count": 3, "node": "n4", "granted_gpus": null,
+        "cluster": null, "account": null, "partition": null, "shards": null, "mps_percent": null});
     assert_eq!(
         (&report["job"], &report["rank"]["global"]),
         (&expected, &json!(5))

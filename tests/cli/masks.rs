@@ -110,7 +110,7 @@ fn an_empty_mask_leaves_nothing() {
             .refuses(122, "leaves no GPU");
     }
     rig.launch("SLURM_JOB_ID=7")
-        .refuses(122, "slurm job 7 was granted no GPU")
+        .refuses(122, "cannot tell whether slurm job 7 was granted a GPU")
         .says("--gres=gpu:1");
     rig.launch("-n all").gets("0,1");
 }

@@ -24,7 +24,7 @@ static const char *const MOVED[] = {
     "/sys/bus/pci", "/sys/class/kfd", "/sys/module/amdgpu", "/proc/driver/nvidia", "/dev/dri", "/dev/kfd", "/opt/rocm",
     "/opt/amdgpu", "/usr/share/libdrm", "/usr/local/share/libdrm", "/tmp/nvidia-mps", "/etc/gpurun", "/run/lock/gpurun",
     "/tmp/gpurun-claims", "/usr/lib/wsl", "/run/opengl-driver", "/usr/local/nvidia", "/.singularity.d", "/dev/nvidia",
-    "/dev/dxg", "/etc/nv_tegra_release", "/proc/meminfo",
+    "/dev/dxg", "/etc/nv_tegra_release", "/proc/meminfo", "/proc/self/cgroup",
 };
 
 #define REAL(name) ({ static __typeof__(name) *real; real ? real : (real = dlsym(RTLD_NEXT, #name)); })

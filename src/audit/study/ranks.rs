@@ -26,9 +26,9 @@ impl Membership {
         let rank = report.rank.as_ref()?;
         let number = rank.number_among_several()?;
         let job = report.job.as_ref();
-        // The tasks of a Slurm step are one job, whatever each of them runs. Under mpirun the step
+        // The tasks of a Slurm step or a Flux job are one job, whatever each of them runs. Under mpirun the step
         // tells nothing, since the ranks on its own node are in none.
-        let is_task_of_step = job.is_some() && rank.variable == "SLURM_LOCALID";
+        let is_task_of_step = job.is_some() && rank.is_schedulers_task();
         let step = job.filter(|_| is_task_of_step).map(|job| &job.step);
         let allocation = job.map(|job| (job.key(), job.restart_count));
         let is_nested = report.parent_run_id.is_some();

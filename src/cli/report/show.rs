@@ -112,13 +112,19 @@ fn add_launch(page: &mut Page, report: &Report) {
     );
 }
 
-fn job_phrases(job: &Job) -> [Option<String>; 5] {
+fn job_phrases(job: &Job) -> [Option<String>; 10] {
     [
         Some(job.title()),
         named("task", job.array_task.as_ref()),
         named("step", job.step.as_ref()),
         named("restart", job.restart_count.filter(|&count| count > 0)),
         named("node", job.node.as_ref()),
+        named("cluster", job.cluster.as_ref()),
+        named("partition", job.partition.as_ref()),
+        named("account", job.account.as_ref()),
+        job.shards.map(|shards| counted(shards as usize, "shard")),
+        job.mps_percent
+            .map(|percent| format!("{percent}% under MPS")),
     ]
 }
 

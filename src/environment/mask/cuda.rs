@@ -38,8 +38,7 @@ impl Dialect for Cuda {
             });
             return Ok((all, Vec::new()));
         };
-        let driver = inventory.driver(Vendor::Nvidia);
-        let renumbered = driver.is_some_and(|driver| driver.hides_gpus);
+        let renumbered = inventory.hides_gpus(Vendor::Nvidia);
         let gpus = mask.resolve(|entry| match index_of(entry) {
             Some(index) => nth(&cards, index, "the driver shows", renumbered),
             None if is_uuid_entry(entry) => by_uuid(entry, inventory),
@@ -147,10 +146,13 @@ fn cards(inventory: &Inventory) -> Vec<GpuPosition> {
     cards
 }
 
-/// What the integers of a mask count through: the cards in PCI order.
+/// What the integers of a mask count through: the cards, or their instances, in PCI order.
 fn cards_as_masks_count_them(around: Surroundings) -> Vec<GpuPosition> {
     let inventory = around.inventory;
-    let mut cards = cards(inventory);
+    let mut cards = match around.numbers_instances {
+        true => inventory.positions_of(Vendor::Nvidia),
+        false => cards(inventory),
+    };
     // A lost card has no address, and then the driver's order stands.
     if cards
         .iter()

@@ -18,6 +18,8 @@ pub struct Surroundings<'a> {
     pub inventory: &'a Inventory,
     /// The masks were written by a scheduler.
     pub in_job: bool,
+    /// It gave each MIG instance a number, where CUDA numbers only cards.
+    pub numbers_instances: bool,
 }
 
 pub trait Dialect {

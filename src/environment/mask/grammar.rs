@@ -66,7 +66,7 @@ impl fmt::Display for Mask {
 )]
 pub struct MaskError {
     pub(super) mask: Mask,
-    pub(super) cause: String,
+    pub(in crate::environment) cause: String,
     pub(super) advice: &'static str,
 }
 

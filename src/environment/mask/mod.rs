@@ -8,7 +8,7 @@ mod rocm;
 pub(super) use dialect::{Dialect, Surroundings};
 pub use dialect::{MaskWarning, Masks, Unnameable};
 pub use grammar::MaskError;
-pub(super) use grammar::{Mask, means_none};
+pub(super) use grammar::{Mask, means_none, only_match};
 
 use std::collections::BTreeMap;
 
@@ -35,6 +35,7 @@ pub fn check_nameable(
         env,
         inventory,
         in_job,
+        numbers_instances: false,
     };
     dialect_of(gpu.vendor).check_nameable(gpu, visible_as, around)
 }

@@ -14,7 +14,9 @@ use clap::Arg;
 use toml::de::DeValue;
 
 use super::key::{self, request_keys};
-use super::values::{Count, VisibleAs, Wait, parse_bool, parse_visible_as, parse_workers};
+use super::values::{
+    Count, VisibleAs, Wait, parse_bool, parse_gpus_per_rank, parse_visible_as, parse_workers,
+};
 use crate::gpu::{DeviceId, Size};
 use crate::policy::ProgramPattern;
 use crate::policy::syntax::{boolean, list, name, parsed, scalar};
@@ -29,13 +31,13 @@ const THE_RECORD: &str = "Report";
 request_keys! {
     /// N, MIN-MAX (as many as are free) or all [default: 1, and in a scheduler job all]
     #[arg(short = 'n', value_name = "COUNT", help_heading = HOW_MUCH)]
-    gpus: Count { in_profile: Some(parsed), conflicts: [HowMany], in_diff: Difference }
+    gpus: Count { in_profile: Some(parsed), conflicts: [HowMany, HowManyEach], in_diff: Difference }
 
     /// Exactly these, in this order: driver index, UUID or its prefix, or PCI address
     ///
     /// A MIG instance is also CARD:N.
     #[arg(short, value_name = "ID,...", value_delimiter = ',', help_heading = WHICH_GPUS)]
-    device: Vec<DeviceId> { in_profile: None, conflicts: [HowMany], in_diff: Note }
+    device: Vec<DeviceId> { in_profile: None, conflicts: [HowMany, HowManyEach], in_diff: Note }
 
     /// Need SIZE on each GPU (such as 10GiB), and share it with whatever else fits
     #[arg(value_name = "SIZE", help_heading = HOW_MUCH)]
@@ -45,7 +47,7 @@ request_keys! {
     #[arg(value_name = "SIZE", help_heading = HOW_MUCH)]
     combined_memory: Size {
         in_profile: Some(parsed),
-        conflicts: [HowMany, Sharing, WhoChooses],
+        conflicts: [HowMany, HowManyEach, Sharing, WhoChooses],
         in_diff: Difference
     }
 
@@ -64,6 +66,10 @@ request_keys! {
     /// A rank takes the qualifying GPU at its local rank modulo their count. It never waits.
     #[arg(switch(), help_heading = HOW_MUCH)]
     per_rank: bool { in_profile: Some(boolean), conflicts: [HowMany], in_diff: Difference }
+
+    /// As --per-rank, with N consecutive GPUs for each rank
+    #[arg(value_name = "N", value_parser = parse_gpus_per_rank, help_heading = HOW_MUCH)]
+    gpus_per_rank: usize { in_profile: Some(gpus_per_rank), conflicts: [HowManyEach], in_diff: Difference }
 
     /// Pin the command to the CPUs nearest its GPUs
     ///
@@ -125,6 +131,10 @@ fn visible_as(value: &DeValue) -> Result<VisibleAs, Invalid> {
 
 fn workers(value: &DeValue) -> Result<usize, Invalid> {
     parse_workers(&scalar(value)?)
+}
+
+fn gpus_per_rank(value: &DeValue) -> Result<usize, Invalid> {
+    parse_gpus_per_rank(&scalar(value)?)
 }
 
 fn programs(value: &DeValue) -> Result<Vec<ProgramPattern>, Invalid> {

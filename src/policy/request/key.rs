@@ -39,6 +39,8 @@ impl Key {
 pub enum Conflict {
     /// How many GPUs does the launch take?
     HowMany,
+    /// The same question, apart so that `per_rank` may stand beside `gpus_per_rank`.
+    HowManyEach,
     /// Who else may be on them?
     Sharing,
     /// Does gpurun choose the set of GPUs, or do the inherited masks stay as they are?

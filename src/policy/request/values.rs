@@ -106,6 +106,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
         })
 }
 
+pub fn parse_gpus_per_rank(text: &str) -> Result<usize, Invalid> {
+    let count = text.trim().parse().ok().filter(|&count| count > 0);
+    count.ok_or_else(|| Invalid(format!("{text:?} is not a number of GPUs: write 1 or more")))
+}
+
 pub fn parse_workers(text: &str) -> Result<usize, Invalid> {
     // Linux limits one variable to 128 KiB, and GPURUN_DEVICES has an entry for each worker.
     const MOST: usize = 10_000;

@@ -1,0 +1,164 @@
+//! From the variables, the host file and at most one other file to a job and its allocation.
+
+use std::ffi::OsStr;
+
+use super::schedulers::{Scheduler, first_releases_key};
+use super::{GpuList, Job, files, has_inherited_step};
+use crate::environment::{Changes, Environment};
+use crate::gpu::Vendor;
+use crate::policy::JobGpus;
+
+/// Where a scheduler has put this process.
+#[derive(Clone, Debug)]
+pub struct Placement {
+    pub job: Job,
+    pub allocation: Allocation,
+    /// What claims call the job.
+    pub claim_key: String,
+}
+
+/// How to tell which GPUs are the job's. A mask narrows any of these.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Allocation {
+    /// By its mask, or without one by `Job::granted_gpus`. This has the scheduler's copy of that mask.
+    Masked(Option<GpuList>),
+    Listed(GpuList),
+    /// They are all that the driver shows.
+    Visible,
+    /// The scheduler does not say, so the node is a shared machine.
+    Unassigned,
+    /// The variables that said so are gone, and the job is known only by its cgroup.
+    Scrubbed,
+}
+
+/// A file that the variables leave something to.
+pub enum Clue<'a> {
+    File(&'a OsStr),
+    /// Those of this process, as /proc lists them.
+    Cgroups,
+}
+
+impl Placement {
+    /// What to read for `detect`.
+    pub fn clue(env: &Environment) -> Option<Clue<'_>> {
+        match Scheduler::of(env) {
+            Some(row) => env.setting(row.file.as_ref()?.path).map(Clue::File),
+            None => (!has_mask(env)).then_some(Clue::Cgroups),
+        }
+    }
+
+    /// `clue` is the text of what `Self::clue` asked for, and empty if there is none to be had.
+    pub fn detect(
+        env: &Environment,
+        clue: &str,
+        host: &str,
+        job_gpus: Option<&JobGpus>,
+    ) -> Option<Self> {
+        let Some(row) = Scheduler::of(env) else {
+            return Self::of_scrubbed(env, &files::slurm_in_cgroups(clue)?, job_gpus);
+        };
+        let values = values_for(row, env, clue, host);
+        let job = Job::read(row, &values);
+        let allocation = allocation_of(&job, row, &values, job_gpus);
+        Some(Self::new(job, allocation, env))
+    }
+
+    fn of_scrubbed(
+        env: &Environment,
+        recovered: &Environment,
+        job_gpus: Option<&JobGpus>,
+    ) -> Option<Self> {
+        let job = Job {
+            restart_count: None,
+            ..Job::read(Scheduler::of(recovered)?, recovered)
+        };
+        let allocation = match (job_gpus, list_of_site(env, job_gpus)) {
+            (Some(JobGpus::Visible), _) => Allocation::Visible,
+            (_, Some(list)) if !list.is_empty() => Allocation::Listed(list),
+            _ => Allocation::Scrubbed,
+        };
+        Some(Self::new(job, allocation, env))
+    }
+
+    fn new(mut job: Job, allocation: Allocation, env: &Environment) -> Self {
+        if let Allocation::Listed(list) = &allocation {
+            job.granted_gpus.get_or_insert(list.len() as u32);
+        }
+        Self {
+            claim_key: first_releases_key(env).unwrap_or_else(|| job.key()),
+            job,
+            allocation,
+        }
+    }
+
+    /// The job, if the GPUs in scope are known to be its own. Then the default is to take them all,
+    /// and what else is on them is the scheduler's business.
+    pub fn owning_job(&self) -> Option<&Job> {
+        match self.allocation {
+            Allocation::Unassigned | Allocation::Scrubbed => None,
+            _ => Some(&self.job),
+        }
+    }
+}
+
+fn has_mask(env: &Environment) -> bool {
+    let mut masks = Vendor::all().flat_map(Vendor::masks);
+    masks.any(|mask| env.raw(mask).is_some())
+}
+
+/// The variables, with what the scheduler's file says, and without what belongs to another job.
+fn values_for(row: &Scheduler, env: &Environment, clue: &str, host: &str) -> Environment {
+    let mut changes = Changes::default();
+    if let Some(file) = &row.file {
+        for (name, value) in (file.parse)(clue, host).pairs() {
+            changes.set(&name.to_string_lossy(), value);
+        }
+    }
+    if has_inherited_step(env) {
+        for name in ["SLURM_STEP_ID", "SLURM_STEPID", "SLURM_STEP_GPUS"] {
+            changes.put(name, None);
+        }
+    }
+    env.with(&changes)
+}
+
+fn allocation_of(
+    job: &Job,
+    row: &Scheduler,
+    values: &Environment,
+    job_gpus: Option<&JobGpus>,
+) -> Allocation {
+    let of_site = list_of_site(values, job_gpus);
+    let of_scheduler = list_in(row.gpu_list, row, values);
+    let scheduler_has_spoken = !row.may_only_count
+        && (job.granted_gpus.is_some() || of_scheduler.is_some() || has_mask(values));
+    match (of_site, of_scheduler) {
+        (Some(list), _) if !list.is_empty() || !scheduler_has_spoken => Allocation::Listed(list),
+        _ if job_gpus == Some(&JobGpus::Visible) && !scheduler_has_spoken => Allocation::Visible,
+        (_, Some(list)) => Allocation::Listed(list),
+        _ if row.may_only_count => Allocation::Unassigned,
+        _ => Allocation::Masked(copy_of_mask(job, row, values)),
+    }
+}
+
+/// Empty where the host file names a variable that is not set.
+fn list_of_site(env: &Environment, job_gpus: Option<&JobGpus>) -> Option<GpuList> {
+    let Some(JobGpus::Variable(name)) = job_gpus else {
+        return None;
+    };
+    Some(GpuList::parse(name, &env.get(name).unwrap_or_default()))
+}
+
+fn list_in(names: &[&str], row: &Scheduler, values: &Environment) -> Option<GpuList> {
+    let name = names.iter().find(|name| values.setting(name).is_some())?;
+    let text = values.get(name).filter(|text| Some(&**text) != row.no_gpu);
+    Some(GpuList::parse(name, &text.unwrap_or_default()))
+}
+
+/// Only a copy of all the job's GPUs on this node. A task that is bound to some is told of just
+/// those, and an MPS server numbers GPUs its own way.
+fn copy_of_mask(job: &Job, row: &Scheduler, values: &Environment) -> Option<GpuList> {
+    let list = list_in(row.mask_copy, row, values)?;
+    let is_whole = job.granted_gpus == Some(list.len() as u32);
+    (is_whole && job.mps_percent.is_none()).then_some(list)
+}
