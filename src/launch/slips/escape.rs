@@ -12,6 +12,16 @@ const REMOTE_STARTERS: [&str; 9] = [
     "srun", "sbatch", "salloc", "qsub", "bsub", "docker", "podman", "kubectl", "ssh",
 ];
 const MULTIPLEXERS: [&str; 3] = ["tmux", "byobu", "screen"];
+/// Those among whose arguments NAME=VALUE sets a variable. The first is a shell's own assignments.
+const SETTERS: [&str; 7] = [
+    "",
+    "env",
+    "sudo",
+    "export",
+    "unset",
+    "apptainer",
+    "singularity",
+];
 /// The options of `apptainer exec` that often come before the image, with a value.
 const CONTAINER_OPTIONS_WITH_VALUE: [&str; 11] = [
     "-B",
@@ -55,7 +65,7 @@ impl Escape {
     }
 
     fn by_variable(step: &Step) -> Option<Self> {
-        if !matches!(step.program, "" | "env" | "sudo" | "export" | "unset") {
+        if !SETTERS.contains(&step.program) {
             return None;
         }
         masks::all().find_map(|mask| {
@@ -125,7 +135,10 @@ fn hands_gpus_on(script: &str) -> bool {
 /// A value that a shell works out is likely a part of gpurun's own, and PCI order is what gpurun sets.
 fn replaces(word: &str, mask: &str) -> bool {
     word.split_once('=').is_some_and(|(name, value)| {
-        name == mask && !value.contains('$') && !value.contains("PCI_BUS_ID")
+        let mut prefixes = ["", "APPTAINERENV_", "SINGULARITYENV_"].into_iter();
+        prefixes.any(|prefix| name.strip_prefix(prefix) == Some(mask))
+            && !value.contains('$')
+            && !value.contains("PCI_BUS_ID")
     })
 }
 
@@ -257,6 +270,14 @@ mod tests {
                 "apptainer -q exec -B /data --nv --cleanenv a.sif job",
                 CleanContainer("apptainer"),
             ),
+            (
+                "apptainer run --env CUDA_VISIBLE_DEVICES=3 a.sif",
+                Replaces(masks::CUDA),
+            ),
+            (
+                "env APPTAINERENV_CUDA_VISIBLE_DEVICES=3 job",
+                Replaces(masks::CUDA),
+            ),
             ("singularity run -eC a.sif", CleanContainer("singularity")),
             ("sh -c CUDA_VISIBLE_DEVICES=3 job", Replaces(masks::CUDA)),
             (
@@ -289,6 +310,7 @@ mod tests {
             "sudo --preserve-env=CUDA_VISIBLE_DEVICES job",
             "apptainer exec --nv a.sif bash -e job",
             "systemd-run --scope job",
+            "sh -c APPTAINERENV_CUDA_VISIBLE_DEVICES=$GPURUN_UUIDS exec apptainer run -e a.sif",
             "sh -c ssh store cat data > data; job",
             "sh -c CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES%%,*} job",
             "sh -c exec docker run --gpus device=$GPURUN_UUIDS image",
