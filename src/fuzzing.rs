@@ -13,6 +13,7 @@ use crate::gpu::masks;
 use crate::gpu::{
     Architecture, CpuList, DeviceId, Inventory, PciAddress, Size, Vendor, VersionRange,
 };
+use crate::launch::Escape;
 use crate::policy::{Count, NamePattern, Policy, Request, Wait};
 use crate::probe::{Properties, snapshot};
 use crate::report::{Document, secrets};
@@ -20,7 +21,7 @@ use crate::text::{printable, shell_word, spreadsheet_cell};
 
 type Check = fn(&[u8]);
 
-pub const PARSERS: [(&str, Check); 13] = [
+pub const PARSERS: [(&str, Check); 14] = [
     ("masks", masks),
     ("sizes", sizes),
     ("versions", versions),
@@ -33,6 +34,7 @@ pub const PARSERS: [(&str, Check); 13] = [
     ("manifests", manifests),
     ("fields", fields),
     ("text", text),
+    ("commands", commands),
     ("jobs", jobs),
 ];
 
@@ -246,6 +248,16 @@ fn fields(bytes: &[u8]) {
     assert!(text.parse::<Since>().is_err() || text.contains(|c: char| c.is_ascii_digit()));
 }
 
+/// A command can be secret, so the warning about it must not repeat what was typed.
+fn commands(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let words: Vec<&str> = text.split(' ').collect();
+    for command in [&words[..], &["sh", "-c", &text]] {
+        let escape = Escape::find(command, &Environment::default());
+        assert!(escape.is_none_or(|escape| escape.to_string().is_ascii()));
+    }
+}
+
 fn text(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     assert!(!printable(&text).contains(char::is_control));
@@ -278,6 +290,9 @@ pub mod tests {
             "masks" => r"(( ?[0-9]|-1|GPU-[1-9](a[b2])?|0[0-9])?[,,,|]){0,3}[0-7]",
             "jobs" => {
                 r#"((n[12](\.x)?-gpu|(ClusterId|ProcId|AcctGroup) = "?|0::/slurm/job_|/step_|gpu|GPU-|)[0-9]{1,2}[ ,\n]?){0,4}"#
+            }
+            "commands" => {
+                r"((env|sudo|nohup|sh|apptainer exec|docker|-[iuceB]|--?|é|CUDA_VISIBLE_DEVICES(=é)?|;|&&) ){0,6}"
             }
             "sizes" => r" ?[0-9]{0,21}([.,-][0-9]{0,4})? ?(GiB|mb|T|k|s|m|h30m|all|,9-12|)",
             "versions" => r"( ?(>=|<|==|sm_|gfx|)[0-9a]{1,3}(\.[0-9]{0,11}){0,2},?){1,2}",

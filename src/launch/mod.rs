@@ -9,6 +9,8 @@ mod slips;
 mod watching;
 
 pub use attach::Attach;
+#[cfg(any(test, fuzzing))]
+pub use slips::Escape;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

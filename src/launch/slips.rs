@@ -4,10 +4,10 @@ mod escape;
 mod typo;
 mod words;
 
+pub use escape::Escape;
 pub(super) use typo::Typo;
 
 use super::Launch;
-use escape::Escape;
 
 /// In a launch that goes ahead.
 #[derive(Debug, thiserror::Error)]

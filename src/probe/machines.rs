@@ -91,6 +91,11 @@ fn slot(index: u32, total_mib: u64) -> Gpu {
         total_memory_mib: Some(total_mib),
         free_memory_mib: Some(total_mib - used),
         used_memory_mib: Some(used),
+        utilization: Some(match used {
+            0 => 0,
+            1..10_000 => 3,
+            _ => 98,
+        }),
         processes: Some(
             occupant
                 .map(|(pid, mib)| Process {

@@ -149,6 +149,20 @@ fn strangers_overdrafts_strays_and_idle_claims_are_flagged() {
 }
 
 #[test]
+fn an_idle_claim_is_an_alarm_once_it_has_had_time_to_start() {
+    let rig = Rig::of(1, A6000);
+    let _job = rig.hold("");
+    let listed_since = |time: &str| {
+        let edit = format!(r#"sed -i 's/"since":[0-9]*/"since":{time}/' claims/*.claim"#);
+        rig.sh(&format!("{edit} && gpurun list")).ok()
+    };
+    listed_since("99999999999")
+        .prints("on this GPU yet")
+        .lacks("!");
+    listed_since("1").prints("! idle: nothing running on this GPU\n");
+}
+
+#[test]
 fn nothing_is_flagged_on_a_guess() {
     let rig = Rig::of(1, A6000);
     // An orphan, which only its variables tie to the launch.
