@@ -1,15 +1,15 @@
-//! `--watch` under the launchers that signal jobs.
+//! `--watch` as Slurm signals jobs.
 
 use nix::libc::{SIGRTMAX, SIGUSR1};
 use nix::sys::signal::Signal;
 
+use super::{await_empty_queue, cluster};
 use crate::rig::*;
-use crate::{MPIRUN, await_empty_queue, cluster};
 
-const COUNTER: &str = "gpurun --watch process count signals";
+pub const COUNTER: &str = "gpurun --watch process count signals";
 
 /// Signals a job five times through `send`, and expects the command to count five.
-fn counts_five(rig: &Rig, job: &mut Background, send: impl Fn(&Background)) {
+pub fn counts_five(rig: &Rig, job: &mut Background, send: impl Fn(&Background)) {
     let count = || {
         (rig.signals("signals").iter())
             .filter(|&&signal| signal == SIGUSR1)
@@ -45,16 +45,6 @@ fn a_signal_through_srun_or_scancel_arrives_once() {
             .started();
         counts_five(&rig, &mut job, |job| send(&rig, job));
     }
-}
-
-#[test]
-#[ignore = "needs Open MPI"]
-fn a_signal_through_mpirun_arrives_once() {
-    let rig = cluster(H100);
-    let mut job = rig
-        .spawn(&format!("exec {MPIRUN} -n 1 {COUNTER}"))
-        .started();
-    counts_five(&rig, &mut job, |mpirun| mpirun.signal(Signal::SIGUSR1));
 }
 
 #[test]

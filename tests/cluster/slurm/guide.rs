@@ -2,36 +2,20 @@
 
 use serde_json::json;
 
+use super::{await_empty_queue, cluster, sbatch};
+use crate::cards_of;
 use crate::rig::*;
-use crate::{await_empty_queue, cards_of, cluster, sbatch};
 
 fn script(number: usize) -> String {
     let scripts = code_blocks("docs/slurm.md", "sh");
-    assert_eq!(scripts.len(), 5, "each script needs a test");
+    assert_eq!(scripts.len(), 6, "each script needs a test");
     scripts[number].clone()
-}
-
-/// `python` and `torchrun` only say how they were called.
-fn with_stand_in_programs() -> Rig {
-    let rig = cluster(H100);
-    for program in ["python", "torchrun"] {
-        rig.script(
-            &format!("bin/{program}"),
-            &format!("#!/bin/sh\necho {program} \"$@\"\n"),
-        );
-    }
-    let path = format!(
-        "{}:{}:/usr/bin:/bin",
-        rig.path("bin").display(),
-        tools().display()
-    );
-    rig.with("PATH", &path)
 }
 
 #[test]
 #[ignore = "needs Slurm"]
 fn one_gpu_and_torchrun_on_a_node() {
-    let rig = with_stand_in_programs();
+    let rig = cluster(H100);
     sbatch(&rig, "", &script(0)).ok().says("python train.py");
     await_empty_queue(&rig);
     sbatch(&rig, "", &script(1))
@@ -43,7 +27,7 @@ fn one_gpu_and_torchrun_on_a_node() {
 #[test]
 #[ignore = "needs Slurm"]
 fn a_task_per_gpu_on_several_nodes() {
-    let rig = with_stand_in_programs();
+    let rig = cluster(H100);
     sbatch(&rig, "", &script(2)).ok();
     let names = rig.files("results");
     assert!(
@@ -66,9 +50,17 @@ fn a_task_per_gpu_on_several_nodes() {
 
 #[test]
 #[ignore = "needs Slurm"]
+fn several_gpus_for_each_task() {
+    let rig = cluster(H100);
+    sbatch(&rig, "", &script(3)).ok();
+    assert_eq!(cards_of(rig.reports()), ["0,1,2,3", "4,5,6,7"]);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
 fn an_array() {
-    let rig = with_stand_in_programs();
-    sbatch(&rig, "", &script(3))
+    let rig = cluster(H100);
+    sbatch(&rig, "", &script(4))
         .ok()
         .says("python train.py --seed 2");
     assert!(
@@ -82,9 +74,9 @@ fn an_array() {
 #[test]
 #[ignore = "needs Slurm"]
 fn requeueing_away_from_a_bad_node() {
-    let rig = with_stand_in_programs();
+    let rig = cluster(H100);
     rig.write("machine-n1", "driver\tinit=18\n");
-    sbatch(&rig, "", &script(4))
+    sbatch(&rig, "", &script(5))
         .ok()
         .says("mismatch")
         .says("python train.py");

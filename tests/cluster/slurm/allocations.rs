@@ -1,7 +1,8 @@
 //! Each way to ask Slurm for GPUs, held against the cards that it grants.
 
+use super::{cluster, is_constrained, neighbour, sbatch};
 use crate::rig::*;
-use crate::{MPIRUN, cards_of, cluster, is_constrained, neighbour, sbatch};
+use crate::{cards_of, setting};
 
 /// Runs `srun OPTIONS gpurun`, beside another job if `busy`, and expects these cards for its tasks.
 fn srun(options: &str, busy: bool, expected: &[&str]) {
@@ -78,19 +79,26 @@ fn array_tasks_get_a_card_each() {
 #[ignore = "needs Slurm"]
 fn a_job_or_step_with_no_gpu_is_refused() {
     let rig = cluster(H100).with("CUDA_VISIBLE_DEVICES", "0");
+    // Only a cgroup shows that the node's GPUs are not the job's.
+    let refusal = if is_constrained() {
+        "was granted no GPU"
+    } else {
+        "cannot tell"
+    };
     rig.sh("srun gpurun env")
-        .refuses(122, "was granted no GPU")
+        .refuses(122, refusal)
         .says("--gres=gpu:1");
-    sbatch(&rig, "", "gpurun env").refuses(122, "was granted no GPU");
-    sbatch(&rig, "--gres=gpu:2", "srun --gres=none gpurun env").refuses(122, "was granted no GPU");
+    sbatch(&rig, "", "gpurun env").refuses(122, refusal);
+    sbatch(&rig, "--gres=gpu:2", "srun --gres=none gpurun env").refuses(122, refusal);
     rig.sh("srun gpurun --fallback env").gets("");
 }
 
 #[test]
 #[ignore = "needs Slurm"]
-fn unbound_tasks_have_gpus_only_where_a_cgroup_says_which() {
+fn unbound_tasks_have_gpus_only_where_something_says_which() {
     let options = "-w n1 -n2 --gpus-per-task=1 --gpu-bind=none";
-    if is_constrained() {
+    // Slurm 24.11 gives them a mask, and 22.05 does not.
+    if is_constrained() || setting("CLUSTER_DEBIAN") == "13" {
         srun(options, true, &["3,4", "3,4"]);
     } else {
         cluster(H100)
@@ -112,31 +120,6 @@ fn an_index_rule_means_the_hosts_card() {
         .says("allowed indices")
         .lacks("ROCR_VISIBLE_DEVICES");
     assert_eq!(cards_of(rig.reports()), ["5", ""]);
-}
-
-#[test]
-#[ignore = "needs Slurm"]
-fn mpi_ranks_in_a_batch_script_go_by_mpis_numbers() {
-    let rig = cluster(H100);
-    let mpirun = format!("{MPIRUN} -n 4");
-    let script = format!(
-        "{mpirun} gpurun --per-rank ./meet 4 && mv gpurun-reports each && {mpirun} gpurun ./meet 8"
-    );
-    sbatch(&rig, "-w n1 --gres=gpu:2", &script).ok();
-    assert_eq!(
-        cards_of(
-            rig.files("each")
-                .iter()
-                .map(|name| rig.json(&format!("each/{name}")))
-                .collect()
-        ),
-        ["0", "1", "0", "1"]
-    );
-    assert_eq!(cards_of(rig.reports()), ["0,1"; 4]);
-    let audit = rig
-        .sh("gpurun verify --json --require complete each gpurun-reports")
-        .ok();
-    assert_eq!(audit.json()["runs"], 2);
 }
 
 #[test]
