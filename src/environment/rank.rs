@@ -123,16 +123,21 @@ fn innermost_launcher(env: &Environment) -> Option<(&'static Launcher, String)> 
     let mut found =
         (LAUNCHERS.iter()).filter_map(|launcher| Some((launcher, launcher.local_rank(env)?)));
     let first = found.next()?;
-    // With nothing of torchrun's beside it, it may be left over from the shell that started srun.
-    // It is then the same for all of srun's ranks, and cannot tell them apart.
-    let may_be_stale = first.0.local == PLAIN_RANK
-        && env
-            .first_of(&["LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"])
-            .is_none();
-    let next = found
-        .next()
-        .filter(|(next, _)| may_be_stale && next.has_several_ranks_on_a_node(env));
-    next.or(Some(first))
+    match found.next() {
+        Some(next) if first.0.local == PLAIN_RANK && is_plain_rank_stale(next.0, env) => Some(next),
+        _ => Some(first),
+    }
+}
+
+/// Whether `LOCAL_RANK` seems left over from the shell that started `launcher`. It is then the same
+/// for all that launcher's ranks, and cannot tell them apart.
+fn is_plain_rank_stale(launcher: &Launcher, env: &Environment) -> bool {
+    let is_torchruns = env
+        .first_of(&["LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"])
+        .is_some();
+    let was_copied_by_a_wrapper = env.number(&[PLAIN_RANK]) == env.number(&[launcher.local])
+        && env.number(&["WORLD_SIZE"]) > Some(1);
+    !is_torchruns && !was_copied_by_a_wrapper && launcher.has_several_ranks_on_a_node(env)
 }
 
 /// Variables whose values all the ranks of one launcher share, and no other launcher's on the host.
@@ -200,10 +205,12 @@ impl Rank {
             .iter()
             .chain(&RENDEZVOUS)
             .map(|name| env.first_of(&[name]).unwrap_or_default());
-        // A batch script's inherited step is every launcher's in it. Each `flux run` is a job of its own.
-        let own_ids = &LAUNCHER_IDS[usize::from(has_inherited_step(env))..];
-        let id = env.first_of(own_ids).or(env.first_of(&["FLUX_JOB_ID"]));
-        let reach = match (id, env.first_of(&RENDEZVOUS[..1])) {
+        let mut ids = LAUNCHER_IDS.to_vec();
+        // A step that a batch script inherited is the same for every launcher in that script.
+        ids.retain(|&name| name != "SLURM_STEP_ID" || !has_inherited_step(env));
+        // Each `flux run` is a job of its own, and siblings are of one job anyway.
+        ids.push("FLUX_JOB_ID");
+        let reach = match (env.first_of(&ids), env.first_of(&RENDEZVOUS[..1])) {
             (Some(_), _) => Reach::Host,
             (_, Some(_)) => Reach::Network,
             _ => Reach::Nowhere,

@@ -33,7 +33,9 @@ pub(super) fn job_ad(ad: &str, _host: &str) -> Environment {
 }
 
 fn attribute<'a>(ad: &'a str, wanted: &str) -> Option<&'a str> {
-    let mut assignments = ad.lines().filter_map(|line| line.split_once('='));
+    let mut assignments = ad
+        .split(['\n', '\r'])
+        .filter_map(|line| line.split_once('='));
     let (_, value) = assignments.find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))?;
     Some(value.trim())
 }
@@ -46,8 +48,8 @@ fn text_attribute<'a>(ad: &'a str, name: &str) -> Option<&'a str> {
 /// The file has a line such as `node7-gpu2` for each GPU on each of the job's hosts.
 pub(super) fn torque_gpus(file: &str, host: &str) -> Environment {
     let gpus = file
-        .lines()
-        .filter_map(|line| line.trim().rsplit_once("-gpu"));
+        .split_whitespace()
+        .filter_map(|line| line.rsplit_once("-gpu"));
     let on_this_host = gpus
         .filter(|(node, _)| without_domain(node).eq_ignore_ascii_case(without_domain(host)))
         .map(|(_, index)| index);

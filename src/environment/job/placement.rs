@@ -72,10 +72,10 @@ impl Placement {
             restart_count: None,
             ..Job::read(Scheduler::of(recovered)?, recovered)
         };
-        let allocation = match (job_gpus, list_of_site(env, job_gpus)) {
-            (Some(JobGpus::Visible), _) => Allocation::Visible,
-            (_, Some(list)) if !list.is_empty() => Allocation::Listed(list),
-            _ => Allocation::Scrubbed,
+        let allocation = match allocation_of_site(env, job_gpus) {
+            // That variable was cleared with the rest.
+            Some(Allocation::Listed(list)) if list.is_empty() => Allocation::Scrubbed,
+            of_site => of_site.unwrap_or(Allocation::Scrubbed),
         };
         Some(Self::new(job, allocation, env))
     }
@@ -128,25 +128,34 @@ fn allocation_of(
     values: &Environment,
     job_gpus: Option<&JobGpus>,
 ) -> Allocation {
-    let of_site = list_of_site(values, job_gpus);
-    let of_scheduler = list_in(row.gpu_list, row, values);
-    let scheduler_has_spoken = !row.may_only_count
-        && (job.granted_gpus.is_some() || of_scheduler.is_some() || has_mask(values));
-    match (of_site, of_scheduler) {
-        (Some(list), _) if !list.is_empty() || !scheduler_has_spoken => Allocation::Listed(list),
-        _ if job_gpus == Some(&JobGpus::Visible) && !scheduler_has_spoken => Allocation::Visible,
-        (_, Some(list)) => Allocation::Listed(list),
-        _ if row.may_only_count => Allocation::Unassigned,
-        _ => Allocation::Masked(copy_of_mask(job, row, values)),
+    let of_site = allocation_of_site(values, job_gpus);
+    let of_scheduler = list_in(row.gpu_list, row, values).map(Allocation::Listed);
+    if row.may_only_count {
+        return of_site.or(of_scheduler).unwrap_or(Allocation::Unassigned);
+    }
+    of_scheduler
+        .or(of_site.filter(|allocation| agrees_with_scheduler(allocation, job, values)))
+        .unwrap_or_else(|| Allocation::Masked(copy_of_mask(job, row, values)))
+}
+
+/// Whether what the host file says leaves standing the scheduler's mask and count, if there are any.
+fn agrees_with_scheduler(of_site: &Allocation, job: &Job, values: &Environment) -> bool {
+    match of_site {
+        Allocation::Listed(list) if !list.is_empty() => {
+            (job.granted_gpus).is_none_or(|granted| list.len() <= granted as usize)
+        }
+        _ => job.granted_gpus.is_none() && !has_mask(values),
     }
 }
 
-/// Empty where the host file names a variable that is not set.
-fn list_of_site(env: &Environment, job_gpus: Option<&JobGpus>) -> Option<GpuList> {
-    let Some(JobGpus::Variable(name)) = job_gpus else {
-        return None;
-    };
-    Some(GpuList::parse(name, &env.get(name).unwrap_or_default()))
+/// The list is empty where the host file names a variable that is not set.
+fn allocation_of_site(env: &Environment, job_gpus: Option<&JobGpus>) -> Option<Allocation> {
+    Some(match job_gpus? {
+        JobGpus::Visible => Allocation::Visible,
+        JobGpus::Variable(name) => {
+            Allocation::Listed(GpuList::parse(name, &env.get(name).unwrap_or_default()))
+        }
+    })
 }
 
 fn list_in(names: &[&str], row: &Scheduler, values: &Environment) -> Option<GpuList> {

@@ -185,6 +185,7 @@ impl Scheduler {
     }
 
     fn is_at_work(&self, env: &Environment) -> bool {
+        // With no id of its own or in a file, the variable that it is known by serves as one.
         let has_id = self.id.is_empty() || self.file.is_some() || env.first_of(self.id).is_some();
         has_id && env.first_of(self.known_by).is_some()
     }

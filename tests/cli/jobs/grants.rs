@@ -95,6 +95,33 @@ fn a_job_that_is_shown_no_gpu_has_none() {
 }
 
 #[test]
+fn a_driver_that_hangs_does_not_stop_such_a_job_from_falling_back() {
+    Rig::of(1, A100)
+        .driver("init=hang")
+        .launch("SLURM_JOB_ID=7 --fallback --probe-timeout 1s")
+        .gets("");
+}
+
+#[test]
+fn amd_gpus_are_listed_and_held_to_the_grant_too() {
+    let rig = Rig::mi210s(4);
+    rig.launch("JOB_ID=7 SGE_TASK_ID=1 SGE_HGR_gpu='1 2'")
+        .has("HIP_VISIBLE_DEVICES", Some("0,1"));
+    assert_eq!(rig.last_report()["physical_gpu_index"], 1);
+    rig.launch("SLURM_JOB_ID=7")
+        .refuses(122, "set ROCR_VISIBLE_DEVICES");
+    let job = "SLURM_JOB_ID=7 SLURM_GPUS_ON_NODE=1 SLURM_JOB_GPUS=2";
+    rig.launch(&format!("{job} ROCR_VISIBLE_DEVICES=1,2"))
+        .refuses(125, "was granted 1");
+    rig.launch(&format!("{job} ROCR_VISIBLE_DEVICES=1"))
+        .refuses(125, "is not within");
+    rig.launch(&format!(
+        "{job} ROCR_VISIBLE_DEVICES=2 CUDA_VISIBLE_DEVICES=2"
+    ))
+    .ok();
+}
+
+#[test]
 fn visible_yields_to_whatever_the_scheduler_says() {
     let rig = with_job_gpus(Rig::of(4, A100), "visible").with("SLURM_JOB_ID", "7");
     rig.launch("CUDA_VISIBLE_DEVICES=2").gets("2");
@@ -121,6 +148,13 @@ fn a_site_lists_the_grant_in_a_variable() {
     rig.launch("MINE=1,9")
         .refuses(125, "cannot find the job's GPUs from MINE (1,9)")
         .says("out of range");
+    rig.launch("MINE=1,9 CUDA_VISIBLE_DEVICES=1,2").gets("1,2");
+    rig.launch("MINE=1,3 SLURM_JOB_ID=7 SLURM_GPUS_ON_NODE=2")
+        .gets("1,3");
+    rig.launch("MINE=1,3 SLURM_JOB_ID=7 SLURM_GPUS_ON_NODE=1")
+        .refuses(122, "no mask says which");
+    rig.launch("MINE=1,3 _CONDOR_SLOT=1 _CONDOR_AssignedGPUs=CUDA2")
+        .gets("2");
     rig.launch("MINE=1,3 -d 0").refuses(122, "outside the GPUs");
     rig.launch("MINE=1,3 --visible-as keep")
         .refuses(122, "would show the command 4 GPUs");

@@ -73,6 +73,11 @@ fn a_local_rank_that_no_launcher_set_yields_to_one_that_has_several_ranks_here()
     for (variables, gpu) in cases {
         rig.launch(&format!("{variables} --per-rank")).gets(gpu);
     }
+    // A wrapper has copied it, and knows more than the launcher says.
+    assert_eq!(
+        rig.launch("PALS_LOCAL_RANKID=3 WORLD_SIZE=8").report()["rank"]["size"],
+        8
+    );
 }
 
 #[test]

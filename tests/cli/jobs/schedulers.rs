@@ -131,6 +131,29 @@ fn a_flux_job_is_a_job_with_ranks() {
 }
 
 #[test]
+fn the_guides_scripts_run_with_the_variables_of_flux_pbs_and_lsf() {
+    let rig = Rig::of(2, H100).with("CUDA_VISIBLE_DEVICES", "1");
+    rig.script("bin/python", "#!/bin/sh\nenv\n");
+    rig.script(
+        "bin/flux",
+        "#!/bin/sh\nshift 3; FLUX_JOB_ID=f2 FLUX_TASK_LOCAL_ID=0 exec \"$@\"\n",
+    );
+    // The first is Grid Engine's, which tests/cluster submits.
+    let scripts = &code_blocks("docs/schedulers.md", "sh")[1..];
+    let jobs = [
+        ("flux", "FLUX_ENCLOSING_ID=f1"),
+        ("pbs", "PBS_JOBID=7 PBS_O_WORKDIR=."),
+        ("lsf", "LSB_JOBID=7"),
+    ];
+    assert_eq!(scripts.len(), jobs.len());
+    for (script, (scheduler, variables)) in scripts.iter().zip(jobs) {
+        rig.write("job.sh", script);
+        let run = rig.sh(&format!("PATH=bin:$PATH {variables} sh job.sh"));
+        assert_eq!(run.gets("1").report()["job"]["scheduler"], scheduler);
+    }
+}
+
+#[test]
 fn torque_lists_the_grant_in_a_file() {
     let rig = Rig::of(4, A100)
         .with("PBS_JOBID", "7.head")
