@@ -1,6 +1,7 @@
 //! Everything that can stop gpurun, and the one place that turns it into an exit code.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use nix::errno::Errno;
 
@@ -17,7 +18,7 @@ use crate::store::host_file::HostFileError;
 use crate::store::input::InputError;
 use crate::store::profiles::LookupError;
 use crate::store::report_file::WriteError;
-use crate::text::{Invalid, clip, join};
+use crate::text::{Invalid, clip, elapsed, join};
 
 /// For `verify` and `report diff`: a failed check, or a difference.
 pub const CHECK_FAILED: u8 = 1;
@@ -50,6 +51,9 @@ pub enum Error {
     Output(#[from] Errno),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    /// A wait that ended on something other than a refusal.
+    #[error("gave up after {}: {cause}", elapsed(*.waited))]
+    GaveUp { waited: Duration, cause: Box<Error> },
     #[error("{error}{}", .hint.as_ref().map(|hint| format!("\n{hint}")).unwrap_or_default())]
     Exec {
         error: ExecError,
@@ -120,6 +124,11 @@ impl Error {
                 Retry::Later => 121,
                 Retry::Elsewhere => 122,
                 Retry::AfterRepair => 123,
+            },
+            Self::GaveUp { cause, .. } => match **cause {
+                // Another launch is in the way, as it is when the GPUs are busy.
+                Self::Claim(ClaimError::Stuck { .. }) => 121,
+                _ => cause.exit_code(),
             },
             Self::Exec { error, .. } if error.errno == Errno::ENOENT => 127,
             Self::Exec { .. } => 126,

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::waiter::Waiter;
 use super::{Grant, Invocation, booking, fallback, preview};
-use crate::claims::{Claim, Ledger};
+use crate::claims::{Claim, ClaimError, Ledger, LedgerContents};
 use crate::environment::Device;
 use crate::error::Error;
 use crate::gpu::{GpuPosition, HealthConcern, Inventory};
 use crate::probe::{Probe, Stage};
-use crate::select::{Assessment, Booking, Choice, Plan, Warning};
+use crate::select::{Assessment, Booking, Bookings, Choice, Lineages, Plan, Refusal, Warning};
 
 /// The driver's figure for load covers up to this long, so it can outlast a job by as much.
 const LOAD_LAG: Duration = Duration::from_secs(1);
@@ -29,7 +29,10 @@ pub(super) fn attempt(
         scope.vendor
     );
     probe.ask(Stage::Inspect, &scope.gpus);
-    if let Some(grant) = fallback::without_gpus(invocation, probe.inventory(), &scope) {
+    // A launch that has queued has seen GPUs. If they are gone now, that is a fault to wait out.
+    if !waiter.is_queued()
+        && let Some(grant) = fallback::without_gpus(invocation, probe.inventory(), &scope)
+    {
         return Ok(grant);
     }
     if context.request().picks_several() {
@@ -47,7 +50,6 @@ pub(super) fn attempt(
         match choose(invocation, probe.inventory(), waiter) {
             Ok((choice, claim)) => {
                 if confirm(probe, &choice.gpus, &mut confirmed) {
-                    waiter.leave();
                     return Ok(Grant {
                         choice,
                         device: Some(Device::Cuda),
@@ -106,30 +108,55 @@ fn choose(
     let plan = Plan::new(context, inventory, &scope)?;
     let lineages = booking::lineages(inventory);
     let ledger = Ledger::open_or_create(&context.env, inventory.simulated)?;
-
-    // Every other launch waits for this lock, so nothing slow is done while it is held.
-    let locked = ledger.lock()?;
-    let contents = locked.read(waiter.ticket_in(&ledger))?;
-    let me = booking::own(invocation, &plan, &contents.bookings);
-    let occupancy = booking::occupancy(invocation, &me, &contents.bookings, &lineages);
-    let assessment = Assessment::of(&plan, &occupancy);
-    match assessment.outcome {
-        Ok(mut choice) => {
-            let claim = locked.claim(&Booking {
-                gpus: inventory.identities(&choice.gpus),
-                takes: None,
-                ..me
-            })?;
-            choice
-                .warnings
-                .extend(contents.garbled.map(Warning::GarbledClaim));
-            Ok((choice, Some(claim)))
+    let mut contents = ledger.read(waiter.ticket())?;
+    match claim(invocation, &plan, &lineages, &ledger, &mut contents, waiter) {
+        Ok((choice, claim)) => Ok((choice, Some(claim))),
+        Err(error @ (Error::Refused(_) | Error::Claim(ClaimError::Stuck { .. }))) => {
+            waiter.join(invocation, &plan, &lineages, &ledger, contents)?;
+            Err(error)
         }
-        Err(refusal) => {
-            if waiter.has_time() {
-                waiter.join(&locked, &contents, &plan, &occupancy, &assessment.verdicts)?;
-            }
-            Err(refusal.into())
-        }
+        Err(error) => Err(error),
     }
+}
+
+/// Leaves its last reading of the ledger in `contents`.
+fn claim(
+    invocation: &Invocation,
+    plan: &Plan,
+    lineages: &Lineages,
+    ledger: &Ledger,
+    contents: &mut LedgerContents,
+    waiter: &Waiter,
+) -> Result<(Choice, Claim), Error> {
+    // In a crowd most launches are refused, and that needs no lock.
+    let (mut me, mut choice) = assess(invocation, plan, lineages, &contents.bookings, waiter)?;
+
+    // Every other launch that could start waits for this lock, so nothing slow is done while it is held.
+    let locked = waiter.lock(ledger)?;
+    let before = std::mem::replace(contents, locked.read(waiter.ticket())?);
+    if contents.bookings != before.bookings {
+        (me, choice) = assess(invocation, plan, lineages, &contents.bookings, waiter)?;
+    }
+    let claim = locked.claim(&Booking {
+        gpus: plan.inventory.identities(&choice.gpus),
+        takes: None,
+        waiting: None,
+        ..me
+    })?;
+    let garbled = contents.garbled.take();
+    choice.warnings.extend(garbled.map(Warning::GarbledClaim));
+    Ok((choice, claim))
+}
+
+fn assess(
+    invocation: &Invocation,
+    plan: &Plan,
+    lineages: &Lineages,
+    bookings: &Bookings,
+    waiter: &Waiter,
+) -> Result<(Booking, Choice), Refusal> {
+    let me = waiter.booking(invocation, plan, bookings);
+    let occupancy = booking::occupancy(invocation, &me, bookings, lineages);
+    let choice = Assessment::of(plan, &occupancy).outcome?;
+    Ok((me, choice))
 }

@@ -4,10 +4,16 @@ use nix::unistd::getuid;
 
 use super::Invocation;
 use crate::environment::{Job, RUN_ID, Rank, Reach};
-use crate::gpu::Inventory;
+use crate::gpu::{Gpu, Inventory};
 use crate::os::{host, process};
-use crate::select::{Booking, Bookings, Context, Lineages, Occupancy, Plan, Sibling, Tenancy};
+use crate::policy::Wait;
+use crate::select::{
+    Booking, Bookings, Context, Lineages, Occupancy, Plan, Sibling, Tenancy, Waiting,
+};
 use crate::text::clip;
+
+/// A ticket should stay within one block of its file system.
+const MOST_IGNORED: usize = 16;
 
 /// This launch as the queue would hold it.
 pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> Booking {
@@ -30,6 +36,7 @@ pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> 
         gpus: plan.inventory.identities(plan.pool()),
         memory_mib: context.request().memory.map(|size| size.0),
         takes: plan.most(),
+        waiting: (context.request().wait() != Wait::No).then(|| waiting(plan)),
         job: context.job_in_claims(),
         tenancy: Some(Tenancy::of(plan)),
         sibling: rank.map(|rank| sibling(context, rank)),
@@ -38,6 +45,18 @@ pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> 
         attaching_to,
         labels: invocation.labels.clone(),
         pid_is_current: true,
+    }
+}
+
+fn waiting(plan: &Plan) -> Waiting {
+    let gpus = plan.inventory.at(plan.pool());
+    let ignored = plan.context.request().ignore_processes.iter().flatten();
+    Waiting {
+        fewest: plan.fewest(),
+        capacity_mib: gpus.into_iter().filter_map(Gpu::capacity_mib).max(),
+        // Without some of them, others only take the waiter to be choosier than it is.
+        ignored: ignored.take(MOST_IGNORED).cloned().collect(),
+        ..Waiting::default()
     }
 }
 

@@ -4,24 +4,25 @@ mod attempt;
 mod booking;
 mod fallback;
 pub mod labels;
+mod place;
 mod preview;
 mod schedule;
 mod status;
+mod trouble;
 mod waiter;
 
 pub use preview::{Preview, preview};
+pub use waiter::Waiter;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use crate::claims::{Claim, ClaimError};
+use crate::claims::Claim;
 use crate::environment::Device;
 use crate::error::Error;
-use crate::gpu::{Driver, FaultKind, Gpu};
+use crate::gpu::Driver;
 use crate::os::process::OwnProcess;
-use crate::probe::{Patience, Probe, Source, Vendors};
+use crate::probe::{Probe, Source, Vendors};
 use crate::select::{Choice, Context, Retry};
-use waiter::Waiter;
 
 /// This run of gpurun, as far as getting GPUs goes. A launch and `list` both start from one.
 pub struct Invocation {
@@ -54,12 +55,11 @@ pub struct Grant {
     pub claim: Option<Claim>,
 }
 
-/// How the search for GPUs ended. A refusal's report needs more than the error.
+/// How one try at getting GPUs ended. A refusal's report needs more than the error.
 pub struct Acquisition {
-    /// The last look at the machine. Its driver is still open, so that the cards stay awake.
+    /// The look at the machine. Its driver is still open, so that the cards stay awake.
     pub probe: Probe,
-    /// The time spent in the queue.
-    pub waited: Duration,
+
     pub grant: Result<Grant, Error>,
 }
 
@@ -70,56 +70,29 @@ impl Acquisition {
     }
 }
 
-pub fn acquire(invocation: &Invocation) -> Acquisition {
+/// Tries once. If that fails, `Waiter::outlast` knows whether and when to try again.
+pub fn acquire(invocation: &Invocation, waiter: &mut Waiter) -> Acquisition {
     if let Some((probe, grant)) = fallback::before_any_driver(invocation) {
         return Acquisition {
             probe,
-            waited: Duration::ZERO,
             grant: Ok(grant),
         };
     }
     let context = &invocation.context;
     let vendors = Vendors::One(context.policy.rules.vendor);
     let env = context.command_env();
-    let mut patience = Patience::new(invocation.source.timeout);
-    let mut waiter = Waiter::new(invocation);
     loop {
-        waiter.announce_attempt();
-        let mut probe = Probe::open(&invocation.source, vendors, &env, &patience);
-        let grant = match attempt::attempt(invocation, &mut probe, &mut waiter) {
-            Err(Error::Refused(refusal))
-                if refusal.retry() == Retry::Later && waiter.is_queued() =>
-            {
-                patience.hung_cards = hung_cards(&probe);
-                // A waiter must not keep the driver open.
-                probe.abandon();
-                match waiter.wait(refusal) {
-                    Ok(()) => continue,
-                    Err(error) => Err(error),
-                }
-            }
-            // A card is called hung early only if the launch can do without it. It may be just slow.
-            Err(Error::Refused(refusal))
-                if refusal.retry() == Retry::AfterRepair && probe.gave_up_early() =>
-            {
-                patience = patience.for_every_card();
-                continue;
-            }
-            // A launch that was stopped while it held the lock must not end everyone's wait.
-            Err(Error::Claim(ClaimError::Stuck { .. })) if waiter.has_time() => continue,
-            grant => grant,
-        };
-        return Acquisition {
-            probe,
-            waited: waiter.waited(),
-            grant,
-        };
+        waiter.begin_attempt();
+        let mut probe = Probe::open(&invocation.source, vendors, &env, &waiter.patience);
+        let grant = attempt::attempt(invocation, &mut probe, waiter);
+        let needs_repair =
+            matches!(&grant, Err(Error::Refused(refusal)) if refusal.retry() == Retry::AfterRepair);
+        // A card is called hung early only if the launch can do without it. It may be just slow.
+        if needs_repair && probe.gave_up_early() {
+            waiter.patience = waiter.patience.clone().for_every_card();
+            continue;
+        }
+        waiter.note_machine(probe.inventory());
+        return Acquisition { probe, grant };
     }
-}
-
-fn hung_cards(probe: &Probe) -> Vec<u32> {
-    let gpus = probe.inventory().gpus.iter();
-    gpus.filter(|gpu: &&Gpu| gpu.fault_kind == Some(FaultKind::Hung))
-        .map(|gpu| gpu.driver_index)
-        .collect()
 }

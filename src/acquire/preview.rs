@@ -4,19 +4,19 @@ use super::{Invocation, booking};
 use crate::claims::Ledger;
 use crate::error::Error;
 use crate::gpu::Inventory;
-use crate::select::{Assessment, Bookings, Plan, Warning};
+use crate::select::{Assessment, Booking, Bookings, Lineages, Plan, Warning};
 
 pub struct Preview {
+    /// With the queue in the order that it would be served.
     pub bookings: Bookings,
     /// An error where the launch would stop before it looked at what is free.
     pub assessment: Result<Assessment, Error>,
 }
 
 pub fn preview(invocation: &Invocation, inventory: &Inventory) -> Result<Preview, Error> {
-    let contents = match Ledger::open(&invocation.context.env, inventory.simulated)? {
-        Some(ledger) => ledger.read(None)?,
-        None => Default::default(),
-    };
+    let ledger = Ledger::open(&invocation.context.env, inventory.simulated)?;
+    let contents = ledger.as_ref().map(Ledger::peek).transpose()?;
+    let contents = contents.unwrap_or_default();
     let mut assessment = assess(invocation, inventory, &contents.bookings);
     if let Ok(Assessment {
         outcome: Ok(choice),
@@ -27,8 +27,17 @@ pub fn preview(invocation: &Invocation, inventory: &Inventory) -> Result<Preview
             .warnings
             .extend(contents.garbled.map(Warning::GarbledClaim));
     }
+    let mut bookings = contents.bookings;
+    // A choice depends only on the front of the queue, and a listing shows all of it.
+    if let Some(ledger) = ledger.filter(|_| !bookings.queue.is_empty()) {
+        bookings.queue = ledger.peek_at_all()?.bookings.queue;
+        let nobody = Booking::default();
+        let no_processes = Lineages::new();
+        let occupancy = booking::occupancy(invocation, &nobody, &bookings, &no_processes);
+        bookings.queue = occupancy.queue_in_order();
+    }
     Ok(Preview {
-        bookings: contents.bookings,
+        bookings,
         assessment,
     })
 }

@@ -1,177 +1,273 @@
-//! Between attempts: keeping a place in the queue, and sleeping until the next attempt is due.
+//! A launch's willingness to wait: what it does after a failed attempt, and when it gives up.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use super::schedule::{self, FIRST_RECHECK, LastAttempt, Next};
+use super::place::{Place, Waking};
 use super::status::Status;
+use super::trouble::{self, LONGEST_FAULT, Response, Setback};
 use super::{Invocation, booking};
-use crate::claims::{Ledger, LedgerContents, Locked, Obstructions, Ticket};
+use crate::claims::{ClaimError, Ledger, LedgerContents, Locked, Ticket};
 use crate::error::Error;
-use crate::gpu::GpuPosition;
+use crate::gpu::{FaultKind, Inventory};
 use crate::policy::Wait;
-use crate::select::{Booking, Lineages, Occupancy, Plan, Refusal, Verdict};
+use crate::probe::Patience;
+use crate::select::{Booking, Bookings, EndOfWait, Lineages, Plan};
 
-/// The ledger is read again this often even if its folder looks untouched.
-const SLOWEST_REFRESH: Duration = Duration::from_secs(60);
 /// The longest that the queue is asked to wait for one attempt, whatever `--probe-timeout` says.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(300);
+/// A waiter says sooner than other launches that the lock is stuck, since it will try again.
+const SHORTEST_LOCK_PATIENCE: Duration = Duration::from_millis(250);
+const LONGEST_LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) struct Waiter<'a> {
-    invocation: &'a Invocation,
+/// When a launch began, and how long it may wait.
+#[derive(Clone, Copy)]
+pub(super) struct Deadline {
     started: Instant,
-    ticket: Option<Ticket>,
-    /// `None` until an attempt has failed.
+    wait: Wait,
+}
+
+impl Deadline {
+    pub fn waited(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn time_left(&self) -> Duration {
+        match self.wait {
+            Wait::No => Duration::ZERO,
+            Wait::For(limit) => limit.saturating_sub(self.waited()),
+            Wait::Forever => Duration::MAX,
+        }
+    }
+}
+
+/// It keeps its place in the queue until it is dropped.
+pub struct Waiter {
+    deadline: Deadline,
+    pub(super) patience: Patience,
+    /// `None` until it has found the GPUs busy.
     place: Option<Place>,
-    /// What `LastAttempt::recheck` will be if the attempt under way fails.
-    recheck: Duration,
+    /// Why the queue would not take it.
+    turned_away: Option<EndOfWait>,
+    attempt: Attempt,
+    most_gpus_seen: usize,
+    /// When the present fault began.
+    trouble: Option<Instant>,
+    has_waited: bool,
     status: Status,
 }
 
-struct Place {
-    me: Booking,
-    last: LastAttempt,
-    attempted: Instant,
+/// The attempt that is under way, or has just failed.
+struct Attempt {
+    started: Instant,
+    gpus_seen: usize,
+    hung_cards: Vec<u32>,
 }
 
-impl<'a> Waiter<'a> {
-    pub fn new(invocation: &'a Invocation) -> Self {
+impl Attempt {
+    fn new() -> Self {
         Self {
-            invocation,
             started: Instant::now(),
-            ticket: None,
+            gpus_seen: 0,
+            hung_cards: Vec::new(),
+        }
+    }
+}
+
+impl Waiter {
+    pub fn new(invocation: &Invocation) -> Self {
+        let wait = invocation.context.request().wait();
+        Self {
+            deadline: Deadline {
+                started: Instant::now(),
+                wait: if invocation.dry_run { Wait::No } else { wait },
+            },
+            patience: Patience::new(invocation.source.timeout),
             place: None,
-            recheck: FIRST_RECHECK,
+            turned_away: None,
+            attempt: Attempt::new(),
+            most_gpus_seen: 0,
+            trouble: None,
+            has_waited: false,
             status: Status::new(&invocation.context.env, invocation.quiet),
         }
     }
 
-    pub fn has_time(&self) -> bool {
-        !self.time_left().is_zero()
-    }
-
-    fn time_left(&self) -> Duration {
-        match self.invocation.context.request().wait() {
-            _ if self.invocation.dry_run => Duration::ZERO,
-            Wait::No => Duration::ZERO,
-            Wait::For(limit) => limit.saturating_sub(self.started.elapsed()),
-            Wait::Forever => Duration::MAX,
-        }
-    }
-
-    pub fn is_queued(&self) -> bool {
-        self.place.is_some()
-    }
-
     pub fn waited(&self) -> Duration {
-        if self.is_queued() {
-            self.started.elapsed()
+        if self.has_waited {
+            self.deadline.waited()
         } else {
             Duration::ZERO
         }
     }
 
-    /// A waiter that is silent for a few seconds is passed over, and a driver can take longer.
-    pub fn announce_attempt(&self) {
-        if let Some(ticket) = &self.ticket {
-            ticket.stay_alive_for(self.invocation.source.timeout.min(LONGEST_ATTEMPT));
+    pub(super) fn has_time(&self) -> bool {
+        !self.deadline.time_left().is_zero()
+    }
+
+    pub(super) fn is_queued(&self) -> bool {
+        self.place.is_some()
+    }
+
+    pub(super) fn ticket(&self) -> Option<&Ticket> {
+        self.place.as_ref().map(|place| &place.ticket)
+    }
+
+    pub(super) fn begin_attempt(&mut self) {
+        self.attempt = Attempt::new();
+        self.status.wipe();
+        // A waiter that is silent for some seconds is passed over, and a driver can take longer.
+        if let Some(ticket) = self.ticket() {
+            ticket.stay_alive_for(self.patience.timeout.min(LONGEST_ATTEMPT));
         }
     }
 
-    /// The ticket, unless someone has removed it from the folder.
-    pub fn ticket_in(&mut self, ledger: &Ledger) -> Option<&Ticket> {
-        self.ticket.take_if(|ticket| !ticket.is_in(ledger));
-        self.ticket.as_ref()
+    pub(super) fn note_machine(&mut self, inventory: &Inventory) {
+        self.attempt.gpus_seen = inventory.gpus.len();
+        self.most_gpus_seen = self.most_gpus_seen.max(inventory.gpus.len());
+        let gpus = inventory.gpus.iter();
+        let hung = gpus.filter(|gpu| gpu.fault_kind == Some(FaultKind::Hung));
+        self.attempt.hung_cards = hung.map(|gpu| gpu.driver_index).collect();
     }
 
-    pub fn leave(&mut self) {
-        self.ticket = None;
+    /// This launch, as selection weighs it.
+    pub(super) fn booking(&self, invocation: &Invocation, plan: &Plan, all: &Bookings) -> Booking {
+        let mut me = booking::own(invocation, plan, all);
+        if let Some(waiting) = &mut me.waiting {
+            waiting.overdue = self.place.as_ref().is_some_and(Place::is_overdue);
+        }
+        me
     }
 
-    /// Takes a place in the queue, or keeps the one that it has.
-    pub fn join(
+    pub(super) fn lock<'a>(&self, ledger: &'a Ledger) -> Result<Locked<'a>, ClaimError> {
+        if self.deadline.wait == Wait::No {
+            return ledger.lock();
+        }
+        let time_left = self.deadline.time_left();
+        ledger.lock_within(time_left.clamp(SHORTEST_LOCK_PATIENCE, LONGEST_LOCK_PATIENCE))
+    }
+
+    /// Takes a place in the queue, or brings the one that it has up to date. `contents` is the reading
+    /// on which the attempt failed.
+    pub(super) fn join(
         &mut self,
-        locked: &Locked,
-        contents: &LedgerContents,
+        invocation: &Invocation,
         plan: &Plan,
-        occupancy: &Occupancy,
-        verdicts: &BTreeMap<GpuPosition, Verdict>,
-    ) -> Result<(), Error> {
-        if self.ticket.is_none() {
-            self.ticket = Some(locked.enqueue(occupancy.me, contents)?);
-        }
-        self.status.note_attempt(plan, verdicts);
-        self.place = Some(Place {
-            me: occupancy.me.clone(),
-            last: LastAttempt {
-                outlook: occupancy.outlook(),
-                fewest: plan.fewest(),
-                recheck: self.recheck,
-            },
-            attempted: Instant::now(),
-        });
-        Ok(())
-    }
-
-    /// Returns when the next attempt is due. With no time left, it gives up with `refusal`.
-    pub fn wait(&mut self, mut refusal: Refusal) -> Result<(), Error> {
+        lineages: &Lineages,
+        ledger: &Ledger,
+        contents: LedgerContents,
+    ) -> Result<(), ClaimError> {
         if !self.has_time() {
-            refusal.gave_up_after = Some(self.started.elapsed());
-            return Err(refusal.into());
+            return Ok(());
         }
-        let env = &self.invocation.context.env;
-        if let Some(ledger) = Ledger::open(env, self.invocation.is_simulated())? {
-            while !self.read_and_sleep(&ledger)? {}
+        let me = self.booking(invocation, plan, &contents.bookings);
+        let occupancy = booking::occupancy(invocation, &me, &contents.bookings, lineages);
+        self.status.note_attempt(plan, &occupancy);
+        let waited = self.deadline.waited();
+        match &mut self.place {
+            Some(place) => place.update(plan, &occupancy, ledger, waited)?,
+            None => match Place::take(plan, &occupancy, ledger, &contents)? {
+                Ok(place) => self.place = Some(place),
+                Err(why) => self.turned_away = Some(why),
+            },
+        }
+        if let Some(place) = &mut self.place {
+            place.note_failure(invocation, contents);
         }
         Ok(())
     }
 
-    /// Reads the ledger, and sleeps while that reading holds. Says whether an attempt is due.
-    fn read_and_sleep(&mut self, ledger: &Ledger) -> Result<bool, Error> {
-        let modified = ledger.modified();
-        let read_at = Instant::now();
-        self.ticket_in(ledger);
-        let (Some(ticket), Some(place)) = (&self.ticket, &self.place) else {
-            return Ok(true);
+    /// Returns when the launch is to try again after `error`, or else with what it ends on.
+    pub fn outlast(&mut self, error: Error, invocation: &Invocation) -> Result<(), Error> {
+        if let Some(why) = self.turned_away.take() {
+            return Err(self.ending(error, why));
+        }
+        let setback = Setback::of(&error, self.attempt.gpus_seen < self.most_gpus_seen);
+        let is_crowded_out = setback == Setback::Fault && self.is_crowded_out(invocation);
+        let is_waiting = self.is_queued() || self.trouble.is_some() || is_crowded_out;
+        let is_locked_out = setback == Setback::Locked && self.deadline.wait != Wait::No;
+        if setback == Setback::Final || !(is_waiting || is_locked_out) {
+            return Err(error);
+        }
+        self.has_waited = true;
+        if !self.has_time() {
+            return Err(self.ending(error, EndOfWait::After(self.waited())));
+        }
+        if is_crowded_out {
+            // Asking again starts at the back of the driver's own queue, so the same time would not do.
+            self.patience = Patience::new(self.patience.timeout.saturating_mul(2));
+            self.trouble = Some(Instant::now());
+            self.status.say_driver_is_crowded();
+            return Ok(());
+        }
+        self.patience.hung_cards = std::mem::take(&mut self.attempt.hung_cards);
+        match setback {
+            Setback::Busy => self.wait_for_turn(error, invocation),
+            _ => self.sit_out(setback, error, invocation),
+        }
+    }
+
+    /// Whether the driver did not start in time for this launch, while others got as far as the claim
+    /// folder. Some drivers start only one client at a time.
+    fn is_crowded_out(&self, invocation: &Invocation) -> bool {
+        let took = self.attempt.started.elapsed();
+        if self.attempt.gpus_seen > 0 || took < self.patience.timeout || !self.has_time() {
+            return false;
+        }
+        let ledger = Ledger::open(&invocation.context.env, invocation.is_simulated());
+        let modified = ledger.ok().flatten().and_then(|ledger| ledger.modified());
+        modified > SystemTime::now().checked_sub(took)
+    }
+
+    fn wait_for_turn(&mut self, refusal: Error, invocation: &Invocation) -> Result<(), Error> {
+        self.trouble = None;
+        self.patience.timeout = invocation.source.timeout;
+        let Some(place) = &mut self.place else {
+            return Err(refusal);
         };
-        let contents = ledger.read(Some(ticket))?;
-        let no_processes = Lineages::new();
-        let occupancy = booking::occupancy(
-            self.invocation,
-            &place.me,
-            &contents.bookings,
-            &no_processes,
-        );
-        let outlook = occupancy.outlook();
-        let obstructions = Obstructions::new(ledger, &contents, &outlook);
-        // Far back in the queue, only the status line needs a fresh reading, and each costs more.
-        let refresh = Duration::from_secs(1) + Duration::from_millis(50) * outlook.place as u32;
-        let mut last_beat: Option<Instant> = None;
-        loop {
-            let since_attempt = place.attempted.elapsed();
-            let pause =
-                match schedule::next_step(&place.last, &outlook, since_attempt, self.time_left()) {
-                    Next::Sleep(pause) => pause,
-                    Next::Attempt { recheck } => {
-                        self.recheck = recheck;
-                        return Ok(true);
-                    }
-                };
-            if last_beat.is_none_or(|at| at.elapsed() > Duration::from_millis(900)) {
-                ticket.stay_alive_for(Duration::ZERO);
-                let is_news = last_beat.is_none();
-                self.status
-                    .show(&occupancy, outlook.place, self.started.elapsed(), is_news);
-                last_beat = Some(Instant::now());
+        match place.sleep(invocation, self.deadline, &mut self.status) {
+            Ok(Waking::Attempt) => Ok(()),
+            Ok(Waking::Deadlock(claim)) => Err(self.ending(refusal, EndOfWait::Deadlock(claim))),
+            Err(error) => self.sit_out(Setback::Fault, error.into(), invocation),
+        }
+    }
+
+    fn sit_out(
+        &mut self,
+        setback: Setback,
+        error: Error,
+        invocation: &Invocation,
+    ) -> Result<(), Error> {
+        // Only asking it again can show that a hung card is back.
+        self.patience.hung_cards.clear();
+        if self.trouble.is_none() {
+            let limit = (setback == Setback::Fault).then_some(LONGEST_FAULT);
+            self.status.say_trouble(&error, limit);
+        }
+        let lasted = self.trouble.get_or_insert_with(Instant::now).elapsed();
+        let Response::Retry { after, steps_aside } = trouble::respond(setback, lasted) else {
+            return Err(self.ending(error, EndOfWait::After(self.waited())));
+        };
+        let pause = after.min(self.deadline.time_left());
+        if let Some(place) = &mut self.place {
+            if steps_aside {
+                place.step_aside(invocation);
             }
-            let one_has_gone = obstructions.sleep(pause)?;
-            let age = read_at.elapsed();
-            if one_has_gone
-                || age > SLOWEST_REFRESH
-                || (age > refresh && ledger.modified() != modified)
-            {
-                return Ok(false);
+            place.ticket.stay_alive_for(pause);
+        }
+        std::thread::sleep(pause);
+        Ok(())
+    }
+
+    fn ending(&self, error: Error, why: EndOfWait) -> Error {
+        match error {
+            Error::Refused(mut refusal) => {
+                refusal.end_of_wait = Some(why);
+                refusal.into()
             }
+            cause => Error::GaveUp {
+                waited: self.deadline.waited(),
+                cause: cause.into(),
+            },
         }
     }
 }

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 use super::record::{self, Name, Record};
 use super::{Claim, ClaimError, Ledger};
 use crate::environment::Masking;
-use crate::os::detach::{EndOfProcess, run_detached};
+use crate::os::detach::run_detached;
 use crate::os::files::read_up_to;
-use crate::os::process::OwnProcess;
+use crate::os::process::{OwnProcess, ProcessHandle};
 use crate::text::json;
 
 /// How soon a keeper notices that its claim has been replaced.
@@ -49,7 +49,7 @@ impl Ledger {
                 && let Ok(attachment) = json::parse::<Attachment>(&String::from_utf8_lossy(&bytes))
                 && attachment.run_id() == run_id
                 && attachment.record.booking.pid == process.pid
-                && attachment.record.start == process.start
+                && attachment.record.start.is_of_same_process(&process.start)
             {
                 found.push(attachment);
             }
@@ -110,7 +110,7 @@ impl Claim {
         self.file = self.folder.publish(&self.name, &bytes)?;
         drop(locked);
 
-        run_detached(&[self.file.as_fd(), self.folder.as_fd()], || {
+        run_detached(&[self.file.as_fd(), self.folder.handle.as_fd()], || {
             self.keep(process)
         })
         .map_err(ClaimError::NoKeeper)?;
@@ -119,10 +119,15 @@ impl Claim {
 
     /// The keeper's whole life.
     fn keep(&self, process: &OwnProcess) {
-        let end = EndOfProcess::of(process.pid);
+        let handle = ProcessHandle::open(process.pid);
         while self.file.metadata().is_ok_and(|file| file.nlink() > 0) {
-            if !process.is_running() || end.comes_within(KEEPERS_PAUSE) {
-                return self.folder.remove(&self.name);
+            if !process.is_running() {
+                self.folder.remove(&self.name);
+                return;
+            }
+            match &handle {
+                Some(handle) => drop(handle.ends_within(KEEPERS_PAUSE)),
+                None => std::thread::sleep(KEEPERS_PAUSE),
             }
         }
     }

@@ -1,11 +1,11 @@
 //! The claim folder: where it is, and touching its files without being led elsewhere.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use nix::dir::Dir;
 use nix::errno::Errno;
@@ -14,13 +14,14 @@ use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, fchmod, umask};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
+use super::ClaimError;
 use super::record::Name;
 use crate::environment::Environment;
 use crate::os::signals::SuppressedSignal;
-use crate::os::{describe, shown};
 
-/// How long the folder may stay locked with nothing happening in it. A launch holds it for under a millisecond.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+/// What waiters leave free, which is enough for 256 claims.
+const BYTES_KEPT_FOR_CLAIMS: u64 = 1 << 20;
+const FILES_KEPT_FOR_CLAIMS: u64 = 256;
 
 /// The subfolder that keeps the claims of `--simulate` apart from real ones.
 const SIMULATED: &str = "simulated";
@@ -31,32 +32,9 @@ const UNTRUSTED: OFlag = OFlag::O_NOFOLLOW
     .union(OFlag::O_NOCTTY)
     .union(OFlag::O_CLOEXEC);
 
-#[derive(Debug, thiserror::Error)]
-pub enum ClaimError {
-    #[error(
-        "cannot use the claim folder {}: {}\n\
-         have its owner make it a folder of mode 1777, or set GPURUN_CLAIM_DIR to one that all users here share",
-        shown(.0),
-        describe(.1),
-    )]
-    Unusable(PathBuf, io::Error),
-    #[error(
-        "the claim folder {} has been locked for {}s by {}\nthat process may be stopped: resume it or end it",
-        shown(.folder),
-        LOCK_PATIENCE.as_secs(),
-        .holder.map_or("another process".into(), |pid| format!("pid {pid}")),
-    )]
-    Stuck {
-        folder: PathBuf,
-        holder: Option<u32>,
-    },
-    #[error("cannot start the process that keeps the claim: {}", describe(.0))]
-    NoKeeper(io::Error),
-}
-
 pub struct Folder {
     pub path: PathBuf,
-    handle: File,
+    pub handle: File,
 }
 
 impl Folder {
@@ -115,50 +93,18 @@ impl Folder {
             .ok()
     }
 
-    /// Polls rather than blocks, so that a holder who was stopped costs the others a message, not a hang.
-    pub(super) fn lock(&self) -> Result<(), ClaimError> {
-        let mut modified = self.modified();
-        let mut last_change = Instant::now();
-        let mut pause = Duration::from_micros(200);
-        loop {
-            match self.handle.try_lock() {
-                Ok(()) => return Ok(()),
-                Err(TryLockError::Error(error)) => return Err(self.unusable(error)),
-                Err(TryLockError::WouldBlock) => {}
-            }
-            // While other launches get their turns, the lock is only busy.
-            if self.modified() != modified {
-                modified = self.modified();
-                last_change = Instant::now();
-            } else if last_change.elapsed() > LOCK_PATIENCE {
-                return Err(ClaimError::Stuck {
-                    folder: self.path.clone(),
-                    holder: self.lock_holder(),
-                });
-            }
-            std::thread::sleep(pause);
-            pause = (pause * 3 / 2).min(Duration::from_millis(50));
-        }
+    /// Whether only the room that is kept for claims is left. Debian's /run/lock has 5 MiB in all.
+    pub(super) fn is_short_of_room(&self) -> bool {
+        let Ok(disk) = rustix::fs::fstatvfs(&self.handle) else {
+            return false;
+        };
+        // A file system that has no limit gives a total of 0.
+        let bytes_kept = BYTES_KEPT_FOR_CLAIMS.min(disk.f_blocks.saturating_mul(disk.f_frsize) / 4);
+        let files_kept = FILES_KEPT_FOR_CLAIMS.min(disk.f_files / 4);
+        disk.f_bavail.saturating_mul(disk.f_frsize) < bytes_kept || disk.f_favail < files_kept
     }
 
-    pub(super) fn unlock(&self) {
-        let _ = self.handle.unlock();
-    }
-
-    fn lock_holder(&self) -> Option<u32> {
-        let inode = format!(":{}", self.handle.metadata().ok()?.ino());
-        fs::read_to_string("/proc/locks")
-            .ok()?
-            .lines()
-            .find_map(
-                |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-                    [_, "FLOCK", _, _, pid, file, ..] if file.ends_with(&inode) => pid.parse().ok(),
-                    _ => None,
-                },
-            )
-    }
-
-    /// The files that are named as gpurun names its own, sorted.
+    /// The files that are named as gpurun names its own.
     pub(super) fn names(&self) -> Result<Vec<Name>, ClaimError> {
         let listing = Dir::openat(
             &self.handle,
@@ -171,7 +117,7 @@ impl Folder {
             let entry = entry.map_err(|errno| self.unusable(errno))?;
             names.extend(entry.file_name().to_str().ok().and_then(Name::parse));
         }
-        names.sort();
+
         Ok(names)
     }
 
@@ -226,17 +172,18 @@ impl Folder {
         .into())
     }
 
-    /// In a sticky folder this fails for other users' files, which their own next launch removes.
-    pub(super) fn remove(&self, name: &Name) {
-        let _ = unlinkat(
-            &self.handle,
-            name.file_name().as_str(),
-            UnlinkatFlags::NoRemoveDir,
-        );
+    /// Says whether the file is gone. In a sticky folder another user's is not.
+    pub(super) fn remove(&self, name: &Name) -> bool {
+        let file_name = name.file_name();
+        let removed = unlinkat(&self.handle, file_name.as_str(), UnlinkatFlags::NoRemoveDir);
+        matches!(removed, Ok(()) | Err(Errno::ENOENT))
     }
 
-    pub(super) fn as_fd(&self) -> BorrowedFd<'_> {
-        self.handle.as_fd()
+    pub(super) fn remove_ticket(&self, ticket: &Name) {
+        self.remove(ticket);
+        if let Some(bell) = ticket.partner() {
+            self.remove(&bell);
+        }
     }
 
     pub(super) fn duplicate(&self) -> Result<Self, ClaimError> {

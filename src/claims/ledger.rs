@@ -1,52 +1,26 @@
 //! Reading who holds what, and adding a claim.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::{FcntlArg, fcntl};
 
+use super::contents::Extent;
 use super::folder::Folder;
+use super::liveness::{self, Status};
+use super::lock::{FolderLock, LOCK_PATIENCE};
 use super::record::{self, Name, Record};
-use super::{ClaimError, Ticket};
+use super::{ClaimError, LedgerContents, Ticket};
 use crate::environment::Environment;
-use crate::os::files::read_up_to;
-use crate::os::process::{ProcessStart, State};
-use crate::os::shown;
-use crate::select::{Booking, Bookings};
+use crate::os::process::ProcessStart;
+use crate::select::Booking;
 
-/// A waiter silent for this long is passed over: it may be frozen where its state cannot be seen.
-const SILENCE: Duration = Duration::from_secs(4);
 /// Above what shells and scripts use for themselves.
 const CLAIM_DESCRIPTOR: i32 = 100;
 
 pub struct Ledger {
     pub(super) folder: Folder,
-}
-
-/// The ledger at one moment.
-#[derive(Default)]
-pub struct LedgerContents {
-    pub bookings: Bookings,
-    /// The path of a file that a live process holds, and that is no record.
-    pub garbled: Option<String>,
-    /// The file of each booking, by run id.
-    pub(super) files: Vec<(String, Name)>,
-    /// The highest ticket number in use, counting stopped waiters, who keep their places.
-    pub(super) last_ticket: u64,
-    /// The files of launches that have ended.
-    dead: Vec<Name>,
-}
-
-enum Status {
-    Live(Box<Booking>),
-    /// A waiter that is not running.
-    Dormant,
-    /// Locked by a live process, and yet not a record.
-    Garbled,
-    Dead,
-    /// Gone, or no regular file.
-    Foreign,
 }
 
 impl Ledger {
@@ -67,154 +41,88 @@ impl Ledger {
 
     /// Excludes other launches, so that choosing and claiming are one step.
     pub fn lock(&self) -> Result<Locked<'_>, ClaimError> {
-        self.folder.lock()?;
-        Ok(Locked(self))
+        self.lock_within(LOCK_PATIENCE)
     }
 
-    /// Looks without the lock and changes nothing. Waiters from `before` on are left out.
-    pub fn read(&self, before: Option<&Ticket>) -> Result<LedgerContents, ClaimError> {
-        let mut contents = LedgerContents::default();
-        let names = self.folder.names()?;
-        for name in &names {
-            match name {
-                Name::Ticket(..) if before.is_some_and(|own| *name >= own.name) => {}
-                Name::Claim(_) | Name::Ticket(..) => self.add_file(name, &mut contents)?,
-                Name::Bell(..) => {
-                    let ticket = name.partner();
-                    if ticket.is_some_and(|ticket| names.binary_search(&ticket).is_err()) {
-                        contents.dead.push(name.clone());
-                    }
-                }
-            }
-        }
-        contents.bookings.claims.sort_by_key(|claim| claim.since);
-        Ok(contents)
-    }
-
-    fn add_file(&self, name: &Name, contents: &mut LedgerContents) -> Result<(), ClaimError> {
-        let status = self.status(name)?;
-        if let (Name::Ticket(number, _), Status::Live(_) | Status::Dormant) = (name, &status) {
-            contents.last_ticket = *number;
-        }
-        match status {
-            Status::Live(booking) => {
-                let Bookings { claims, queue } = &mut contents.bookings;
-                contents.files.push((booking.run_id.clone(), name.clone()));
-                if matches!(name, Name::Claim(_)) {
-                    claims.push(*booking);
-                } else if claims.iter().all(|claim| claim.run_id != booking.run_id) {
-                    // A waiter keeps its ticket until the GPUs that it has claimed pass their last
-                    // checks. Meanwhile it wants no others.
-                    queue.push(*booking);
-                }
-            }
-            Status::Garbled => {
-                let path = self.folder.path.join(name.file_name());
-                contents.garbled.get_or_insert(shown(path));
-            }
-            Status::Dead => {
-                contents.dead.push(name.clone());
-                contents.dead.extend(name.partner());
-            }
-            Status::Dormant | Status::Foreign => {}
-        }
-        Ok(())
-    }
-
-    /// No one test is right for every job. The lock covers `worker & exit` and other pid namespaces; the
-    /// process covers a job that closes all its descriptors.
-    fn status(&self, name: &Name) -> Result<Status, ClaimError> {
-        let Some(file) = self.folder.open_file(name, OFlag::O_RDONLY)? else {
-            return Ok(Status::Foreign);
-        };
-        let Some(metadata) = file.metadata().ok().filter(|file| file.is_file()) else {
-            return Ok(Status::Foreign);
-        };
-        // Its writer is about to lock it, or has died. Testing the lock now could get in the writer's way.
-        if metadata.len() == 0 {
-            return Ok(Status::Dead);
-        }
-        let locked = is_locked(&file);
-        let bytes =
-            read_up_to(&file, record::MAX_BYTES).map_err(|error| self.folder.unusable(error))?;
-        let Some(Record {
-            mut booking, start, ..
-        }) = Record::parse(&bytes)
-        else {
-            return Ok(if locked {
-                Status::Garbled
-            } else {
-                Status::Dead
-            });
-        };
-        let state = start.state(booking.pid);
-        booking.pid_is_current = state != State::Unknown;
-        // A time that is still to come is a waiter's promise to be back by then.
-        let silence = metadata
-            .modified()
-            .ok()
-            .and_then(|beat| beat.elapsed().ok());
-        let is_silent = silence > Some(SILENCE);
-        Ok(match name {
-            Name::Claim(_) if locked || booking.pid_is_current => Status::Live(booking.into()),
-            Name::Ticket(..) if locked && (state == State::Stopped || is_silent) => Status::Dormant,
-            Name::Ticket(..) if locked => Status::Live(booking.into()),
-            _ => Status::Dead,
+    pub fn lock_within(&self, patience: Duration) -> Result<Locked<'_>, ClaimError> {
+        Ok(Locked {
+            _lock: FolderLock::within(&self.folder, patience)?,
+            ledger: self,
         })
     }
 
-    /// For asking again and again. A claim's lock, while it is held, settles the matter without reading anything.
-    pub(super) fn is_live(&self, name: &Name) -> Result<bool, ClaimError> {
-        let claim = if matches!(name, Name::Claim(_)) {
-            self.folder.open_file(name, OFlag::O_RDONLY)?
-        } else {
-            None
-        };
-        Ok(claim.is_some_and(|file| is_locked(&file))
-            || matches!(self.status(name)?, Status::Live(_)))
+    /// The claims, and the waiters that could be the next to start. It changes nothing.
+    pub fn peek(&self) -> Result<LedgerContents, ClaimError> {
+        Ok(LedgerContents::read(&self.folder, Extent::Fronts(None))?.0)
     }
 
-    pub(super) fn publish(&self, name: &Name, booking: &Booking) -> Result<File, ClaimError> {
-        let record =
-            serde_json::to_vec(&Record::new(booking, ProcessStart::own())).unwrap_or_default();
-        if record.len() > record::MAX_BYTES {
+    /// As `peek`, with every waiter.
+    pub fn peek_at_all(&self) -> Result<LedgerContents, ClaimError> {
+        Ok(LedgerContents::read(&self.folder, Extent::Whole)?.0)
+    }
+
+    /// As `peek`, for a launch. It never waits for the lock, but clears away dead files if they are
+    /// many and the lock is free.
+    pub fn read(&self, own: Option<&Ticket>) -> Result<LedgerContents, ClaimError> {
+        let extent = Extent::Fronts(own.and_then(Ticket::name));
+        let (contents, remains) = LedgerContents::read(&self.folder, extent)?;
+        if remains.are_many()
+            && let Some(_lock) = FolderLock::if_free(&self.folder)?
+        {
+            return self.read_and_clear(extent);
+        }
+        Ok(contents)
+    }
+
+    fn read_and_clear(&self, extent: Extent) -> Result<LedgerContents, ClaimError> {
+        let (contents, remains) = LedgerContents::read(&self.folder, extent)?;
+        remains.clear(&self.folder);
+        Ok(contents)
+    }
+
+    /// Looks at each of `tickets`, also those far back in their lines. Returns how many are held.
+    pub(super) fn clear_dead_tickets(&self, tickets: &[Name]) -> Result<usize, ClaimError> {
+        let mut held = 0;
+        for name in tickets {
+            if liveness::is_held(&self.folder, name)? {
+                held += 1;
+            } else if matches!(liveness::status(&self.folder, name)?, Status::Dead) {
+                self.folder.remove_ticket(name);
+            }
+        }
+        Ok(held)
+    }
+
+    pub(super) fn publish(&self, name: &Name, record: &Record) -> Result<File, ClaimError> {
+        let bytes = serde_json::to_vec(record).unwrap_or_default();
+        if bytes.len() > record::MAX_BYTES {
             return Err(self.folder.unusable(std::io::Error::other(
                 "this launch's record is too large for others to read",
             )));
         }
-        self.folder.publish(name, &record)
+        self.folder.publish(name, &bytes)
     }
 }
 
-/// A shared lock, so that two launches that look at once do not take each other for the holder.
-fn is_locked(file: &File) -> bool {
-    matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
+/// The ledger while this launch alone may claim. Nothing slow belongs here: no driver, no report.
+pub struct Locked<'a> {
+    ledger: &'a Ledger,
+    _lock: FolderLock<'a>,
 }
 
-/// The ledger while this launch alone may change it. Nothing slow belongs here: no driver, no report.
-pub struct Locked<'a>(pub(super) &'a Ledger);
-
 impl Locked<'_> {
-    /// As `Ledger::read`, and removes what is dead.
-    pub fn read(&self, before: Option<&Ticket>) -> Result<LedgerContents, ClaimError> {
-        let contents = self.0.read(before)?;
-        for name in &contents.dead {
-            self.0.folder.remove(name);
-        }
-        Ok(contents)
+    /// As `Ledger::read`, and clears away whatever it finds dead.
+    pub fn read(&self, own: Option<&Ticket>) -> Result<LedgerContents, ClaimError> {
+        let extent = Extent::Fronts(own.and_then(Ticket::name));
+        self.ledger.read_and_clear(extent)
     }
 
     pub fn claim(&self, booking: &Booking) -> Result<Claim, ClaimError> {
         let name = Name::Claim(booking.run_id.clone());
-        let folder = self.0.folder.duplicate()?;
-        let file = self.0.publish(&name, booking)?;
+        let folder = self.ledger.folder.duplicate()?;
+        let record = Record::new(booking, ProcessStart::own());
+        let file = self.ledger.publish(&name, &record)?;
         Ok(Claim { folder, name, file })
-    }
-}
-
-impl Drop for Locked<'_> {
-    fn drop(&mut self) {
-        self.0.folder.unlock();
     }
 }
 

@@ -4,12 +4,21 @@
 //! while its lock is held or its process lives.
 
 mod attached;
+mod bell;
+mod contents;
+mod error;
 mod folder;
 mod ledger;
-mod queue;
+mod liveness;
+mod lock;
+mod lookout;
 pub mod record;
+mod remains;
+mod ticket;
 
 pub use attached::Attachment;
-pub use folder::ClaimError;
-pub use ledger::{Claim, Ledger, LedgerContents, Locked};
-pub use queue::{Obstructions, Ticket};
+pub use contents::LedgerContents;
+pub use error::ClaimError;
+pub use ledger::{Claim, Ledger, Locked};
+pub use lookout::Lookout;
+pub use ticket::Ticket;

@@ -17,6 +17,9 @@ pub struct Record {
     pub booking: Booking,
     #[serde(default, rename = "birth")]
     pub start: ProcessStart,
+    /// In a ticket: what its time of change is reckoned from. See `os::clock`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock_start: Option<u64>,
 }
 
 impl Record {
@@ -25,6 +28,7 @@ impl Record {
             format: 1,
             booking: booking.clone(),
             start: start.clone(),
+            clock_start: None,
         }
     }
 
@@ -38,47 +42,73 @@ impl Record {
     }
 }
 
-/// Claims sort first, and tickets by their numbers.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Tickets sort by their numbers, and then by the rest, in every release.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Name {
     Claim(String),
     Ticket(u64, String),
-    /// A FIFO that a waiter holds open, so that those behind it learn at once when it leaves.
     Bell(u64, String),
+    /// One user's list of files that are dead, and that it cannot remove.
+    DeadList(u32),
 }
 
 impl Name {
+    pub fn ticket(number: u64, line: &str, run_id: &str, edition: u32) -> Self {
+        Self::Ticket(number, format!("{line}-{run_id}-{edition}"))
+    }
+
     pub fn parse(file_name: &str) -> Option<Self> {
         let (stem, extension) = file_name.rsplit_once('.')?;
-        let name = if extension == "claim" {
-            Self::Claim(stem.into())
-        } else {
-            let (number, run_id) = stem.split_once('-')?;
-            let number = number.parse().ok()?;
-            match extension {
-                "ticket" => Self::Ticket(number, run_id.into()),
-                "bell" => Self::Bell(number, run_id.into()),
-                _ => return None,
-            }
+        let numbered = || {
+            let (number, rest) = stem.split_once('-')?;
+            Some((own_number(number)?, rest.into()))
         };
-        // "01" and "+1" are numbers too, but not as gpurun writes them.
-        (name.file_name() == file_name).then_some(name)
+        match extension {
+            "claim" => Some(Self::Claim(stem.into())),
+            "ticket" => numbered().map(|(number, rest)| Self::Ticket(number, rest)),
+            "bell" => numbered().map(|(number, rest)| Self::Bell(number, rest)),
+            "dead" => Some(Self::DeadList(own_number(stem)?.try_into().ok()?)),
+            _ => None,
+        }
     }
 
     pub fn file_name(&self) -> String {
         match self {
             Self::Claim(id) => format!("{id}.claim"),
-            Self::Ticket(number, id) => format!("{number}-{id}.ticket"),
-            Self::Bell(number, id) => format!("{number}-{id}.bell"),
+            Self::Ticket(number, rest) => format!("{number}-{rest}.ticket"),
+            Self::Bell(number, rest) => format!("{number}-{rest}.bell"),
+            Self::DeadList(uid) => format!("{uid}.dead"),
+        }
+    }
+
+    /// Of a ticket.
+    pub fn number(&self) -> u64 {
+        match self {
+            Self::Ticket(number, _) => *number,
+            _ => 0,
+        }
+    }
+
+    /// Of a ticket. One of the first release has only its run id there, and so is a line by itself.
+    pub fn line(&self) -> &str {
+        match self {
+            Self::Ticket(_, rest) => rest.split_once('-').map_or(rest, |(line, _)| line),
+            _ => "",
         }
     }
 
     /// A ticket's bell, or a bell's ticket.
     pub fn partner(&self) -> Option<Self> {
         match self {
-            Self::Claim(_) => None,
+            Self::Claim(_) | Self::DeadList(_) => None,
             Self::Ticket(number, id) => Some(Self::Bell(*number, id.clone())),
             Self::Bell(number, id) => Some(Self::Ticket(*number, id.clone())),
         }
     }
+}
+
+/// "01" and "+1" are numbers too, but not as gpurun writes them.
+fn own_number(text: &str) -> Option<u64> {
+    let is_plain = text == "0" || !text.starts_with(['0', '+']);
+    text.parse().ok().filter(|_| is_plain)
 }

@@ -56,7 +56,7 @@ pub enum Platform {
 pub struct GpuPosition(usize);
 
 /// What claims call a GPU. It is the same for every process on the host, also inside a container.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GpuIdentity(String);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -17,8 +17,9 @@ use crate::text::{join, json, or_unknown};
 pub(super) fn warnings(recorder: &mut Recorder, warnings: impl IntoIterator<Item = impl Display>) {
     for warning in warnings {
         let line = on_one_line(warning);
-        warn(&line);
-        recorder.note_warning(line);
+        if recorder.note_warning(line.clone()) {
+            warn(&line);
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod announce;
 mod attach;
 mod prepare;
 mod provenance;
+mod ready;
 mod recorder;
 mod slips;
 mod watching;
@@ -15,12 +16,13 @@ pub use slips::Escape;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::acquire::{Invocation, acquire};
+use crate::acquire::Invocation;
 use crate::environment::{REPORT, RUN_ID};
 use crate::error::Error;
 use crate::os::exec;
 use crate::store::report_file::Destination;
 use crate::watch::Watcher;
+use ready::Ready;
 use recorder::Recorder;
 
 pub struct Launch {
@@ -65,34 +67,13 @@ fn run_recorded(
             .flat_map(|attach| attach.slips(&invocation.context.policy)),
     );
 
-    let search = provenance::start(launch);
-    let acquisition = acquire(invocation);
-    announce::warnings(
-        recorder,
-        attach.and_then(|attach| attach.lateness(acquisition.probe.inventory())),
-    );
-    recorder.note_search(acquisition.driver(&invocation.context), acquisition.waited);
-    let mut grant = acquisition.grant?;
-    announce::warnings(recorder, &grant.choice.warnings);
-
-    let hardware = (watcher.as_ref())
-        .and_then(|_| watching::hardware(launch, &grant, acquisition.probe.inventory()));
-    let mut setup = prepare::command_setup(invocation, &grant, acquisition.probe)?;
-    announce::warnings(recorder, &setup.warnings);
-    if let Some(search) = search {
-        provenance::record(search, acquisition.waited, launch, recorder);
-    }
-
-    let replaced = match attach {
-        Some(attach) => attach.take_over(launch, grant.claim.as_mut(), &setup.changes)?,
-        None => Vec::new(),
-    };
-
-    recorder.note_grant(&grant, &setup);
-    if watcher.is_some() {
-        recorder.note_start_of_run();
-    }
-    let report_path = recorder.publish()?;
+    let Ready {
+        grant,
+        mut setup,
+        hardware,
+        replaced,
+        report_path,
+    } = ready::wait_until_ready(launch, recorder, watcher.is_some())?;
     announce::success(
         launch,
         recorder.report(),

@@ -1,7 +1,6 @@
 //! A launch's part in `--provenance`: when to search, and putting the findings in the report.
 
 use std::path::Path;
-use std::time::Duration;
 
 use super::recorder::Recorder;
 use super::{Launch, announce};
@@ -31,14 +30,13 @@ fn search(launch: &Launch) -> Search {
 
 /// Call it once the probe is closed. Each child puts SIGCHLD back as it found it, so they must end
 /// in the reverse order of their starts.
-pub(super) fn record(started: Search, waited: Duration, launch: &Launch, recorder: &mut Recorder) {
-    let mut found = if waited.is_zero() {
-        started.finish()
-    } else {
-        // The user may have edited the code while the launch was in the queue.
-        drop(started);
-        search(launch).finish()
-    };
-    announce::warnings(recorder, found.warning.take());
-    recorder.note_provenance(found);
+///
+/// Only a first attempt has `started` one. For a later, it searches now, since the user may have
+/// edited the code while the launch was in the queue.
+pub(super) fn record(started: Option<Search>, launch: &Launch, recorder: &mut Recorder) {
+    if let Some(search) = started.or_else(|| start(launch)) {
+        let mut found = search.finish();
+        announce::warnings(recorder, found.warning.take());
+        recorder.note_provenance(found);
+    }
 }

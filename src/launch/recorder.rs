@@ -1,5 +1,6 @@
 //! Filling in a launch's report as it goes, and putting it on disk.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ pub(super) struct Recorder<'a> {
     /// With its secrets. Only `Report::redacted` of it ever leaves.
     report: Report,
     written: Option<Written>,
+    /// Every warning so far, also of attempts that came to nothing.
+    said: HashSet<String>,
 }
 
 impl<'a> Recorder<'a> {
@@ -69,6 +72,7 @@ impl<'a> Recorder<'a> {
             launch,
             report,
             written: None,
+            said: HashSet::new(),
         }
     }
 
@@ -76,13 +80,26 @@ impl<'a> Recorder<'a> {
         &self.report
     }
 
-    pub fn note_warning(&mut self, warning: String) {
-        self.report.warnings.push(warning);
+    /// Says whether it is news to the user.
+    pub fn note_warning(&mut self, warning: String) -> bool {
+        self.report.warnings.push(warning.clone());
+        self.said.insert(warning)
     }
 
-    pub fn note_search(&mut self, driver: Option<&Driver>, waited: Duration) {
-        self.report.set_driver(driver);
+    /// Forgets an attempt that came to nothing: all but the first `kept_warnings`.
+    pub fn start_over(&mut self, kept_warnings: usize) {
+        let mut warnings = std::mem::take(&mut self.report.warnings);
+        warnings.truncate(kept_warnings);
+        self.report = Self::new(self.launch).report;
+        self.report.warnings = warnings;
+    }
+
+    pub fn note_wait(&mut self, waited: Duration) {
         self.report.waited_ms = Some(waited.as_millis() as u64);
+    }
+
+    pub fn note_driver(&mut self, driver: Option<&Driver>) {
+        self.report.set_driver(driver);
     }
 
     pub fn note_provenance(&mut self, found: Provenance) {

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 
 use nix::errno::Errno;
 
-/// Narrows this process's CPUs to those that are also in `wanted`, and returns them. If there are
-/// none, it changes nothing.
+/// Narrows the CPUs that this process inherited to those that are also in `wanted`, and returns
+/// them. If there are none, it keeps all.
 #[cfg(target_os = "linux")]
 pub fn narrow_to(wanted: &BTreeSet<usize>) -> Result<BTreeSet<usize>, Errno> {
     use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 
     let this_process = nix::unistd::Pid::from_raw(0);
-    let inherited = sched_getaffinity(this_process)?;
+    // A waiter may narrow them for one GPU, and in the end get another.
+    static INHERITED: std::sync::OnceLock<Result<CpuSet, Errno>> = std::sync::OnceLock::new();
+    let inherited = (*INHERITED.get_or_init(|| sched_getaffinity(this_process)))?;
     let mut kept = BTreeSet::new();
     let mut set = CpuSet::new();
     for &cpu in wanted {
@@ -20,9 +22,10 @@ pub fn narrow_to(wanted: &BTreeSet<usize>) -> Result<BTreeSet<usize>, Errno> {
             set.set(cpu)?;
         }
     }
-    if !kept.is_empty() {
-        sched_setaffinity(this_process, &set)?;
-    }
+    sched_setaffinity(
+        this_process,
+        if kept.is_empty() { &inherited } else { &set },
+    )?;
     Ok(kept)
 }
 

@@ -2,9 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
@@ -12,7 +11,7 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, chdir, fork, setsid};
 
-use super::descriptors::{close_all_but, wait_for_input};
+use super::descriptors::close_all_but;
 use super::signals::SuppressedSignal;
 
 /// Runs `work` in a copy of this process that has no terminal, no parent to reap it, and of all
@@ -48,27 +47,4 @@ fn leave_and_run(kept: &[RawFd], work: impl FnOnce()) -> Result<(), Errno> {
         let _ = catch_unwind(AssertUnwindSafe(work));
     }
     Ok(())
-}
-
-/// For sleeping until a process that is no child ends. Linux has had the means since 5.3.
-pub struct EndOfProcess(Option<OwnedFd>);
-
-impl EndOfProcess {
-    #[cfg(target_os = "linux")]
-    pub fn of(pid: u32) -> Self {
-        use rustix::process::{Pid, PidfdFlags, pidfd_open};
-        let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
-        Self(pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()))
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    pub fn of(_: u32) -> Self {
-        Self(None)
-    }
-
-    /// Sleeps for up to `limit`, and says whether the process is known to have ended.
-    pub fn comes_within(&self, limit: Duration) -> bool {
-        let descriptor = self.0.as_ref().map(AsFd::as_fd);
-        wait_for_input(descriptor.as_slice(), Some(limit))
-    }
 }

@@ -2,6 +2,7 @@
 
 pub mod affinity;
 pub mod child;
+pub mod clock;
 pub mod descriptors;
 pub mod detach;
 pub mod exec;
@@ -20,6 +21,11 @@ pub fn describe(error: &std::io::Error) -> String {
         || error.to_string(),
         |code| nix::errno::Errno::from_raw(code).desc().into(),
     )
+}
+
+pub fn is_disk_full(error: &std::io::Error) -> bool {
+    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded)
 }
 
 /// A path for a message.

@@ -2,10 +2,12 @@
 
 mod details;
 mod family;
+mod handle;
 mod own;
 
 pub use details::{Details, variables_of};
 pub use family::{Family, Kinship};
+pub use handle::ProcessHandle;
 pub use own::{NotOwn, OwnProcess};
 
 use std::fs;
@@ -16,7 +18,7 @@ use nix::errno::Errno;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::kill;
 use nix::sys::time::{TimeVal, TimeValLike};
-use nix::unistd::{Pid, getppid};
+use nix::unistd::{Pid, getppid, getsid};
 use serde::{Deserialize, Serialize};
 
 use super::files::read_up_to;
@@ -29,6 +31,9 @@ use crate::text::clip;
 pub struct ProcessStart {
     pub view: Option<String>,
     pub start_time: Option<u64>,
+    /// These two can be checked where /proc hides the process.
+    pub serial: Option<u64>,
+    pub session: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +55,8 @@ impl ProcessStart {
         Some(Self {
             view: Some(Self::own().view.clone()?),
             start_time: Some(Stat::read(pid)?.start_time),
+            serial: serial_of(pid),
+            session: session_of(pid),
         })
     }
 
@@ -63,7 +70,14 @@ impl ProcessStart {
         Self {
             view,
             start_time: stat.map(|stat| stat.start_time),
+            serial: serial_of(std::process::id()),
+            session: session_of(std::process::id()),
         }
+    }
+
+    /// Given that the two have one pid. A process can change its session.
+    pub fn is_of_same_process(&self, other: &Self) -> bool {
+        self.view == other.view && self.start_time == other.start_time
     }
 
     /// The state of the process that had `pid` and this start.
@@ -85,10 +99,38 @@ impl ProcessStart {
             Some(Stat { state: 'T', .. }) => State::Stopped,
             Some(_) => State::Running,
             // Mounted with hidepid, /proc leaves out other users' processes.
-            None if kill(Pid::from_raw(pid), None) == Err(Errno::EPERM) => State::Running,
+            None if self.is_hidden_process(pid) => State::Running,
             None => State::Unknown,
         }
     }
+
+    /// Whether another user's process has `pid`, and is this one as far as can be told.
+    fn is_hidden_process(&self, pid: i32) -> bool {
+        if kill(Pid::from_raw(pid), None) != Err(Errno::EPERM) {
+            return false;
+        }
+        let handle = ProcessHandle::open(pid as u32);
+        if handle.as_ref().is_some_and(ProcessHandle::has_ended) {
+            return false;
+        }
+        // A kernel that gives every process one serial gives this process the same.
+        let serial = handle.and_then(|handle| handle.serial());
+        match self.serial {
+            Some(_) if serial.is_some() && serial != Self::own().serial => serial == self.serial,
+            // The first release recorded neither, and its job may well be running.
+            _ => self.session.is_none() || self.session == session_of(pid as u32),
+        }
+    }
+}
+
+fn serial_of(pid: u32) -> Option<u64> {
+    ProcessHandle::open(pid)?.serial()
+}
+
+fn session_of(pid: u32) -> Option<i32> {
+    getsid(Some(Pid::from_raw(pid as i32)))
+        .ok()
+        .map(Pid::as_raw)
 }
 
 struct Stat {
@@ -144,6 +186,11 @@ pub fn has_host_pids() -> bool {
 
 pub fn is_stopped(pid: Pid) -> bool {
     Stat::read(pid).is_some_and(|stat| stat.state == 'T')
+}
+
+/// Whether a process is running, or would be if it had a CPU.
+pub fn is_at_work(pid: u32) -> bool {
+    Stat::read(pid).is_some_and(|stat| stat.state == 'R')
 }
 
 /// What this process, and the children that it has waited for, have used so far.

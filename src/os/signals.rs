@@ -4,7 +4,7 @@
 use std::ffi::{CString, c_int};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -70,20 +70,42 @@ const FATAL: [Signal; 4] = [
     Signal::SIGTERM,
 ];
 
-/// The process that owns the files, since a forked probe inherits the handler, and their paths.
-static FILES_TO_REMOVE: AtomicPtr<(Pid, Vec<CString>)> = AtomicPtr::new(ptr::null_mut());
+/// While this lives, a stop from the terminal has to wait.
+pub struct DeferredStop(Option<SigSet>);
+
+impl DeferredStop {
+    pub fn new() -> Self {
+        let stops: SigSet = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU]
+            .into_iter()
+            .collect();
+        Self(stops.thread_swap_mask(SigmaskHow::SIG_BLOCK).ok())
+    }
+}
+
+impl Drop for DeferredStop {
+    fn drop(&mut self) {
+        if let Some(before) = self.0 {
+            let _ = before.thread_set_mask();
+        }
+    }
+}
+
+/// What the handler needs.
+#[derive(Clone)]
+struct Cleanup {
+    /// A forked probe inherits the handler, and must leave the files alone.
+    owner: Pid,
+    paths: Vec<CString>,
+    replaced: Vec<(Signal, SigAction)>,
+}
+
+static CLEANUP: AtomicPtr<Cleanup> = AtomicPtr::new(ptr::null_mut());
 
 /// Removes files if a signal ends gpurun while this lives. It still dies of that signal.
-pub struct RemoveOnSignal(Vec<(Signal, SigAction)>);
+pub struct RemoveOnSignal(Cleanup);
 
 impl RemoveOnSignal {
-    pub fn new(paths: &[&Path]) -> Self {
-        let paths = paths
-            .iter()
-            .filter_map(|path| CString::new(path.as_os_str().as_bytes()).ok())
-            .collect();
-        // Leaked, so that the handler can never see it freed.
-        FILES_TO_REMOVE.store(Box::into_raw(Box::new((getpid(), paths))), Ordering::SeqCst);
+    pub fn new() -> Self {
         let action = SigAction::new(
             SigHandler::Handler(remove_and_die),
             SaFlags::SA_RESETHAND,
@@ -91,46 +113,65 @@ impl RemoveOnSignal {
         );
         let mut replaced = Vec::new();
         // An ignored signal is left alone: under nohup a hang-up must not end the wait.
-        for signal in FATAL.into_iter().filter(|&signal| is_default(signal)) {
+        for signal in FATAL.into_iter().filter(|&signal| !is_ignored(signal)) {
             // SAFETY: the handler makes only async-signal-safe calls.
             if let Ok(before) = unsafe { sigaction(signal, &action) } {
                 replaced.push((signal, before));
             }
         }
-        Self(replaced)
+        Self(Cleanup {
+            owner: getpid(),
+            paths: Vec::new(),
+            replaced,
+        })
+    }
+
+    pub fn set_paths(&mut self, paths: &[PathBuf]) {
+        let paths = paths.iter().map(|path| path.as_os_str().as_bytes());
+        self.0.paths = paths.filter_map(|path| CString::new(path).ok()).collect();
+        // Leaked, so that the handler can never see it freed.
+        CLEANUP.store(Box::into_raw(self.0.clone().into()), Ordering::SeqCst);
     }
 }
 
 impl Drop for RemoveOnSignal {
     fn drop(&mut self) {
-        for (signal, before) in &self.0 {
-            // SAFETY: this puts back the default action.
+        self.0.put_back_actions();
+    }
+}
+
+impl Cleanup {
+    fn put_back_actions(&self) {
+        for (signal, before) in &self.replaced {
+            // SAFETY: this puts back what was there.
             let _ = unsafe { sigaction(*signal, before) };
         }
     }
 }
 
-fn is_default(signal: Signal) -> bool {
+fn is_ignored(signal: Signal) -> bool {
     let mut action = MaybeUninit::uninit();
     // SAFETY: with no new action, sigaction only fills in the old one.
     unsafe {
         libc::sigaction(signal as c_int, ptr::null(), action.as_mut_ptr()) == 0
-            && action.assume_init().sa_sigaction == libc::SIG_DFL
+            && action.assume_init().sa_sigaction == libc::SIG_IGN
     }
 }
 
 extern "C" fn remove_and_die(signal: c_int) {
-    // SAFETY: FILES_TO_REMOVE is null or points to leaked memory; getpid, unlink and raise are async-signal-safe.
+    // SAFETY: CLEANUP is null or points to leaked memory, and every call here is async-signal-safe.
     unsafe {
-        if let Some((_, paths)) = FILES_TO_REMOVE
-            .load(Ordering::SeqCst)
-            .as_ref()
-            .filter(|(owner, _)| *owner == getpid())
-        {
-            for path in paths {
+        if let Some(cleanup) = CLEANUP.load(Ordering::SeqCst).as_ref() {
+            for path in cleanup.paths.iter().filter(|_| cleanup.owner == getpid()) {
                 libc::unlink(path.as_ptr());
             }
+            cleanup.put_back_actions();
+        }
+        if let Ok(signal) = Signal::try_from(signal) {
+            let _ = SigSet::from(signal).thread_unblock();
         }
         libc::raise(signal);
+        // A container's first process gets here, since no signal's default action applies to it.
+        libc::_exit(128 + signal);
     }
 }

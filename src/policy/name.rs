@@ -32,7 +32,7 @@ impl NamePattern {
 }
 
 /// The file name of a program, in which `*` stands for any text.
-#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, SerializeDisplay, DeserializeFromStr, JsonSchema)]
 #[schemars(with = "String", inline)]
 pub struct ProgramPattern(String);
 

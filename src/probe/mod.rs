@@ -140,11 +140,6 @@ impl Probe {
             .any(|backend| backend.gave_up_early())
     }
 
-    /// Ends the drivers' processes without waiting for them to finish. The inventory stays.
-    pub fn abandon(&mut self) {
-        self.backends.clear();
-    }
-
     /// Waits until the drivers have let go of the GPUs.
     pub fn close(mut self) -> Result<Inventory, DriverFault> {
         for backend in self.backends.values_mut() {

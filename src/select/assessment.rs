@@ -7,9 +7,11 @@ use super::occupancy::Free;
 use super::ranking::{self, Candidate};
 use super::refusal::Cause;
 use super::shortfall::Contention;
-use super::{Obstacle, Occupancy, PassedOver, Plan, Reason, Refusal, Warning, advise, warning};
+use super::{
+    Obstacle, Occupancy, PassedOver, Plan, Reason, Refusal, Warning, advise, shares, warning,
+};
 use crate::environment::Limit;
-use crate::gpu::GpuPosition;
+use crate::gpu::{GpuPosition, is_one_model};
 
 /// Whether a launch could take one GPU.
 #[derive(Clone, Debug)]
@@ -37,7 +39,7 @@ pub struct Choice {
 impl Assessment {
     pub fn of(plan: &Plan, occupancy: &Occupancy) -> Self {
         let verdicts = verdicts_of(plan, occupancy);
-        let outcome = match pick(plan, &verdicts) {
+        let outcome = match pick(plan, occupancy, &verdicts) {
             Some(gpus) => Ok(describe_choice(gpus, plan, occupancy, &verdicts)),
             None => Err(refuse(plan, occupancy, &verdicts)),
         };
@@ -46,10 +48,10 @@ impl Assessment {
 }
 
 pub(super) fn would_choose(plan: &Plan, occupancy: &Occupancy) -> bool {
-    pick(plan, &verdicts_of(plan, occupancy)).is_some()
+    pick(plan, occupancy, &verdicts_of(plan, occupancy)).is_some()
 }
 
-fn verdicts_of(plan: &Plan, occupancy: &Occupancy) -> BTreeMap<GpuPosition, Verdict> {
+pub(super) fn verdicts_of(plan: &Plan, occupancy: &Occupancy) -> BTreeMap<GpuPosition, Verdict> {
     let mut verdicts = BTreeMap::new();
     for (&position, reason) in &plan.pool.unfit {
         verdicts.insert(position, Verdict::Excluded(reason.clone()));
@@ -62,21 +64,53 @@ fn verdicts_of(plan: &Plan, occupancy: &Occupancy) -> BTreeMap<GpuPosition, Verd
 }
 
 /// The best of the free GPUs, in the pool's order, if there are enough.
-fn pick(plan: &Plan, verdicts: &BTreeMap<GpuPosition, Verdict>) -> Option<Vec<GpuPosition>> {
-    let free = candidates(plan, verdicts);
-    let picked = match plan.need {
-        Need::Between(min, max) => ranking::between(&free, min, max)?,
-        Need::Sum(size) => ranking::adding_up_to(&free, size.0)?,
-        _ if free.len() == plan.pool().len() => plan.pool().to_vec(),
-        _ => return None,
-    };
+fn pick(
+    plan: &Plan,
+    occupancy: &Occupancy,
+    verdicts: &BTreeMap<GpuPosition, Verdict>,
+) -> Option<Vec<GpuPosition>> {
+    let free = candidates(plan, occupancy, verdicts);
+    let mut picked = best_of(&free, plan)?;
+    if shares::spares_an_idle_gpu(plan, occupancy) {
+        picked = sparing_an_idle_gpu(&picked, free, plan, occupancy).unwrap_or(picked);
+    }
     let mut in_order = plan.pool().to_vec();
     in_order.retain(|position| picked.contains(position));
     Some(in_order)
 }
 
+fn best_of(free: &[Candidate], plan: &Plan) -> Option<Vec<GpuPosition>> {
+    match plan.need {
+        Need::Between(min, max) => ranking::between(free, min, max),
+        Need::Sum(size) => ranking::adding_up_to(free, size.0),
+        _ => (free.len() == plan.pool().len()).then(|| plan.pool().to_vec()),
+    }
+}
+
+/// If `picked` would leave no GPU idle, as many others that do leave one.
+fn sparing_an_idle_gpu(
+    picked: &[GpuPosition],
+    mut free: Vec<Candidate>,
+    plan: &Plan,
+    occupancy: &Occupancy,
+) -> Option<Vec<GpuPosition>> {
+    let mut idle: Vec<GpuPosition> = free.iter().map(|card| card.position).collect();
+    idle.retain(|&position| shares::is_idle(position, plan, occupancy));
+    if !idle.iter().all(|position| picked.contains(position)) {
+        return None;
+    }
+    let spared = idle.pop()?;
+    free.retain(|card| card.position != spared);
+    let others = best_of(&free, plan).filter(|others| others.len() == picked.len())?;
+    // A job is slowed to its slowest card, which is too much to pay.
+    let mixes_models =
+        is_one_model(&plan.inventory.at(picked)) && !is_one_model(&plan.inventory.at(&others));
+    (!mixes_models).then_some(others)
+}
+
 fn candidates<'a>(
     plan: &Plan<'a>,
+    occupancy: &Occupancy,
     verdicts: &BTreeMap<GpuPosition, Verdict>,
 ) -> Vec<Candidate<'a>> {
     let has_mask = matches!(plan.scope.limit, Limit::Mask(_));
@@ -94,7 +128,9 @@ fn candidates<'a>(
             room: free.room,
             is_unhealthy: !gpu.health_concerns().is_empty(),
             misses: like.map_or([false; 4], |like| like.misses(gpu, is_first_in_mask)),
+            starting_jobs: shares::starting_jobs(position, plan, occupancy),
             claims: free.claims,
+            packs: occupancy.request.pack == Some(true),
         });
     }
     candidates
@@ -146,7 +182,7 @@ fn refuse(
     occupancy: &Occupancy,
     verdicts: &BTreeMap<GpuPosition, Verdict>,
 ) -> Refusal {
-    let free = candidates(plan, verdicts);
+    let free = candidates(plan, occupancy, verdicts);
     let contention = match (plan.need, plan.fewest()) {
         (Need::Sum(size), _) if !free.is_empty() => {
             let rooms = free.iter().filter_map(|candidate| candidate.room);

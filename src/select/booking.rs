@@ -1,12 +1,14 @@
 //! What launches tell one another through the claim folder.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::Hash;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Tenancy;
-use crate::gpu::GpuIdentity;
+use super::{Reach, Tenancy};
+use crate::gpu::{GpuIdentity, Size};
+use crate::policy::{ProgramPattern, Request};
 use crate::text::{clip, elapsed, printable};
 
 /// A claim on GPUs, or a place in the queue for them. Other releases read it, so fields are only ever added.
@@ -26,6 +28,8 @@ pub struct Booking {
     pub memory_mib: Option<u64>,
     /// In the queue: the most GPUs that it will take, if that is known.
     pub takes: Option<usize>,
+    /// Set by a launch that waits, unless it is of the first release.
+    pub waiting: Option<Waiting>,
     pub job: Option<String>,
     /// `None` from the first release.
     pub tenancy: Option<Tenancy>,
@@ -45,6 +49,21 @@ pub struct Booking {
     pub attaching_to: Option<u32>,
 }
 
+/// What other launches need to know of a waiter, to tell whether it could start.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
+    /// The fewest GPUs that it can start with.
+    pub fewest: usize,
+    /// Of the largest of its GPUs.
+    pub capacity_mib: Option<u64>,
+    /// Its request's `ignore_processes`.
+    pub ignored: Vec<ProgramPattern>,
+    pub reach: Reach,
+    /// It has been passed so often that it now goes by its arrival.
+    pub overdue: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sibling {
     pub group: String,
@@ -56,6 +75,40 @@ pub struct Sibling {
 impl Booking {
     pub fn covers(&self, identity: &GpuIdentity) -> bool {
         self.gpus.contains(identity)
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.gpus.iter().any(|gpu| other.covers(gpu))
+    }
+
+    /// What the waiters of one line have in common. They can start only in the order that they came,
+    /// since whatever keeps one from a GPU keeps the next from it too, or nearly so.
+    pub fn line(&self) -> impl Hash {
+        let sibling = (self.sibling.as_ref()).map(|rank| (&rank.group, rank.local_rank));
+        // A sweep may give each run its own size, so sizes within a factor of two count as one.
+        let share = self.memory_mib.map(u64::checked_ilog2);
+        let needs = (self.waiting.as_ref()).map(|waiting| (waiting.fewest, &waiting.ignored));
+        let company = (&self.job, &self.tenancy, &self.within, sibling);
+        (&self.user, &self.gpus, self.takes, share, needs, company)
+    }
+
+    /// How many waiters like this one could start together.
+    pub fn most_at_once(&self) -> usize {
+        let takes = self.takes.unwrap_or(usize::MAX).max(1);
+        self.gpus.len().div_ceil(takes).max(1)
+    }
+
+    pub(super) fn is_overdue(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|waiting| waiting.overdue)
+    }
+
+    /// As much of a waiter's request as decides whether a GPU is free for it.
+    pub(super) fn request(&self) -> Request {
+        Request {
+            memory: self.memory_mib.map(Size),
+            ignore_processes: self.waiting.as_ref().map(|waiting| waiting.ignored.clone()),
+            ..Request::default()
+        }
     }
 
     /// With no other launch between the two.
@@ -101,8 +154,8 @@ impl Booking {
     }
 }
 
-/// The live claims, and the waiters that came before this launch, first to last.
-#[derive(Debug, Default)]
+/// The live claims, and the waiters in the order that they came.
+#[derive(Debug, Default, PartialEq)]
 pub struct Bookings {
     pub claims: Vec<Booking>,
     pub queue: Vec<Booking>,

@@ -36,11 +36,11 @@ impl<'a> Occupancy<'a> {
         inventory: &Inventory,
         positions: &[GpuPosition],
     ) -> Vec<Result<Free, Obstacle>> {
-        let allotments = self.allot_idle_gpus(inventory);
+        let ahead = self.turns_ahead(Some(inventory));
         let verdicts = positions.iter().map(|&position| {
             let identity = inventory.identity(position);
             let free = self.availability(&inventory[position], &identity, inventory)?;
-            match self.waiter_holding(&identity, &allotments) {
+            match self.waiter_holding(&identity, &ahead) {
                 Some(waiter) => Err(Obstacle::Queued(waiter.clone().into())),
                 None => Ok(free),
             }
@@ -122,7 +122,7 @@ impl<'a> Occupancy<'a> {
     }
 
     /// Whether the GPU is free, leaving the queue aside.
-    fn availability(
+    pub(super) fn availability(
         &self,
         gpu: &Gpu,
         identity: &GpuIdentity,
@@ -247,7 +247,7 @@ impl<'a> Occupancy<'a> {
     }
 
     /// What the rival shares of one GPU have yet to allocate.
-    fn promised(&self, gpu: &Gpu, identity: &GpuIdentity) -> u64 {
+    pub(super) fn promised(&self, gpu: &Gpu, identity: &GpuIdentity) -> u64 {
         let mut by_holder: HashMap<&str, u64> = HashMap::new();
         for claim in self.rivals_on(identity) {
             // Ranks that hold a GPU jointly are one holder.

@@ -58,6 +58,18 @@ impl Booking {
         }
     }
 
+    fn waiting(self, fewest: usize) -> Self {
+        let waiting = Waiting {
+            fewest,
+            capacity_mib: Some(TOTAL_MIB),
+            ..Waiting::default()
+        };
+        Self {
+            waiting: Some(waiting),
+            ..self
+        }
+    }
+
     fn taking(self, count: usize) -> Self {
         Self {
             takes: Some(count),
@@ -191,15 +203,65 @@ fn the_queue_does_not_stop_a_launch_that_a_waiter_is_waiting_for() {
 }
 
 #[test]
-fn a_waiter_watches_those_directly_ahead_or_else_the_claims() {
-    let claims = [booking("on 0", &[0]), booking("on 1", &[1])];
-    let queue = [booking("first", &[0]), booking("second", &[0])];
-    let outlook = with_occupancy(me(), &claims, &queue, |occupancy| occupancy.outlook());
-    let expected = Outlook {
-        open: Vec::new(),
-        claims: ["on 1".into()].into(),
-        predecessors: ["second".into()].into(),
-        place: 3,
+fn a_waiter_watches_only_those_that_keep_it_from_an_unclaimed_gpu() {
+    let queue = [booking("first", &[0]), booking("second", &[0, 1]), me()];
+    let outlook = |claims: &[Booking]| with_occupancy(me(), claims, &queue, |it| it.outlook());
+    let both_claimed = outlook(&[booking("job", &[0, 1])]);
+    assert_eq!((both_claimed.holders.len(), both_claimed.place), (0, 3));
+    let one_claimed = outlook(&[booking("job", &[0])]);
+    assert_eq!(one_claimed.holders, ["second".into()].into());
+    assert!(one_claimed.open.is_empty());
+}
+
+#[test]
+fn waiters_inside_one_claim_can_start_together() {
+    let outer = [booking("outer", &[0, 1])];
+    let queue = [booking("first", &[0, 1]).inside(&["outer"]).waiting(1)];
+    let found = verdicts(me().inside(&["outer"]), &outer, &queue);
+    assert_eq!(found, ["held for first", "free"]);
+}
+
+#[test]
+fn a_parked_waiter_holds_nothing_until_what_it_lacks_is_free() {
+    let mut large = booking("large", &[0, 1]).taking(2).waiting(2);
+    large.waiting.as_mut().unwrap().reach = Reach {
+        out_of_reach: booking("", &[0]).gpus,
+        parked: true,
     };
-    assert_eq!(outlook, expected);
+    let queue = [large];
+    let found = verdicts(me(), &[booking("notebook", &[0])], &queue);
+    assert_eq!(found, ["claimed by notebook", "free"]);
+    assert_eq!(verdicts(me(), &[], &queue), ["held for large"; 2]);
+}
+
+/// The run ids of the waiters that give up.
+fn leavers(claims: &[Booking], queue: &[Booking]) -> Vec<String> {
+    let leaving = queue.iter().filter(|&waiter| {
+        with_occupancy(waiter.clone(), claims, queue, |it| it.deadlock()).is_some()
+    });
+    leaving.map(|waiter| waiter.run_id.clone()).collect()
+}
+
+#[test]
+fn of_jobs_that_wait_for_each_other_the_youngest_gives_up() {
+    let shares = [booking("a", &[0]).share(40), booking("b", &[0]).share(40)];
+    let inner = |outer: &str, gpus| {
+        booking(&format!("in {outer}"), gpus)
+            .inside(&[outer])
+            .waiting(1)
+    };
+    let whole = [inner("b", &[0]), inner("a", &[0])];
+    assert_eq!(leavers(&shares, &whole), ["in b"]);
+    assert!(leavers(&shares, &whole[..1]).is_empty());
+    let too_large = [inner("a", &[0]).share(61), inner("b", &[0]).share(61)];
+    assert_eq!(leavers(&shares, &too_large), ["in b"]);
+    let one_fits = [inner("a", &[0]).share(60), inner("b", &[0]).share(61)];
+    assert!(leavers(&shares, &one_fits).is_empty());
+
+    let apart = [booking("a", &[0]), booking("b", &[1])];
+    assert_eq!(
+        leavers(&apart, &[inner("a", &[1]), inner("b", &[0])]),
+        ["in b"]
+    );
+    assert!(leavers(&apart, &[inner("a", &[1]), inner("b", &[0, 1])]).is_empty());
 }

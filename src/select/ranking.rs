@@ -14,8 +14,11 @@ pub(super) struct Candidate<'a> {
     pub is_unhealthy: bool,
     /// The preferences of `--like` that it misses.
     pub misses: [bool; 4],
-    /// Breaks ties under `allow_busy`, where a new claim's memory may not show yet.
+    /// Under `allow_busy`, the jobs on it whose memory does not show yet.
+    pub starting_jobs: usize,
     pub claims: usize,
+    /// Whether the launch prefers less room to more.
+    pub packs: bool,
 }
 
 type Set<'a> = Vec<&'a Candidate<'a>>;
@@ -26,10 +29,19 @@ impl Candidate<'_> {
         (
             self.is_unhealthy,
             self.misses,
-            Reverse(self.room),
+            self.starting_jobs,
+            self.misfit(),
             self.claims,
             self.position,
         )
+    }
+
+    /// How far its room is from what the launch prefers. Unknown room is the farthest.
+    fn misfit(&self) -> u64 {
+        match self.room {
+            Some(room) if self.packs => room,
+            room => u64::MAX - room.unwrap_or(0),
+        }
     }
 
     fn is_same_model(&self, other: &Self) -> bool {
@@ -130,6 +142,7 @@ impl Neighbour<'_> {
             !self.is_same_model,
             card.is_unhealthy,
             card.misses,
+            card.starting_jobs,
             closeness,
             card.rank(),
         )
@@ -182,15 +195,18 @@ fn score(set: &[&Candidate]) -> impl Ord + use<> {
         .iter()
         .map(|card| card.gpu.numa_node.ok_or(card.position))
         .collect();
+    let starting_jobs: usize = set.iter().map(|card| card.starting_jobs).sum();
+    let misfit: u128 = set.iter().map(|card| u128::from(card.misfit())).sum();
     let claims: usize = set.iter().map(|card| card.claims).sum();
     let positions: BTreeSet<GpuPosition> = set.iter().map(|card| card.position).collect();
     (
         is_mixed,
         unhealthy,
         misses,
+        starting_jobs,
         Reverse(links),
         nodes.len(),
-        Reverse(room(set)),
+        misfit,
         claims,
         positions,
     )

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::advice::Advice;
 use super::particulars::{Lookup, no_lookup};
 use super::shortfall::{Contention, Shortfall};
-use super::{Context, Obstacle, PassedOver, Reason, grouped};
+use super::{Booking, Context, Obstacle, PassedOver, Reason, grouped};
 use crate::gpu::{DriverFault, Gpu, GpuPosition, Inventory};
 use crate::text::{columns, elapsed, join, printable, ranges};
 
@@ -43,8 +43,52 @@ pub struct Refusal {
     /// Every GPU, in the inventory's order. Empty where the driver is at fault.
     pub gpus: Vec<(Gpu, Reason)>,
     pub(super) advice: Vec<Advice>,
-    /// Set if the launch waited for this long first.
-    pub gave_up_after: Option<Duration>,
+    /// Set for a launch that was to wait.
+    pub end_of_wait: Option<EndOfWait>,
+}
+
+/// Why a launch that was to wait does so no longer.
+#[derive(Debug)]
+pub enum EndOfWait {
+    /// Its time is up, or its patience with a fault.
+    After(Duration),
+    /// The queue has this many waiters.
+    QueueIsFull(usize),
+    /// The claim folder has only what is kept for claims.
+    FolderIsFull(String),
+    /// The claim that it is waiting for in vain.
+    Deadlock(Box<Booking>),
+}
+
+impl EndOfWait {
+    fn describe(&self) -> String {
+        match self {
+            Self::After(waited) => format!("gave up after {}", elapsed(*waited)),
+            Self::QueueIsFull(waiters) => {
+                format!("cannot wait, since {waiters} launches already do")
+            }
+            Self::FolderIsFull(folder) => {
+                format!("cannot wait, since the claim folder {folder} has no room for more waiters")
+            }
+            Self::Deadlock(claim) => format!(
+                "cannot wait, since a launch inside the job of {} is waiting for this job to end",
+                claim.describe(None)
+            ),
+        }
+    }
+
+    /// What takes the place of the advice to wait.
+    fn advice(&self) -> Option<&'static str> {
+        match self {
+            Self::After(_) => None,
+            Self::QueueIsFull(_) | Self::FolderIsFull(_) => Some(
+                "try again when the queue is shorter; start a large sweep a few at a time, as with `parallel -j 16`",
+            ),
+            Self::Deadlock(_) => Some(
+                "give the inner launch a --memory within the outer one's, or give the outer one a whole GPU",
+            ),
+        }
+    }
 }
 
 impl Refusal {
@@ -63,7 +107,7 @@ impl Refusal {
                 .map(|(position, reason)| (inventory[position].clone(), reason))
                 .collect(),
             advice,
-            gave_up_after: None,
+            end_of_wait: None,
         }
     }
 
@@ -73,7 +117,7 @@ impl Refusal {
             wanted: String::new(),
             gpus: Vec::new(),
             advice: vec![Advice::OfDriver(fault.advice.clone())],
-            gave_up_after: None,
+            end_of_wait: None,
         }
     }
 
@@ -93,6 +137,16 @@ impl Refusal {
 
     pub fn is_of_driver(&self) -> bool {
         matches!(*self.cause, Cause::Driver(_))
+    }
+
+    /// Whether a repair could change it. Any other refusal would be the same in ten minutes, or is
+    /// only that the GPUs are busy.
+    pub fn is_of_a_fault(&self) -> bool {
+        match &*self.cause {
+            Cause::Contention(_) => false,
+            Cause::Shortfall { broken, .. } => !broken.is_empty(),
+            Cause::Driver(_) => true,
+        }
     }
 
     /// Whether some GPU counts as busy only for its load, which may be that of a job just ended.
@@ -129,6 +183,9 @@ impl Refusal {
         for line in columns(&grouped(&self.reasons(lookup)), &[]) {
             text += &format!("  {line}\n");
         }
+        if let Some(advice) = self.end_of_wait.as_ref().and_then(EndOfWait::advice) {
+            return text + advice;
+        }
         match self.retry() {
             Retry::Later => text + "try " + &join(&self.advice, ", or "),
             _ => text + &join(&self.advice, "\n"),
@@ -150,8 +207,8 @@ impl Refusal {
                     + &blame(withheld, "withheld")
             }
         };
-        match self.gave_up_after {
-            Some(waited) => format!("gave up after {}: {headline}", elapsed(waited)),
+        match &self.end_of_wait {
+            Some(end) => format!("{}: {headline}", end.describe()),
             None => headline,
         }
     }

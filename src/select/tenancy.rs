@@ -7,7 +7,7 @@ use super::{Booking, Plan};
 use crate::environment::Portion;
 
 /// A launch's standing in its job. Outside a job it is the default.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tenancy {
     /// The innermost job. `Booking::job` may be a pilot, which runs several.

@@ -47,17 +47,21 @@ request_keys! {
     #[arg(value_name = "SIZE", help_heading = HOW_MUCH)]
     combined_memory: Size {
         in_profile: Some(parsed),
-        conflicts: [HowMany, HowManyEach, Sharing, WhoChooses],
+        conflicts: [HowMany, HowManyEach, Sharing, WhoChooses, Room],
         in_diff: Difference
     }
 
     /// Take the most free memory, whatever runs or is claimed there
     #[arg(switch(), help_heading = HOW_MUCH)]
-    allow_busy: bool { in_profile: Some(boolean), conflicts: [Sharing], in_diff: Difference }
+    allow_busy: bool { in_profile: Some(boolean), conflicts: [Sharing, Room], in_diff: Difference }
+
+    /// Take the fullest GPU that fits, rather than the emptiest
+    #[arg(switch(), help_heading = HOW_MUCH)]
+    pack: bool { in_profile: Some(boolean), conflicts: [Room], in_diff: Note }
 
     /// Queue until GPUs are free; --wait=30m sets a limit
     ///
-    /// The first to come is the first served. In place of a TIME, true means no limit.
+    /// The user who holds the fewest GPUs goes first, and then the first to come. In place of a TIME, true means no limit.
     #[arg(true_if_bare(), value_name = "TIME", help_heading = HOW_MUCH)]
     wait: Wait { in_profile: Some(parsed), conflicts: [], in_diff: Note }
 

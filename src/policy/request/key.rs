@@ -45,6 +45,8 @@ pub enum Conflict {
     Sharing,
     /// Does gpurun choose the set of GPUs, or do the inherited masks stay as they are?
     WhoChooses,
+    /// Is the GPU with the most room the best, or that with the least?
+    Room,
 }
 
 /// What `report diff` makes of a value that two runs do not share.

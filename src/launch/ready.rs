@@ -1,0 +1,83 @@
+//! From a request to a report on disk, as often as it takes. A waiter keeps its place until then,
+//! since the driver or the disk can fail after the GPUs are chosen.
+
+use std::path::PathBuf;
+
+use super::prepare::{self, Setup};
+use super::recorder::Recorder;
+use super::{Launch, announce, provenance, watching};
+use crate::acquire::{Grant, Waiter, acquire};
+use crate::claims::Attachment;
+use crate::error::Error;
+use crate::provenance::Search;
+use crate::watch::Hardware;
+
+/// A launch that has only to start its command.
+pub(super) struct Ready {
+    pub grant: Grant,
+    pub setup: Setup,
+    /// For `--watch`.
+    pub hardware: Option<Hardware>,
+    /// For `--attach`: the process's earlier claims.
+    pub replaced: Vec<Attachment>,
+    pub report_path: Option<PathBuf>,
+}
+
+pub(super) fn wait_until_ready(
+    launch: &Launch,
+    recorder: &mut Recorder,
+    is_watched: bool,
+) -> Result<Ready, Error> {
+    let early_warnings = recorder.report().warnings.len();
+    let mut search = provenance::start(launch);
+    let mut waiter = Waiter::new(&launch.invocation);
+    loop {
+        let error = match attempt(launch, recorder, &mut waiter, search.take(), is_watched) {
+            Ok(ready) => return Ok(ready),
+            Err(error) => error,
+        };
+        let outcome = waiter.outlast(error, &launch.invocation);
+        recorder.note_wait(waiter.waited());
+        outcome?;
+        recorder.start_over(early_warnings);
+    }
+}
+
+fn attempt(
+    launch: &Launch,
+    recorder: &mut Recorder,
+    waiter: &mut Waiter,
+    search: Option<Search>,
+    is_watched: bool,
+) -> Result<Ready, Error> {
+    let invocation = &launch.invocation;
+    let attach = launch.attach.as_ref();
+    let acquisition = acquire(invocation, waiter);
+    let inventory = acquisition.probe.inventory();
+    announce::warnings(recorder, attach.and_then(|it| it.lateness(inventory)));
+    recorder.note_driver(acquisition.driver(&invocation.context));
+    recorder.note_wait(waiter.waited());
+    let mut grant = acquisition.grant?;
+    announce::warnings(recorder, &grant.choice.warnings);
+
+    let hardware = is_watched.then(|| watching::hardware(launch, &grant, inventory));
+    let setup = prepare::command_setup(invocation, &grant, acquisition.probe)?;
+    announce::warnings(recorder, &setup.warnings);
+    provenance::record(search, launch, recorder);
+    let replaced = match attach {
+        Some(attach) => attach.take_over(launch, grant.claim.as_mut(), &setup.changes)?,
+        None => Vec::new(),
+    };
+
+    recorder.note_grant(&grant, &setup);
+    if is_watched {
+        recorder.note_start_of_run();
+    }
+    Ok(Ready {
+        report_path: recorder.publish()?,
+        grant,
+        setup,
+        hardware: hardware.flatten(),
+        replaced,
+    })
+}
