@@ -183,7 +183,9 @@ impl Waiter {
         }
         let setback = Setback::of(&error, self.attempt.gpus_seen < self.most_gpus_seen);
         let is_crowded_out = setback == Setback::Fault && self.is_crowded_out(invocation);
-        let is_waiting = self.is_queued() || self.trouble.is_some() || is_crowded_out;
+        // The first attempt can take a place, and then find that the GPU to wait for is broken.
+        let has_just_queued = setback == Setback::Busy && self.is_queued();
+        let is_waiting = self.has_waited || has_just_queued || is_crowded_out;
         let is_locked_out = setback == Setback::Locked && self.deadline.wait != Wait::No;
         if setback == Setback::Final || !(is_waiting || is_locked_out) {
             return Err(error);

@@ -1,5 +1,10 @@
 //! The queue.
 
+mod crowds;
+mod fairness;
+mod faults;
+mod root;
+
 use nix::sys::signal::Signal;
 
 use crate::rig::*;

@@ -2,6 +2,7 @@
  *
  * Each line is a kind and then KEY=VALUE pairs, separated by tabs; of two equal keys the later wins.
  *   driver  version cuda init(a return code, "hang", "crash", "exit" or "litter") delay_us log
+ *           init_seconds one_at_a_time(for that long) gate(a file: starting waits until it is gone)
  *           live(1 rereads the file at the start of each reading once it has been replaced, for a caller with one thread)
  *   gpu     name uuid bus domain minor cc total used reserved procs graphics mode ecc ecc_errors remap_pending
  *           remap_failed retirement_pending throttle power link mig node load mps_clients fabric fabric_status

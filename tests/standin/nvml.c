@@ -1,6 +1,7 @@
 /* A stand-in libnvidia-ml.so.1. -DDRIVER=470 or 430 leaves out the symbols that those drivers lack. */
 #include "machine.h"
 #include <signal.h>
+#include <sys/file.h>
 #include <time.h>
 
 #ifndef DRIVER
@@ -42,6 +43,11 @@ static int optional(const Line *gpu, const char *key, unsigned *value) {
 int nvmlInit_v2(void) {
     if (!load_machine()) return NOT_LOADED;
     ENTER(&driver);
+    for (const char *gate = text(&driver, "gate", NULL); gate && !access(gate, F_OK);) usleep(5000);
+    int turn = text(&driver, "one_at_a_time", NULL) ? open(getenv("STANDIN_MACHINE"), O_RDONLY) : -1;
+    if (turn >= 0) flock(turn, LOCK_EX);
+    if (number(&driver, "init_seconds", 0)) sleep(number(&driver, "init_seconds", 0));
+    if (turn >= 0) close(turn);
     const char *init = text(&driver, "init", "0");
     while (!strcmp(init, "hang")) pause();
     if (!strcmp(init, "crash")) raise(SIGSEGV), abort();

@@ -1,6 +1,10 @@
 /* Preloaded into the unmodified binary, this moves the host's GPU-related paths under $STANDIN_ROOT, so that the
  * tests mean the same on any machine, and injects faults:
- *   STANDIN_FAIL="CALL:PATH_PART:ERRNO ..."   CALL is open, read, write, fsync, link, noreplace, access or mkfifo
+ *   STANDIN_FAIL="CALL:PATH_PART:ERRNO ..."   CALL is open, read, write, fsync, link, noreplace, access, mkfifo or pidfd
+ *                                             (whose path is "any"). A negative ERRNO raises that signal instead
+ *   STANDIN_FAIL_WHILE=FILE                   those rules apply only while FILE exists
+ *   STANDIN_USER=NAME                         the user's name
+ *   STANDIN_CLOCK=FILE                        the wall clock is ahead by the seconds in FILE
  *   STANDIN_NO_NVML=1                         the host has no libnvidia-ml.so.1, whatever is installed
  *   STANDIN_PID_NAMESPACE=LINK                what /proc/self/ns/pid leads to
  *   STANDIN_KILL_AT=N                         SIGKILL before gpurun's Nth call among these
@@ -11,6 +15,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -18,6 +23,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 static const char *const MOVED[] = {
@@ -46,9 +52,11 @@ static int fails(const char *call, const char *path) {
     if (!active()) return 0;
     if (!first) first = getpid();
     if (kill_at && getpid() == first && ++calls == atoi(kill_at)) raise(SIGKILL);
+    const char *only_while = getenv("STANDIN_FAIL_WHILE");
+    if (only_while && REAL(access)(only_while, F_OK)) return 0;
     char name[16], part[256];
     for (int code, length; rules && sscanf(rules, " %15[^:]:%255[^:]:%d%n", name, part, &code, &length) == 3; rules += length)
-        if (!strcmp(name, call) && strstr(path, part)) return errno = code;
+        if (!strcmp(name, call) && strstr(path, part)) return code < 0 ? raise(-code) : (errno = code);
     return 0;
 }
 
@@ -86,6 +94,23 @@ ssize_t readlink(const char *path, char *buffer, size_t size) {
     return namespace ? snprintf(buffer, size, "%s", namespace) : REAL(readlink)(AT(path), buffer, size);
 }
 
+int getpwuid_r(uid_t uid, struct passwd *user, char *buffer, size_t size, struct passwd **found) {
+    char *name = getenv("STANDIN_USER");
+    if (!name || !active()) return REAL(getpwuid_r)(uid, user, buffer, size, found);
+    *user = (struct passwd){name, "", uid, getgid(), "", "/", "/bin/sh"};
+    return *found = user, 0;
+}
+
+int clock_gettime(clockid_t clock, struct timespec *time) {
+    int result = REAL(clock_gettime)(clock, time);
+    const char *path = clock == CLOCK_REALTIME && active() ? getenv("STANDIN_CLOCK") : NULL;
+    FILE *file = path ? fopen(path, "r") : NULL;
+    long step;
+    if (file && fscanf(file, "%ld", &step) == 1) time->tv_sec += step;
+    if (file) fclose(file);
+    return result;
+}
+
 void *dlopen(const char *name, int flags) {
     int hidden = name && strstr(name, "libnvidia-ml") && *(getenv("STANDIN_NO_NVML") ?: "");
     return REAL(dlopen)(hidden ? "/nowhere/libnvidia-ml.so.1" : name, flags);
@@ -100,5 +125,6 @@ long syscall(long number, ...) {
     for (int i = 0; i < 6; i++) a[i] = va_arg(rest, long);
     va_end(rest);
     if (number == SYS_renameat2 && fails("noreplace", (const char *)a[3])) return -1;
+    if (number == SYS_pidfd_open && fails("pidfd", "any")) return -1;
     return REAL(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
