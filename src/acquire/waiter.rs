@@ -183,11 +183,13 @@ impl Waiter {
         }
         let setback = Setback::of(&error, self.attempt.gpus_seen < self.most_gpus_seen);
         let is_crowded_out = setback == Setback::Fault && self.is_crowded_out(invocation);
-        // The first attempt can take a place, and then find that the GPU to wait for is broken.
-        let has_just_queued = setback == Setback::Busy && self.is_queued();
-        let is_waiting = self.has_waited || has_just_queued || is_crowded_out;
-        let is_locked_out = setback == Setback::Locked && self.deadline.wait != Wait::No;
-        if setback == Setback::Final || !(is_waiting || is_locked_out) {
+        let is_to_wait = match setback {
+            Setback::Busy | Setback::Locked => self.deadline.wait != Wait::No,
+            // A launch that meets a fault at its start has no place to lose.
+            Setback::Fault => self.has_waited || is_crowded_out,
+            Setback::Final => false,
+        };
+        if !is_to_wait {
             return Err(error);
         }
         self.has_waited = true;

@@ -11,10 +11,8 @@ use crate::os::signals::DeferredStop;
 
 /// How long the lock may stay with one holder. A launch holds it for under a millisecond.
 pub const LOCK_PATIENCE: Duration = Duration::from_secs(5);
-/// On an overloaded machine, a holder that is not stopped may still get no CPU for many seconds.
-const PATIENCE_WITH_RUNNING_HOLDER: Duration = Duration::from_secs(60);
-/// Reading the kernel's list of locks costs too much to do at every try.
-const HOLDER_CHECK: Duration = Duration::from_secs(1);
+/// On an overloaded machine, a holder that is not stopped may wait many seconds for a CPU or the disk.
+const PATIENCE_WITH_WORKING_HOLDER: Duration = Duration::from_secs(60);
 
 /// Held until it is dropped. Ctrl-Z takes effect only then, or it would block the whole machine.
 pub(super) struct FolderLock<'a> {
@@ -38,33 +36,33 @@ impl<'a> FolderLock<'a> {
 
     /// Polls rather than blocks, so that a holder who was stopped costs the others a message, not a hang.
     pub fn within(folder: &'a Folder, patience: Duration) -> Result<Self, ClaimError> {
-        let mut last_progress = Instant::now();
-        let mut last_check = last_progress;
         let mut modified = None;
-        let mut holder = None;
+        let mut last_progress = Instant::now();
+        let mut allowed = patience;
         let mut pause = Duration::from_micros(200);
         loop {
             if let Some(lock) = Self::if_free(folder)? {
                 return Ok(lock);
             }
-            // While other launches get their turns, the lock is only busy.
-            let modified_before = std::mem::replace(&mut modified, folder.modified());
-            let mut has_moved = modified != modified_before;
-            if last_check.elapsed() >= HOLDER_CHECK.min(patience) {
-                last_check = Instant::now();
-                let holder_before = std::mem::replace(&mut holder, holder_of(folder));
-                has_moved |= holder_before.is_some() && holder != holder_before;
-            }
-            if has_moved {
-                last_progress = Instant::now();
-            }
             let locked_for = last_progress.elapsed();
-            if locked_for > patience && !deserves_more_time(holder, locked_for) {
-                return Err(ClaimError::Stuck {
-                    folder: folder.path.clone(),
-                    locked_for,
-                    holder,
-                });
+            if folder.modified() != modified {
+                // While other launches get their turns, the lock is only busy.
+                modified = folder.modified();
+                last_progress = Instant::now();
+                allowed = patience;
+            } else if locked_for > allowed {
+                let holder = holder_of(folder);
+                if locked_for > PATIENCE_WITH_WORKING_HOLDER
+                    || !holder.is_some_and(process::is_at_work)
+                {
+                    // The holder may have let go while it was being looked up.
+                    return Self::if_free(folder)?.ok_or_else(|| ClaimError::Stuck {
+                        folder: folder.path.clone(),
+                        locked_for,
+                        holder,
+                    });
+                }
+                allowed += patience;
             }
             std::thread::sleep(pause);
             pause = (pause * 3 / 2).min(Duration::from_millis(50));
@@ -78,10 +76,7 @@ impl Drop for FolderLock<'_> {
     }
 }
 
-fn deserves_more_time(holder: Option<u32>, locked_for: Duration) -> bool {
-    locked_for < PATIENCE_WITH_RUNNING_HOLDER && holder.is_some_and(process::is_at_work)
-}
-
+/// Reading /proc/locks holds up every lock on the machine, so it is done only after a long wait.
 fn holder_of(folder: &Folder) -> Option<u32> {
     let inode = format!(":{}", folder.handle.metadata().ok()?.ino());
     let locks = fs::read_to_string("/proc/locks").ok()?;

@@ -188,9 +188,9 @@ pub fn is_stopped(pid: Pid) -> bool {
     Stat::read(pid).is_some_and(|stat| stat.state == 'T')
 }
 
-/// Whether a process is running, or would be if it had a CPU.
+/// Whether a process is running, or only waiting for a CPU or a disk.
 pub fn is_at_work(pid: u32) -> bool {
-    Stat::read(pid).is_some_and(|stat| stat.state == 'R')
+    Stat::read(pid).is_some_and(|stat| matches!(stat.state, 'R' | 'D'))
 }
 
 /// What this process, and the children that it has waited for, have used so far.

@@ -102,12 +102,13 @@ fn a_wait_that_runs_out_during_a_fault_ends_with_that_faults_code() {
 
 #[test]
 fn a_driver_that_is_answering_others_is_waited_for() {
-    let rig = Rig::of(2, A6000);
-    rig.write("slow", rig.read("machine") + "driver\tgate=closed\n");
+    let rig = Rig::of(2, A6000).driver("gate=closed");
     rig.write("closed", "");
-    let mut crowded_out = rig.start("STANDIN_MACHINE=slow --wait --probe-timeout 5s");
+    let mut crowded_out = rig.start("--wait --probe-timeout 5s");
     eventually("another try", || {
-        rig.launch("--no-report").ok();
+        // All that it sees of another launch that has had its answer.
+        rig.write("claims/other", "");
+        std::fs::remove_file(rig.path("claims/other")).unwrap();
         crowded_out.stderr().contains("busy with other launches") || crowded_out.has_ended()
     });
     rig.sh("rm closed").ok();
