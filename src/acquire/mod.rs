@@ -4,6 +4,7 @@ mod attempt;
 mod booking;
 mod fallback;
 pub mod labels;
+mod news;
 mod place;
 mod preview;
 mod schedule;
@@ -25,6 +26,7 @@ use crate::probe::{Probe, Source, Vendors};
 use crate::select::{Choice, Context, Retry};
 
 /// This run of gpurun, as far as getting GPUs goes. A launch and `list` both start from one.
+#[derive(Clone)]
 pub struct Invocation {
     pub context: Context,
     pub source: Source,

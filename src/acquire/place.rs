@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use super::news::News;
 use super::schedule::{self, FIRST_RECHECK, LastAttempt, Next};
 use super::status::Status;
 use super::waiter::Deadline;
@@ -134,6 +135,7 @@ impl Place {
         invocation: &Invocation,
         deadline: Deadline,
         status: &mut Status,
+        news: &mut News,
     ) -> Result<Waking, ClaimError> {
         loop {
             let ledger = open_ledger(invocation)?;
@@ -141,7 +143,7 @@ impl Place {
                 Ok(vigil) => vigil,
                 Err(claim) => return Ok(Waking::Deadlock(claim)),
             };
-            if self.keep(&vigil, &ledger, deadline, status)? {
+            if self.keep(invocation, &vigil, &ledger, deadline, status, news)? {
                 return Ok(Waking::Attempt);
             }
         }
@@ -195,10 +197,12 @@ impl Place {
     /// Sleeps while one reading holds. Says whether an attempt is due.
     fn keep(
         &mut self,
+        invocation: &Invocation,
         vigil: &Vigil,
         ledger: &Ledger,
         deadline: Deadline,
         status: &mut Status,
+        news: &mut News,
     ) -> Result<bool, ClaimError> {
         let read_at = Instant::now();
         // The further back, the less depends on it, and the more of its kind there are.
@@ -207,6 +211,9 @@ impl Place {
         let heartbeat = SLOWEST_HEARTBEAT.min(second + second / 20 * ahead);
         let refresh = second + second / 2 * ahead;
         loop {
+            if news.calls_for_attempt(invocation, vigil.lookout.is_at_front, status) {
+                return Ok(true);
+            }
             let since_attempt = self.attempted.elapsed();
             let time_left = deadline.time_left();
             let next = schedule::next_step(

@@ -114,6 +114,14 @@ impl Status {
         ));
     }
 
+    pub fn say_host_file_is_bad(&mut self, error: &Error) {
+        self.wipe();
+        warn(&format!(
+            "{}; going by the last good host file",
+            error.headline()
+        ));
+    }
+
     pub fn say_driver_is_crowded(&mut self) {
         self.wipe();
         if !self.quiet {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use super::news::News;
 use super::place::{Place, Waking};
 use super::status::Status;
 use super::trouble::{self, LONGEST_FAULT, Response, Setback};
@@ -9,7 +10,7 @@ use super::{Invocation, booking};
 use crate::claims::{ClaimError, Ledger, LedgerContents, Locked, Ticket};
 use crate::error::Error;
 use crate::gpu::{FaultKind, Inventory};
-use crate::policy::Wait;
+use crate::policy::{HostFile, Wait};
 use crate::probe::Patience;
 use crate::select::{Booking, Bookings, EndOfWait, Lineages, Plan};
 
@@ -54,6 +55,7 @@ pub struct Waiter {
     trouble: Option<Instant>,
     has_waited: bool,
     status: Status,
+    news: News,
 }
 
 /// The attempt that is under way, or has just failed.
@@ -88,6 +90,7 @@ impl Waiter {
             most_gpus_seen: 0,
             trouble: None,
             has_waited: false,
+            news: News::new(invocation),
             status: Status::new(&invocation.context.env, invocation.quiet),
         }
     }
@@ -98,6 +101,11 @@ impl Waiter {
         } else {
             Duration::ZERO
         }
+    }
+
+    /// The one to go by in the next attempt.
+    pub fn host_file(&mut self) -> &HostFile {
+        self.news.host_file(&mut self.status)
     }
 
     pub(super) fn has_time(&self) -> bool {
@@ -228,7 +236,7 @@ impl Waiter {
         let Some(place) = &mut self.place else {
             return Err(refusal);
         };
-        match place.sleep(invocation, self.deadline, &mut self.status) {
+        match place.sleep(invocation, self.deadline, &mut self.status, &mut self.news) {
             Ok(Waking::Attempt) => Ok(()),
             Ok(Waking::Deadlock(claim)) => Err(self.ending(refusal, EndOfWait::Deadlock(claim))),
             Err(error) => self.sit_out(Setback::Fault, error.into(), invocation),

@@ -60,7 +60,9 @@ pub(super) fn status(folder: &Folder, name: &Name) -> Result<Status, ClaimError>
     if !is_claim && (state == State::Stopped || is_silent(&metadata, record.clock_start)) {
         return Ok(Status::Dormant);
     }
-    if !locked && state == State::Unknown {
+    // The keeper of an attached claim lets go a moment after its process ends, and the next launch can be sooner.
+    let is_lock_stale = record.booking.attached && record.start.has_ended(record.booking.pid);
+    if state == State::Unknown && (!locked || is_lock_stale) {
         return Ok(Status::Dead);
     }
     let mut booking = record.booking;

@@ -125,6 +125,14 @@ impl Attach {
         has_started.then_some(AttachWarning::RuntimeStarted(pid))
     }
 
+    pub(super) fn check_running(&self) -> Result<(), Error> {
+        if self.process.is_running() {
+            Ok(())
+        } else {
+            Err(Error::Attach(self.process.pid, NotOwn::Ended))
+        }
+    }
+
     /// Gives the process the claim, if there is one, and returns the claims that are to go.
     pub(super) fn take_over(
         &self,
@@ -134,9 +142,7 @@ impl Attach {
     ) -> Result<Vec<Attachment>, Error> {
         let invocation = &launch.invocation;
         let env = &invocation.context.env;
-        if !self.process.is_running() {
-            return Err(Error::Attach(self.process.pid, NotOwn::Gone));
-        }
+        self.check_running()?;
         match claim {
             Some(claim) => Ok(claim.attach(&self.process, Masking::new(env, changes))?),
             None => earlier_claims(&self.process, env, invocation.is_simulated()),

@@ -1,12 +1,13 @@
 //! From a request to a report on disk, as often as it takes. A waiter keeps its place until then,
 //! since the driver or the disk can fail after the GPUs are chosen.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use super::prepare::{self, Setup};
 use super::recorder::Recorder;
-use super::{Launch, announce, provenance, watching};
-use crate::acquire::{Grant, Waiter, acquire};
+use super::{Attach, Launch, announce, provenance, watching};
+use crate::acquire::{Grant, Invocation, Waiter, acquire};
 use crate::claims::Attachment;
 use crate::error::Error;
 use crate::provenance::Search;
@@ -30,31 +31,49 @@ pub(super) fn wait_until_ready(
 ) -> Result<Ready, Error> {
     let early_warnings = recorder.report().warnings.len();
     let mut search = provenance::start(launch);
-    let mut waiter = Waiter::new(&launch.invocation);
+    let mut invocation = Cow::Borrowed(&launch.invocation);
+    let mut waiter = Waiter::new(&invocation);
     loop {
-        let error = match attempt(launch, recorder, &mut waiter, search.take(), is_watched) {
+        let error = match attempt(
+            launch,
+            &invocation,
+            recorder,
+            &mut waiter,
+            search.take(),
+            is_watched,
+        ) {
             Ok(ready) => return Ok(ready),
             Err(error) => error,
         };
-        let outcome = waiter.outlast(error, &launch.invocation);
+        let outcome = waiter.outlast(error, &invocation);
         recorder.note_wait(waiter.waited());
         outcome?;
         recorder.start_over(early_warnings);
+        let host_file = waiter.host_file();
+        if *host_file != invocation.context.host {
+            invocation.to_mut().context.host = host_file.clone();
+        }
+        recorder.note_host_file(host_file);
     }
 }
 
+/// `invocation` is the launch's, with the host file as it is now.
 fn attempt(
     launch: &Launch,
+    invocation: &Invocation,
     recorder: &mut Recorder,
     waiter: &mut Waiter,
     search: Option<Search>,
     is_watched: bool,
 ) -> Result<Ready, Error> {
-    let invocation = &launch.invocation;
     let attach = launch.attach.as_ref();
+    attach.map_or(Ok(()), Attach::check_running)?;
     let acquisition = acquire(invocation, waiter);
     let inventory = acquisition.probe.inventory();
-    announce::warnings(recorder, attach.and_then(|it| it.lateness(inventory)));
+    // Not at every one of a waiter's attempts.
+    if waiter.waited().is_zero() || acquisition.grant.is_ok() {
+        announce::warnings(recorder, attach.and_then(|it| it.lateness(inventory)));
+    }
     recorder.note_driver(acquisition.driver(&invocation.context));
     recorder.note_wait(waiter.waited());
     let mut grant = acquisition.grant?;

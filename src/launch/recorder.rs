@@ -12,6 +12,7 @@ use crate::error::Error;
 use crate::gpu::{Driver, masks};
 use crate::os::process::OwnProcess;
 use crate::os::{host, output};
+use crate::policy::HostFile;
 use crate::provenance::Provenance;
 use crate::report::{Failure, Host, HostFileRecord, MaskRecord, Outcome, Report, Run};
 use crate::store::report_file::{WriteError, Written, leave_copy};
@@ -100,6 +101,14 @@ impl<'a> Recorder<'a> {
 
     pub fn note_driver(&mut self, driver: Option<&Driver>) {
         self.report.set_driver(driver);
+    }
+
+    /// For a launch that has waited. Which GPUs are its job's was settled when it started.
+    pub fn note_host_file(&mut self, file: &HostFile) {
+        self.report.host_file = HostFileRecord::of(&HostFile {
+            job_gpus: self.launch.invocation.context.host.job_gpus.clone(),
+            ..file.clone()
+        });
     }
 
     pub fn note_provenance(&mut self, found: Provenance) {

@@ -104,6 +104,13 @@ impl ProcessStart {
         }
     }
 
+    /// Whether it is known to be over, rather than only out of sight.
+    pub fn has_ended(&self, pid: u32) -> bool {
+        let is_in_view = self.view.is_some() && self.view == Self::own().view;
+        let is_hidden = Stat::read(pid).is_none() && family::exists(pid);
+        is_in_view && !is_hidden && self.state(pid) == State::Unknown
+    }
+
     /// Whether another user's process has `pid`, and is this one as far as can be told.
     fn is_hidden_process(&self, pid: i32) -> bool {
         if kill(Pid::from_raw(pid), None) != Err(Errno::EPERM) {

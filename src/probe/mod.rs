@@ -37,6 +37,7 @@ fn backend_of(vendor: Vendor) -> Box<dyn Backend> {
 }
 
 /// Where the GPUs are looked for.
+#[derive(Clone)]
 pub struct Source {
     /// From `--simulate`. It takes the place of the machine.
     pub snapshot: Option<Inventory>,

@@ -112,7 +112,10 @@ impl<'a> Occupancy<'a> {
         ahead: &[Turn<'a>],
     ) -> Option<&'a Booking> {
         let holder = ahead.iter().find(|turn| turn.holds.contains(&identity))?;
-        (!self.is_held_by_a_sibling(identity)).then_some(holder.waiter)
+        let is_own_already = self.claims_on(identity).any(|claim| {
+            self.bookings.encloses(claim, self.me) && !self.bookings.encloses(claim, holder.waiter)
+        });
+        (!is_own_already && !self.is_held_by_a_sibling(identity)).then_some(holder.waiter)
     }
 
     fn turns(&self, queue: Vec<&'a Booking>, inventory: Option<&Inventory>) -> Vec<Turn<'a>> {
@@ -135,8 +138,12 @@ impl<'a> Occupancy<'a> {
 
     fn gives_way_to(&self, waiter: &Booking) -> bool {
         // A waiter outside an enclosing claim may be waiting for that claim to end, and so for this
-        // launch. Only those inside every enclosing claim can go first.
-        let mut enclosing = self.bookings.outer_claims(self.me);
+        // launch. Only those inside every enclosing claim can go first. Nobody holds a GPU
+        // while waiting for an attached claim, so that one is no way past the queue.
+        let mut enclosing = self
+            .bookings
+            .outer_claims(self.me)
+            .filter(|claim| !claim.attached);
         self.competes(waiter)
             && !waiter.is_sibling_of(self.me)
             && enclosing.all(|claim| self.bookings.encloses(claim, waiter))

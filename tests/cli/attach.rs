@@ -54,6 +54,54 @@ fn the_claim_lasts_as_long_as_the_process() {
 }
 
 #[test]
+fn the_next_launch_finds_the_gpu_free_even_if_the_keeper_lags() {
+    let rig = Rig::of(1, A6000);
+    let mut shell = attached_shell(&rig, &[""]);
+    let keeper = keepers(&rig).pop().unwrap();
+    rig.sh(&format!("kill -STOP {keeper}")).ok();
+    shell.release();
+    let next = rig.launch("");
+    rig.sh(&format!("kill -CONT {keeper}")).ok();
+    next.gets("0");
+}
+
+#[test]
+fn a_second_attach_keeps_its_gpu_from_the_queue_and_overtakes_on_no_other() {
+    let rig = Rig::of(2, A6000);
+    let process = rig.spawn("exec cat");
+    let attach = |device: u32| rig.sh(&format!("gpurun -d {device} --attach {}", process.pid()));
+    attach(0).ok();
+    let _behind_the_claim = rig.queue("-d 0 --wait");
+    attach(0).ok();
+
+    let _share = rig.hold("-d 1 --memory 40GiB");
+    let _behind_the_share = rig.queue("-d 1 --wait");
+    rig.sh(&format!(
+        "gpurun -d 1 --memory 1GiB --attach {}",
+        process.pid()
+    ))
+    .exits(121)
+    .says("waiting");
+}
+
+#[test]
+fn a_waiting_attach_ends_with_its_process() {
+    let rig = Rig::of(1, A6000);
+    let _holder = rig.hold("");
+    let mut process = rig.spawn("exec cat");
+    let mut waiter = rig.spawn(&format!("exec gpurun --wait --attach {}", process.pid()));
+    eventually("a place in the queue", || {
+        waiter.stderr().contains("in the queue")
+    });
+    process.release();
+    waiter
+        .ended()
+        .exits(125)
+        .says("it has ended")
+        .prints("(exit 125)");
+}
+
+#[test]
 fn the_keeper_has_nothing_of_the_callers() {
     let rig = Rig::of(1, A6000);
     let script = format!("exec 7> seven; gpurun --attach $$ > lines; {STAY}");

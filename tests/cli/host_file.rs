@@ -1,5 +1,7 @@
 //! The host file: reading it, and the GPUs that it withholds.
 
+mod waiters;
+
 use serde_json::json;
 
 use crate::rig::*;

@@ -52,7 +52,7 @@ impl Family {
 }
 
 /// Unlike /proc, a signal also finds the processes that `hidepid` hides.
-fn exists(pid: u32) -> bool {
+pub(super) fn exists(pid: u32) -> bool {
     let pid = i32::try_from(pid).ok().filter(|&pid| pid > 0);
     pid.is_some_and(|pid| kill(Pid::from_raw(pid), None) != Err(Errno::ESRCH))
 }

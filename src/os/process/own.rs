@@ -15,6 +15,8 @@ use super::{ProcessStart, State, lineage, program_name, read};
 pub enum NotOwn {
     #[error("no process has that pid")]
     Gone,
+    #[error("it has ended")]
+    Ended,
     #[error("it is another user's process")]
     AnotherUsers,
     #[error("it is a thread of process {0}")]
@@ -46,7 +48,7 @@ impl OwnProcess {
             first_number(&status, "Uid:"),
             first_number(&status, "Tgid:"),
         ) {
-            _ if !process.is_running() => Err(NotOwn::Gone),
+            _ if !process.is_running() => Err(NotOwn::Ended),
             (Some(uid), _) if uid != getuid().as_raw() => Err(NotOwn::AnotherUsers),
             (Some(_), Some(leader)) if leader != pid => Err(NotOwn::Thread(leader)),
             (Some(_), Some(_)) => Ok(process),
