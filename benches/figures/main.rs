@@ -5,6 +5,7 @@
 mod rig;
 
 mod audit;
+mod crowds;
 mod launch;
 mod peer;
 mod queue;
@@ -19,7 +20,13 @@ const PARTS: &[(&str, fn())] = &[
     ("watch", watch::beside_gnu_time),
     ("handoff", queue::handoff),
     ("crowd", queue::crowd),
-    ("idle", queue::idle),
+    ("together", queue::freed_together),
+    ("serial", queue::one_client_at_a_time),
+    ("join", crowds::joining),
+    ("idle", crowds::idle),
+    ("rush", crowds::rush),
+    ("limit", crowds::limit),
+    ("dead", crowds::dead_files),
     ("verify", audit::verify),
     ("list", audit::listing),
 ];

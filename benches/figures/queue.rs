@@ -6,9 +6,9 @@ use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::rig::*;
-use crate::{command, median};
+use crate::{command, median, race};
 
-fn tickets(rig: &Rig) -> usize {
+pub fn tickets(rig: &Rig) -> usize {
     rig.files("claims")
         .iter()
         .filter(|name| name.ends_with(".ticket"))
@@ -47,9 +47,16 @@ pub fn handoff() {
     }
     running.wait().unwrap();
     let worst = samples.iter().copied().fold(0.0, f64::max);
+    let usual = median(samples);
+
+    rig.sh("gpurun list --json > snapshot.json").ok();
+    let launch =
+        |options: &[&str]| command(&rig, BINARY, &[options, &["--no-report", "true"]].concat());
+    let [real, simulated] = race(100, [launch(&[]), launch(&["--simulate", "snapshot.json"])]);
     println!(
-        "a freed GPU reaches the next waiter in {:.0} ms (median of 100), {worst:.0} ms at worst",
-        median(samples)
+        "a freed GPU reaches the next waiter in {usual:.1} ms (median of 100), {worst:.0} ms at worst; \
+         that is {:.1} ms beyond the probe",
+        usual - (real - simulated)
     );
 }
 
@@ -96,49 +103,30 @@ pub fn crowd() {
     assert!(ran == 640 && most <= WHOLE);
 }
 
-pub fn idle() {
-    const WINDOW: Duration = Duration::from_secs(30);
-    for (behind, card) in [
-        ("gpurun jobs", A6000.into()),
-        ("other processes", format!("{A6000};procs=11:1")),
-    ] {
-        let rig = Rig::of(8, &card).with("LD_PRELOAD", "").driver("log=calls");
-        let _holders: Vec<Background> = (0..8)
-            .filter(|_| card == A6000)
-            .map(|_| rig.hold(""))
-            .collect();
-        let waiters: Vec<Background> = (0..100).map(|_| rig.start("--wait")).collect();
-        eventually("100 waiters", || tickets(&rig) == 100);
-        std::thread::sleep(Duration::from_secs(8));
-        let used = || {
-            waiters
-                .iter()
-                .map(|waiter| cpu_seconds(waiter.pid()))
-                .sum::<f64>()
-        };
-        let probes = || rig.read("calls").matches("nvmlInit").count();
-        let before = (used(), probes());
-        std::thread::sleep(WINDOW);
-        let (percent, probes) = (
-            (used() - before.0) / WINDOW.as_secs_f64() * 100.0,
-            probes() - before.1,
-        );
-        println!(
-            "100 waiters behind {behind}: {percent:.1}% of a core, {probes} probes of the driver in {WINDOW:?}"
-        );
-    }
+/// Eight jobs end at once, on a driver that takes two seconds to start.
+pub fn freed_together() {
+    let rig = Rig::of(8, A6000).with("LD_PRELOAD", "");
+    let mut job = rig.hold("-n 8");
+    let waiters = [(); 20].map(|()| rig.queue("--wait"));
+    let _rig = rig.driver("init_seconds=2");
+    let ended = Instant::now();
+    job.release();
+    eventually("eight starts", || {
+        waiters.iter().filter(|waiter| waiter.has_started()).count() == 8
+    });
+    println!(
+        "with a driver that starts in 2 s, eight GPUs freed together are all taken in {:.2} s",
+        ended.elapsed().as_secs_f64()
+    );
 }
 
-/// Of a process, and of the children that it has reaped.
-fn cpu_seconds(pid: u32) -> f64 {
-    let field = |file: &str, at: usize| -> f64 {
-        std::fs::read_to_string(format!("/proc/{pid}/{file}"))
-            .unwrap()
-            .split(' ')
-            .nth(at)
-            .unwrap()
-            .parse()
-            .unwrap()
-    };
-    field("schedstat", 0) / 1e9 + (field("stat", 15) + field("stat", 16)) / 100.0
+pub fn one_client_at_a_time() {
+    let rig = Rig::of(8, A6000).driver("init_seconds=3 one_at_a_time=1");
+    let started = Instant::now();
+    let run = rig.sh("for n in $(seq 24); do gpurun --wait echo ran & done; wait");
+    println!(
+        "on a driver that starts one client in 3 s, {} of 24 waiting launches ran, in {:.0} s",
+        run.stdout.lines().count(),
+        started.elapsed().as_secs_f64()
+    );
 }

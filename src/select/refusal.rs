@@ -85,7 +85,7 @@ impl EndOfWait {
                 "try again when the queue is shorter; start a large sweep a few at a time, as with `parallel -j 16`",
             ),
             Self::Deadlock(_) => Some(
-                "give the inner launch a --memory within the outer one's, or give the outer one a whole GPU",
+                "have the outer launch ask for all that those inside it need: whole GPUs, or the same --memory",
             ),
         }
     }

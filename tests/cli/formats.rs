@@ -120,3 +120,23 @@ fn watched_runs_fit_the_schema_and_are_shown_and_judged() {
         .prints("FAIL old/strayed.json")
         .prints("3 passed, 1 failed");
 }
+
+#[test]
+fn claims_and_tickets_are_honoured_while_they_are_locked() {
+    for (sample, name, reason) in [
+        ("released.claim", "x.claim", "claimed by ana"),
+        ("released.ticket", "1-x.ticket", "held for ana"),
+        ("in-a-line.ticket", "1-line-x-1.ticket", "held for ana"),
+    ] {
+        let rig = Rig::of(1, A6000);
+        let path = format!("claims/{name}");
+        rig.write(&path, document(&format!("tests/formats/1-claims/{sample}")));
+        let file = std::fs::File::open(rig.path(&path)).unwrap();
+        file.lock().unwrap();
+        let promise = std::time::SystemTime::now() + std::time::Duration::from_secs(600);
+        file.set_modified(promise).unwrap();
+        rig.launch("").refuses(121, reason);
+        file.unlock().unwrap();
+        rig.launch("").gets("0");
+    }
+}

@@ -167,7 +167,7 @@ fn of_two_jobs_that_wait_for_each_other_one_says_so() {
     refused
         .exits(121)
         .says("is waiting for this job to end")
-        .says("a --memory within the outer one's");
+        .says("or the same --memory");
     let _other = rig.hold("--memory 10GiB");
     rig.launch("--memory 10GiB -- gpurun --wait --memory 10GiB")
         .gets("0");
