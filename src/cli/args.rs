@@ -4,6 +4,7 @@
 //! entry in the man page. The flags that are also profile keys are declared in `policy::Request`.
 
 mod audit;
+mod brief;
 #[cfg(test)]
 mod manual;
 
@@ -24,11 +25,14 @@ Examples:
   gpurun -p a6000 -- python train.py       one free A6000, verified and recorded
   gpurun -n 4 --wait -- ./sweep.sh         queue for four GPUs
   gpurun --memory 10GiB -- python eval.py  share a GPU with whatever else fits
-  eval \"$(gpurun --attach $$)\"             claim one for this shell, until it exits
+  eval \"$(gpurun --attach $$)\"             keep one until this shell exits
   gpurun --simulate lab -- env             try it on a made-up machine
 
-Exit status: the command's, or 121 busy (retry later), 122 nothing here can do,
-123 driver or GPU broken, 125 bad usage or input, 126 not executable, 127 not found.
+The exit status is the command's, or:
+  121  busy; retry later                   125  bad usage or input
+  122  nothing here meets the request      126  the command is not executable
+  123  the driver or a GPU is broken       127  the command was not found
+
 See also: man gpurun, man gpurun-profile.";
 
 /// Pick and verify a GPU, write an audit report, and become the command: env(1) for GPUs, with a record.
@@ -51,7 +55,7 @@ pub struct Cli {
     #[command(flatten)]
     pub launch: LaunchArgs,
     // clap's own `--help` would print whole comments, which are the man page's.
-    /// Print help
+    /// Print help; -h keeps it to one screen
     #[arg(short, long, global = true, action = ArgAction::HelpShort, help_heading = None, display_order = 998)]
     help: (),
 }
@@ -140,10 +144,10 @@ pub struct ChoiceArgs {
     /// It is a path if it has a / or ends in .toml. See gpurun-profile(5).
     #[arg(short, long, help_heading = WHICH_GPUS)]
     pub profile: Option<OsString>,
-    /// Require this whole name as well; * is the only wildcard
+    /// Require this model, by its whole name, on top of the profile; * is the only wildcard
     #[arg(long, value_name = "NAME", help_heading = WHICH_GPUS)]
     pub model: Vec<NamePattern>,
-    /// Hardware like that of an earlier run
+    /// Take hardware like that of an earlier run
     ///
     /// It requires that run's architecture, prefers its model and its card, and warns of any
     /// difference.
@@ -165,7 +169,7 @@ impl ChoiceArgs {
 /// The options that say where the list of GPUs comes from.
 #[derive(Args)]
 pub struct SourceArgs {
-    /// Made-up GPUs: lab, amd, or a file that `gpurun list --json` wrote
+    /// Use made-up GPUs: lab, amd, or a file that `gpurun list --json` wrote
     #[arg(long, value_name = "NAME|FILE", help_heading = "General")]
     pub simulate: Option<PathBuf>,
     /// How long the driver gets to answer
@@ -199,7 +203,7 @@ pub enum ProfileAction {
 impl Cli {
     /// Parses the program's arguments, of which the first is its own name.
     pub fn parse_words(mut words: Vec<OsString>) -> Result<Self, clap::Error> {
-        let cli = Self::try_parse_from(&words)?;
+        let cli = Self::parse_in_order(&words)?;
         let command = &cli.launch.command;
         let Some(program) = command.first() else {
             if cli.subcommand.is_some() || cli.launch.dry_run || cli.launch.attach.is_some() {
@@ -218,7 +222,11 @@ impl Cli {
         let has_action = (program == "profile" || program == "report") && command.len() > 1;
         let moved = if has_action { 2 } else { 1 };
         words[1..program_at + moved].rotate_right(moved);
-        Self::try_parse_from(words)
+        Self::parse_in_order(&words)
+    }
+
+    fn parse_in_order(words: &[OsString]) -> Result<Self, clap::Error> {
+        Self::try_parse_from(words).map_err(|error| brief::shorten_help(error, words))
     }
 }
 

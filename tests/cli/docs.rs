@@ -18,38 +18,62 @@ fn flags<'a>(definitions: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
         .collect()
 }
 
+const COMMANDS: [&str; 14] = [
+    "",
+    "list",
+    "verify",
+    "report",
+    "report list",
+    "report show",
+    "report export",
+    "report diff",
+    "report schema",
+    "profile",
+    "profile list",
+    "profile show",
+    "profile init",
+    "completions",
+];
+
+fn help(command: &str, flag: &str) -> String {
+    let line = format!("COLUMNS=80 gpurun {command} {flag}");
+    Rig::bare().sh(&line).ok().stdout
+}
+
+fn flags_in_help(help: &str) -> BTreeSet<String> {
+    let lines = help.lines();
+    flags(lines.filter(|line| line.starts_with("  -") || line.starts_with("      --")))
+}
+
+#[test]
+fn brief_help_fits_a_screen_and_has_only_real_flags() {
+    for command in COMMANDS {
+        let brief = help(command, "-h");
+        assert!(
+            brief.contains(&format!("Usage: gpurun {command}")),
+            "{brief}"
+        );
+        assert!(brief.lines().count() <= 24, "{brief}");
+        assert!(brief.lines().all(|line| line.len() <= 80), "{brief}");
+        let all = flags_in_help(&help(command, "--help"));
+        assert!(flags_in_help(&brief).is_subset(&all), "{brief}");
+    }
+}
+
+#[test]
+fn brief_help_is_found_after_other_options_and_is_left_to_a_command() {
+    assert_eq!(help("-p a100", "-qh"), help("", "-h"));
+    assert_eq!(help("-p a100 list", "-h"), help("list", "-h"));
+    assert_eq!(help("--simulate lab --no-report echo", "-h"), "-h\n");
+}
+
 #[test]
 fn the_man_page_has_each_flag_and_no_other() {
-    let commands = [
-        "",
-        "list",
-        "verify",
-        "report list",
-        "report show",
-        "report export",
-        "report diff",
-        "report schema",
-        "profile list",
-        "profile show",
-        "profile init",
-        "completions",
-    ];
-    let help: String = commands
-        .map(|command| {
-            Rig::bare()
-                .sh(&format!("gpurun {command} --help"))
-                .ok()
-                .stdout
-        })
-        .concat();
     let page = document("man/gpurun.1")
         .replace("\\-", "-")
         .replace("\\fB", "")
         .replace("\\fR", "");
-    let defined = flags(
-        help.lines()
-            .filter(|line| line.starts_with("  -") || line.starts_with("      --")),
-    );
+    let defined = flags_in_help(&COMMANDS.map(|command| help(command, "--help")).concat());
     assert!(defined.len() > 30);
     assert_eq!(
         flags(page.split(".TP\n").filter_map(|entry| entry.lines().next())),

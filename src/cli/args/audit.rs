@@ -50,7 +50,12 @@ pub enum ReportAction {
     /// Show one report for a person to read
     Show(ShowArgs),
     /// Show what differs between two runs; exit 1 if it could change results
-    Diff { a: PathBuf, b: PathBuf },
+    Diff {
+        /// The report to compare with
+        a: PathBuf,
+        /// The report whose differences are shown
+        b: PathBuf,
+    },
     /// Make a folder to publish: the reports, a table, a summary and checksums
     Export(ExportArgs),
     /// Print the JSON Schema of a report

@@ -29,11 +29,11 @@ const COMMAND_GETS: &str = "What the command gets";
 const THE_RECORD: &str = "Report";
 
 request_keys! {
-    /// N, MIN-MAX (as many as are free) or all [default: 1, and in a scheduler job all]
+    /// How many GPUs: N, MIN-MAX (as many as are free) or all [default: 1, and in a scheduler job all]
     #[arg(short = 'n', value_name = "COUNT", help_heading = HOW_MUCH)]
     gpus: Count { in_profile: Some(parsed), conflicts: [HowMany, HowManyEach], in_diff: Difference }
 
-    /// Exactly these, in this order: driver index, UUID or its prefix, or PCI address
+    /// Take exactly these, in this order: driver index, UUID or its prefix, or PCI address
     ///
     /// A MIG instance is also CARD:N.
     #[arg(short, value_name = "ID,...", value_delimiter = ',', help_heading = WHICH_GPUS)]
@@ -43,7 +43,7 @@ request_keys! {
     #[arg(value_name = "SIZE", help_heading = HOW_MUCH)]
     memory: Size { in_profile: Some(parsed), conflicts: [Sharing], in_diff: Difference }
 
-    /// The fewest unclaimed GPUs whose free memory adds up to SIZE; 0 takes them all
+    /// Take the fewest unclaimed GPUs whose free memory adds up to SIZE; 0 takes them all
     #[arg(value_name = "SIZE", help_heading = HOW_MUCH)]
     combined_memory: Size {
         in_profile: Some(parsed),
@@ -51,7 +51,7 @@ request_keys! {
         in_diff: Difference
     }
 
-    /// Take the most free memory, whatever runs or is claimed there
+    /// Take the GPU with the most free memory, whatever runs or is claimed there
     #[arg(switch(), help_heading = HOW_MUCH)]
     allow_busy: bool { in_profile: Some(boolean), conflicts: [Sharing, Room], in_diff: Difference }
 
@@ -61,11 +61,12 @@ request_keys! {
 
     /// Queue until GPUs are free; --wait=30m sets a limit
     ///
-    /// The user who holds the fewest GPUs goes first, and then the first to come. In place of a TIME, true means no limit.
+    /// The user who holds the fewest GPUs goes first, and then the first to come. In place of a
+    /// TIME, true means no limit.
     #[arg(true_if_bare(), value_name = "TIME", help_heading = HOW_MUCH)]
     wait: Wait { in_profile: Some(parsed), conflicts: [], in_diff: Note }
 
-    /// One GPU for each rank of srun, mpirun or torchrun
+    /// Give each rank of srun, mpirun or torchrun one GPU
     ///
     /// A rank takes the qualifying GPU at its local rank modulo their count. It never waits.
     #[arg(switch(), help_heading = HOW_MUCH)]
@@ -98,11 +99,11 @@ request_keys! {
     #[arg(value_name = "N", value_parser = parse_workers, help_heading = COMMAND_GETS)]
     workers: usize { in_profile: Some(workers), conflicts: [], in_diff: Difference }
 
-    /// Kept back from GPURUN_MAX_MEMORY on each GPU [default: 2GiB]
+    /// Keep this back from GPURUN_MAX_MEMORY on each GPU [default: 2GiB]
     #[arg(value_name = "SIZE", help_heading = COMMAND_GETS)]
     headroom: Size { in_profile: Some(parsed), conflicts: [], in_diff: Difference }
 
-    /// Kept back on the first GPU as well [default: 3GiB]
+    /// Keep this much more back on the first GPU [default: 3GiB]
     #[arg(value_name = "SIZE", help_heading = COMMAND_GETS)]
     first_gpu_headroom: Size { in_profile: Some(parsed), conflicts: [], in_diff: Difference }
 
