@@ -1,6 +1,8 @@
 //! The manual says what the binary does.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -103,6 +105,67 @@ fn the_readmes_first_launch_runs_on_any_machine() {
         Rig::bare().sh(first).report()["physical_gpu_name"],
         "NVIDIA RTX A6000"
     );
+}
+
+/// The figures and names in the README are of a longer run on a busier machine, so only the words
+/// that begin and end each answer are compared.
+#[test]
+fn the_readmes_everyday_commands_answer_as_it_shows() {
+    let rig = Rig::of(3, A6000);
+    rig.script("bin/python", "#!/bin/sh\n");
+    let transcript = format!("\n{}", code_blocks("README.md", "console").concat());
+    let outline = |text: &str| {
+        let first_word = |line: Option<&str>| line?.split(' ').next().map(String::from);
+        [text.lines().next(), text.lines().last()].map(first_word)
+    };
+    for exchange in transcript.split("\n$ ").skip(1) {
+        let (command, shown) = exchange.split_once('\n').unwrap();
+        let run = rig.sh(&format!("PATH=$PWD/bin:$PATH {command} 2>&1")).ok();
+        assert_eq!(outline(&run.stdout), outline(shown), "{}", run.stdout);
+    }
+    assert_eq!(rig.last_run()["exit_code"], 0);
+}
+
+fn pages() -> Vec<PathBuf> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let docs = fs::read_dir(root.join("docs")).unwrap();
+    let pages = docs.map(|entry| entry.unwrap().path());
+    pages.chain([root.join("README.md")]).collect()
+}
+
+/// What a link to a heading has after its `#`.
+fn anchor(heading: &str) -> String {
+    let words = heading.trim_start_matches('#').trim().to_lowercase();
+    let is_kept = |c: char| c.is_alphanumeric() || " -_".contains(c);
+    words.replace(|c| !is_kept(c), "").replace(' ', "-")
+}
+
+#[test]
+fn each_link_leads_to_a_page_and_a_heading() {
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        for rest in text.split("](").skip(1) {
+            let link = rest.split(')').next().unwrap();
+            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+            let target = match file {
+                "" => Ok(text.clone()),
+                file => fs::read_to_string(page.with_file_name(file)),
+            };
+            let target = target.unwrap_or_else(|error| panic!("{page:?}: {link}: {error}"));
+            let mut headings = target.lines().filter(|line| line.starts_with('#'));
+            let is_found = wanted.is_empty() || headings.any(|line| anchor(line) == wanted);
+            assert!(is_found, "{page:?}: {link}");
+        }
+    }
+}
+
+#[test]
+fn the_readme_lists_each_page() {
+    let readme = document("README.md");
+    for page in pages().iter().filter(|page| !page.ends_with("README.md")) {
+        let name = page.file_name().unwrap().display();
+        assert!(readme.contains(&format!("](docs/{name}) |")), "{name}");
+    }
 }
 
 #[test]
