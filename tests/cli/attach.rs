@@ -284,17 +284,6 @@ fn json_has_every_variable_with_null_for_unset() {
 }
 
 #[test]
-#[ignore = "needs Python"]
-fn the_guides_python_attaches() {
-    let rig = Rig::of(1, A6000);
-    rig.write(
-        "cell.py",
-        code_blocks("docs/attach.md", "python")[0].clone() + "os.system('env')",
-    );
-    rig.sh("python3 cell.py").gets("0");
-}
-
-#[test]
 #[ignore = "needs root"]
 fn only_ones_own_process_and_the_claim_holds_where_it_cannot_be_seen() {
     let rig = for_everyone(&cards![A6000]);

@@ -41,7 +41,7 @@ Usage: gpurun list [OPTIONS]
 
       --json           Print a snapshot for scripts, and for --simulate
       --width COLUMNS  Lay the table out for this many columns
-  -v, --verbose        Cut nothing short, and explain each status
+  -v, --verbose        Cut nothing short, and print gpurun's reasoning
   -q, --quiet          Leave out the summary
 
 Given the options of a launch, it shows which GPUs that launch could take:
