@@ -8,6 +8,7 @@ mod audit;
 mod crowds;
 mod launch;
 mod peer;
+mod profiles;
 mod queue;
 mod watch;
 
@@ -27,6 +28,7 @@ const PARTS: &[(&str, fn())] = &[
     ("rush", crowds::rush),
     ("limit", crowds::limit),
     ("dead", crowds::dead_files),
+    ("profiles", profiles::large),
     ("verify", audit::verify),
     ("list", audit::listing),
 ];

@@ -1,5 +1,6 @@
 //! `verify --require CHECK`: what an auditor can demand of a run beyond its hardware.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use serde::Serialize;
@@ -243,17 +244,24 @@ fn healthy_at_launch(gpu: &Gpu) -> Outcome {
 }
 
 fn env(report: &Report, profile: &Policy) -> Outcome {
-    let set = (profile.env.iter()).map(|(name, value)| has_variable(report, name, Some(value)));
-    let unset = (profile.unset_env.iter()).map(|name| has_variable(report, name, None));
-    worst(set.chain(unset))
+    let removed: BTreeSet<&String> = report.policy.unset_env.iter().collect();
+    let set = (profile.env.iter()).map(|(name, value)| (name, Some(value.as_str())));
+    let unset = profile.unset_env.iter().map(|name| (name, None));
+    let variables = set.chain(unset);
+    worst(variables.map(|(name, wanted)| has_variable(report, &removed, name, wanted)))
 }
 
-/// `wanted` is `None` for a variable that must be unset.
-fn has_variable(report: &Report, name: &String, wanted: Option<&str>) -> Outcome {
+/// `removed` is the report's `unset_env`. `wanted` is `None` for a variable that must be unset.
+fn has_variable(
+    report: &Report,
+    removed: &BTreeSet<&String>,
+    name: &String,
+    wanted: Option<&str>,
+) -> Outcome {
     let own = &report.policy;
     let found = if recorded::affects_numerics(name) {
         report.variables.get(name).map(|value| value.as_str())
-    } else if own.env.contains_key(name) || own.unset_env.contains(name) {
+    } else if own.env.contains_key(name) || removed.contains(name) {
         own.env.get(name).map(String::as_str)
     } else {
         return unknown(&format!("{name} is not recorded"));

@@ -1,7 +1,9 @@
 //! Changes to variables, for a process that is already running: as lines that any POSIX shell, bash
 //! or zsh can `eval`, or as JSON.
 
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::LazyLock;
 
 use serde_json::{Map, Value};
 
@@ -36,8 +38,10 @@ const SHELLS_OWN_PREFIXES: [&str; 8] = [
 
 /// Whether a shell takes the variable's value as text and nothing more.
 pub fn is_plain_variable(name: &str) -> bool {
+    static OWN: LazyLock<BTreeSet<&str>> =
+        LazyLock::new(|| SHELLS_OWN.split_whitespace().collect());
     is_shell_name(name)
-        && !SHELLS_OWN.split_whitespace().any(|own| own == name)
+        && !OWN.contains(name)
         && !SHELLS_OWN_PREFIXES
             .iter()
             .any(|prefix| name.starts_with(prefix))

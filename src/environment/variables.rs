@@ -1,6 +1,7 @@
 //! A process's variables as a value, and changes to them.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 
 use crate::policy::Policy;
@@ -58,10 +59,9 @@ impl Environment {
 
     /// This environment after `changes`.
     pub fn with(&self, changes: &Changes) -> Self {
-        let kept = self
-            .0
-            .iter()
-            .filter(|(name, _)| changes.iter().all(|(changed, _)| name != changed));
+        let changed = changes.names();
+        let pairs = self.0.iter();
+        let kept = pairs.filter(|(name, _)| !changed.contains(name.as_os_str()));
         let set = changes
             .iter()
             .filter_map(|(name, value)| Some((name.into(), value?.into())));
@@ -80,7 +80,8 @@ impl Changes {
             .env
             .iter()
             .map(|(name, value)| (name.clone(), Some(value.into())));
-        let unset = policy.unset_env.iter().map(|name| (name.clone(), None));
+        let distinct: BTreeSet<&String> = policy.unset_env.iter().collect();
+        let unset = distinct.into_iter().map(|name| (name.clone(), None));
         Self(set.chain(unset).collect())
     }
 
@@ -95,9 +96,15 @@ impl Changes {
 
     /// Lays `later` over these.
     pub fn extend(&mut self, later: &Self) {
-        for (name, value) in &later.0 {
-            self.put(name, value.clone());
-        }
+        let replaced = later.names();
+        self.0
+            .retain(|(name, _)| !replaced.contains(OsStr::new(name)));
+        self.0.extend_from_slice(&later.0);
+    }
+
+    /// As a set, since a profile can have tens of thousands.
+    fn names(&self) -> BTreeSet<&OsStr> {
+        self.0.iter().map(|(name, _)| name.as_ref()).collect()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, Option<&OsStr>)> {

@@ -103,7 +103,7 @@ fn run_recorded(
     if let Some(claim) = &grant.claim {
         claim.hand_to_command();
     }
-    let error = exec::exec(&launch.command, &invocation.context.env, &setup.changes);
+    let error = exec::exec(&launch.command, &setup.changes);
     if let Some(watcher) = &watcher {
         watcher.take_back();
     }

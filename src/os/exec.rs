@@ -1,5 +1,4 @@
 //! Becoming the command, exactly as `env` would.
-#![allow(unsafe_code)]
 
 use std::ffi::{CString, OsStr, OsString};
 use std::fmt;
@@ -11,7 +10,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access, execvp};
 
-use super::shown;
+use super::{environ, shown};
 use crate::environment::{Changes, Environment};
 
 #[derive(Debug, thiserror::Error)]
@@ -109,26 +108,13 @@ fn missing_interpreter(script: &Path) -> Option<String> {
 }
 
 /// Returns only if the command could not be started.
-pub fn exec(command: &[OsString], inherited: &Environment, changes: &Changes) -> ExecError {
-    for (name, value) in changes.iter() {
-        // A stale second entry would win in any program that reads the list from its end.
-        let repeated = inherited.names().filter(|other| other == name).count() > 1;
-        // SAFETY: this process has one thread; only the forked probes start others.
-        unsafe {
-            if value.is_none() || repeated {
-                std::env::remove_var(name);
-            }
-            if let Some(value) = value {
-                std::env::set_var(name, value);
-            }
-        }
-    }
+pub fn exec(command: &[OsString], changes: &Changes) -> ExecError {
     // Arguments came from the kernel, so none holds a NUL.
     let arguments: Vec<CString> = command
         .iter()
         .filter_map(|word| CString::new(word.as_bytes()).ok())
         .collect();
-    let Err(errno) = execvp(&arguments[0], &arguments);
+    let Err(errno) = environ::with_changes(changes, || execvp(&arguments[0], &arguments));
     ExecError {
         program: command[0].clone(),
         errno,

@@ -33,6 +33,7 @@ pub struct Entry {
     pub commit: Option<String>,
     pub dirty: Option<bool>,
     pub command: String,
+    /// In the order of their keys.
     pub labels: Vec<(String, String)>,
     pub rank: Option<Membership>,
     /// The values at each of the paths that the study was asked to keep.
@@ -109,8 +110,8 @@ impl Entry {
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        let (_, value) = self.labels.iter().find(|(name, _)| name == key)?;
-        Some(value)
+        let at = self.labels.binary_search_by_key(&key, |(name, _)| name);
+        Some(&self.labels[at.ok()?].1)
     }
 
     /// Whether it was written after `other`, which is a copy of the same report.
