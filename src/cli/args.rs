@@ -193,7 +193,14 @@ pub struct ListArgs {
 #[derive(Subcommand)]
 pub enum ProfileAction {
     /// List the profiles that a name can find
-    List,
+    List {
+        /// For completion scripts: only the names, one a line
+        #[arg(long, hide = true)]
+        names: bool,
+        /// For completion scripts: only the names that `verify` finds
+        #[arg(long, hide = true, requires = "names")]
+        no_project: bool,
+    },
     /// Check a profile and print it [default: $GPURUN_PROFILE, else "default"]
     Show { profile: Option<OsString> },
     /// Print a commented profile for this machine's GPUs

@@ -1,19 +1,18 @@
 //! The command line: resolving what was typed, and what each subcommand prints.
 
-mod args;
+pub(crate) mod args;
+mod completions;
 mod list;
 mod logging;
 mod particulars;
 mod profile;
 mod progress;
-mod report;
+pub(crate) mod report;
 mod resolve;
 mod stream;
 mod verify;
 
 use std::ffi::OsString;
-
-use clap::CommandFactory;
 
 use crate::environment::Environment;
 use crate::error::Error;
@@ -64,11 +63,7 @@ fn run(words: Vec<OsString>, env: Environment) -> Result<u8, Error> {
         Some(Action::Verify(args)) => return verify::run(&args, &env),
         Some(Action::Report(action)) => return report::run(&action, &env),
         Some(Action::Profile(action)) => profile::run(&action, &env)?,
-        Some(Action::Completions { shell }) => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "gpurun", &mut script);
-            print(script)?;
-        }
+        Some(Action::Completions { shell }) => print(completions::script(shell))?,
     }
     Ok(0)
 }

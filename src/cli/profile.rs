@@ -1,6 +1,7 @@
 //! `gpurun profile list|show|init`.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 
 use super::args::{ProfileAction, SourceArgs};
 use super::resolve;
@@ -17,7 +18,11 @@ use crate::text::{self, clip, columns, join, printable};
 
 pub fn run(action: &ProfileAction, env: &Environment) -> Result<(), Error> {
     let text = match action {
-        ProfileAction::List => list(env),
+        ProfileAction::List { names: false, .. } => list(env),
+        ProfileAction::List {
+            no_project: true, ..
+        } => names(env, || None),
+        ProfileAction::List { .. } => names(env, nearest_project),
         ProfileAction::Show { profile } => show(profile.as_deref(), env)?,
         ProfileAction::Init(source) => init(source, env)?,
     };
@@ -28,7 +33,7 @@ fn list(env: &Environment) -> String {
     let mut rows = Vec::new();
     for entry in profiles::all(env, resolve::project_folder()) {
         let description = match entry.load() {
-            _ if !is_in_force(&entry, env) => "(hidden by the one above)".into(),
+            _ if !is_in_force(&entry, env, nearest_project) => "(hidden by the one above)".into(),
             Ok((policy, _)) => clip(&policy.description.unwrap_or_default(), 100),
             Err(error) => format!("(unusable: {error})"),
         };
@@ -42,9 +47,27 @@ fn list(env: &Environment) -> String {
     columns(&rows, &[]).join("\n") + "\n"
 }
 
+/// Those that can be typed after `-p`, one a line.
+fn names(env: &Environment, project: fn() -> Option<PathBuf>) -> String {
+    let mut lines = Vec::new();
+    for entry in profiles::all(env, project()) {
+        // A shell shows its candidates on the terminal, and reads one from each line.
+        let is_plain = printable(&entry.name) == entry.name && !entry.name.starts_with('-');
+        if is_plain && is_in_force(&entry, env, project) {
+            lines.push(entry.name + "\n");
+        }
+    }
+    lines.sort();
+    lines.concat()
+}
+
+fn nearest_project() -> Option<PathBuf> {
+    Project::find().folder
+}
+
 /// Whether its name finds it, and not one that is looked for earlier.
-fn is_in_force(entry: &Entry, env: &Environment) -> bool {
-    let found = profiles::find(entry.name.as_ref(), env, || Project::find().folder);
+fn is_in_force(entry: &Entry, env: &Environment, project: fn() -> Option<PathBuf>) -> bool {
+    let found = profiles::find(entry.name.as_ref(), env, project);
     found.is_ok_and(|found| found.source() == entry.source())
 }
 

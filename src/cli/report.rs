@@ -5,7 +5,7 @@ mod export;
 mod list;
 mod lookup;
 mod repeat;
-mod show;
+pub mod show;
 mod statement;
 
 use std::path::Path;
