@@ -1,14 +1,26 @@
 //! What must hold of each hand-written parser, whatever it is given. cargo-fuzz and the property tests share these.
 
+mod reports;
+#[cfg(test)]
+pub mod tests;
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::fmt::{Debug, Display};
+use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 
 use crate::audit::field::Field;
 use crate::audit::filter::{Condition, Since};
 use crate::audit::manifest::Manifest;
+use crate::audit::require::Demand;
+use crate::audit::same::SameField;
 use crate::audit::verify::{Origin, Requirements, Verdict};
 use crate::claims::record::{Name, Record};
-use crate::environment::{Changes, Environment, Placement, Portion, Scope, expose_gpus, exposes};
+use crate::cli::args::Cli;
+use crate::environment::{
+    Changes, Environment, Placement, Portion, Rank, Scope, expose_gpus, exposes,
+};
 use crate::gpu::masks;
 use crate::gpu::{
     Architecture, CpuList, DeviceId, Inventory, PciAddress, Size, Vendor, VersionRange,
@@ -16,12 +28,13 @@ use crate::gpu::{
 use crate::launch::Escape;
 use crate::policy::{Count, NamePattern, Policy, Request, Wait};
 use crate::probe::{Properties, snapshot};
-use crate::report::{Document, secrets};
-use crate::text::{printable, shell_word, spreadsheet_cell};
+use crate::provenance::metadata::{self, Interpreter};
+use crate::report::{Document, Points, secrets};
+use crate::text::{portable_shell_word, printable, shell_word, spreadsheet_cell};
 
 type Check = fn(&[u8]);
 
-pub const PARSERS: [(&str, Check); 14] = [
+pub const PARSERS: [(&str, Check); 18] = [
     ("masks", masks),
     ("sizes", sizes),
     ("versions", versions),
@@ -36,6 +49,10 @@ pub const PARSERS: [(&str, Check); 14] = [
     ("text", text),
     ("commands", commands),
     ("jobs", jobs),
+    ("variables", variables),
+    ("python", python),
+    ("arguments", arguments),
+    ("studies", reports::studies),
 ];
 
 /// Whatever is read, reads the same when written back: reports store values that way.
@@ -110,11 +127,56 @@ fn jobs(bytes: &[u8]) {
     }
 }
 
+/// The input is lines of NAME=VALUE, as a scheduler or a launcher sets them.
+fn variables(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let env: Environment = text
+        .lines()
+        .filter_map(|line| line.split_once('='))
+        .collect();
+    if let Ok(rank) = Rank::detect(&env) {
+        assert!(env.raw(&rank.variable).is_some());
+    }
+    let inventory = snapshot::load("lab".as_ref()).unwrap();
+    let placement = Placement::detect(&env, &text, "n1", None);
+    if let Ok(scope) = Scope::of(&env, placement.as_ref(), &inventory, Vendor::Nvidia) {
+        let distinct: BTreeSet<_> = scope.gpus.iter().collect();
+        assert_eq!(distinct.len(), scope.gpus.len());
+    }
+}
+
+/// The input is a script, and also the name of a package's folder with its metadata on the next lines.
+fn python(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    if let Some(Interpreter::At(named) | Interpreter::OnPath(named)) = Interpreter::of_script(&text)
+    {
+        assert!(text.lines().take(2).any(|line| line.contains(named)));
+    }
+    let (stem, described) = text.split_once('\n').unwrap_or((&text, ""));
+    if let Some((name, version)) = metadata::package(stem, || Some(described.into())) {
+        assert!(!name.contains(['_', '.', '\n']) && text.contains(&version));
+    }
+}
+
+/// The input is gpurun's own arguments. Whatever they are, the command is the last of them, unchanged.
+fn arguments(bytes: &[u8]) {
+    let typed = bytes.split(|&byte| byte == b' ').map(OsStr::from_bytes);
+    let words: Vec<OsString> = [OsStr::new("gpurun")]
+        .into_iter()
+        .chain(typed)
+        .map(Into::into)
+        .collect();
+    if let Ok(cli) = Cli::parse_words(words.clone()) {
+        assert!(words.ends_with(&cli.launch.command));
+    }
+}
+
 fn sizes(bytes: &[u8]) {
     round_trips::<Size>(bytes);
     round_trips::<Count>(bytes);
     round_trips::<Wait>(bytes);
     round_trips::<CpuList>(bytes);
+    round_trips::<Points>(bytes);
 }
 
 fn versions(bytes: &[u8]) {
@@ -168,6 +230,7 @@ fn kfd(bytes: &[u8]) {
 
 fn claims(bytes: &[u8]) {
     if let Some(name) = str::from_utf8(bytes).ok().and_then(Name::parse) {
+        assert_eq!(name.file_name().as_bytes(), bytes);
         assert_eq!(
             name.partner()
                 .and_then(|partner| partner.partner())
@@ -244,6 +307,8 @@ fn manifests(bytes: &[u8]) {
 fn fields(bytes: &[u8]) {
     round_trips::<Field>(bytes);
     let text = String::from_utf8_lossy(bytes);
+    assert!(text.parse::<Field>().is_err() || text.parse::<SameField>().is_ok());
+    assert!(text.parse::<Demand>().is_err() || text.trim().chars().all(char::is_alphabetic));
     assert!(text.parse::<Condition>().is_err() || text.contains('='));
     assert!(text.parse::<Since>().is_err() || text.contains(|c: char| c.is_ascii_digit()));
 }
@@ -262,73 +327,15 @@ fn text(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     assert!(!printable(&text).contains(char::is_control));
     assert!(!shell_word(bytes).contains(char::is_control));
+    assert!(
+        !portable_shell_word(bytes)
+            .replace('\n', "")
+            .contains(char::is_control)
+    );
     assert!(!spreadsheet_cell(&text).starts_with(['=', '@']));
     let masked = secrets::mask_value("", &text);
     assert!(masked == text || masked.contains("***"));
     if let Some(pattern) = round_trips::<NamePattern>(bytes).filter(|_| !text.contains('*')) {
         assert!(pattern.matches(&text, Vendor::Nvidia));
-    }
-}
-
-#[cfg(test)]
-pub mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-
-    pub fn seeded(cases: u32) -> TestRunner {
-        let config = Config {
-            cases,
-            failure_persistence: None,
-            ..Config::default()
-        };
-        TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
-    }
-
-    /// Text that is close to what the parser takes, so that much of it gets past the first check.
-    fn near_misses(parser: &str) -> &'static str {
-        match parser {
-            "masks" => r"(( ?[0-9]|-1|GPU-[1-9](a[b2])?|0[0-9])?[,,,|]){0,3}[0-7]",
-            "jobs" => {
-                r#"((n[12](\.x)?-gpu|(ClusterId|ProcId|AcctGroup) = "?|0::/slurm/job_|/step_|gpu|GPU-|)[0-9]{1,2}[ ,\n]?){0,4}"#
-            }
-            "commands" => {
-                r"((env|sudo|nohup|sh|apptainer exec|docker|-[iuceB]|--?|é|CUDA_VISIBLE_DEVICES(=é)?|;|&&) ){0,6}"
-            }
-            "sizes" => r" ?[0-9]{0,21}([.,-][0-9]{0,4})? ?(GiB|mb|T|k|s|m|h30m|all|,9-12|)",
-            "versions" => r"( ?(>=|<|==|sm_|gfx|)[0-9a]{1,3}(\.[0-9]{0,11}){0,2},?){1,2}",
-            "ids" => r"(gpu-|MIG-|)[0-9a-fA-F]{0,9}([:.-][0-9a-f]{1,3}){0,3}",
-            "kfd" => {
-                r"((unique_id|location_id|domain|gfx_target_version)[ \t]{0,2}(-|x|)[0-9]{0,21}\n){0,4}"
-            }
-            "claims" => {
-                r#"[0-9]{0,21}-?\w{0,3}\.(claim|ticket|bell)|\{"booking":\{"user":"(\\u001b|\\n|\w){0,40}","since":[0-9]{1,20}\}\}"#
-            }
-            "profiles" => {
-                r#"((gpus|memory|wait|ecc|cuda_version|architecture|unset_env|env\.A) ?= ?(\[?"[>0-9.G]{0,4}"\]?|[0-9.]{1,6}|true|“)\r?\n){0,3}"#
-            }
-            "host_files" => {
-                r#"(job_gpus = "\$?\w{0,3}"\n)?\[\[withhold\]\]\ndevice = \[?"[0-9a:]{1,2}"\]?\nreason = "(\\n|\w){0,2}"\n(until = (1970|2027|9999)-(01-01|02-30|12-31)T23:59(:60)?(Z|[+-]23:59)?)?"#
-            }
-            "documents" => {
-                r#"\{("(gpus|outcome|physical_gpu_(index|name|uuid)|hardware_profile)":(null|\[\]|-?[0-9]|"x"),){0,6}"a":1\}?"#
-            }
-            "manifests" => r"([0-9a-fA-F]{63,64}[ \t][ *]?(\./|\.\./|/)?[a-cé ]{0,3}\r?\n){0,3}",
-            "fields" => {
-                r"((gpus|labels|run|code|variables|name|commit|used|0|é)(\.|\[0?\]\.?|=)?){1,3}|20[0-9]{2}(-[0-3][0-9]){0,2}([T é][0-9:]{0,8})?Z?"
-            }
-            _ => r#"(--token|A_KEY|Bearer|://|[=:@/'" *\x1b]|amd |\w{1,3}){0,9}"#,
-        }
-    }
-
-    #[test]
-    fn each_parser_keeps_its_promises() {
-        for (name, check) in super::PARSERS {
-            let inputs = prop_oneof![9 => near_misses(name).prop_map(String::into_bytes), 1 => any::<Vec<u8>>()];
-            let outcome = seeded(1000).run(&inputs, |bytes| {
-                check(&bytes);
-                Ok(())
-            });
-            assert_eq!(outcome, Ok(()), "{name}");
-        }
     }
 }

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod git;
+pub mod metadata;
 mod python;
 mod system;
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use super::metadata::{self, Interpreter};
 use super::system::setting;
 use crate::environment::Environment;
 use crate::os::exec;
@@ -30,21 +31,9 @@ fn interpreter_of(executable: &Path, env: &Environment) -> Option<PathBuf> {
     let Some(script) = start_of_script(executable) else {
         return is_python(executable).then(|| executable.into());
     };
-    let mut lines = script.lines();
-    let mut words = lines.next()?.split_whitespace();
-    let named = words.next()?;
-    // Where the interpreter's path is too long for the first line, pip has a shell exec it.
-    let on_second_line = lines.next().and_then(|line| line.strip_prefix("'''exec' "));
-    let interpreter = if let Some(line) = on_second_line {
-        line.split(" \"$0\"")
-            .next()?
-            .trim_matches(['"', '\''])
-            .into()
-    } else if named.ends_with("/env") {
-        let program = words.find(|word| !word.starts_with('-'))?;
-        exec::find(program.as_ref(), env).ok()?
-    } else {
-        PathBuf::from(named)
+    let interpreter = match Interpreter::of_script(&script)? {
+        Interpreter::At(path) => path.into(),
+        Interpreter::OnPath(program) => exec::find(program.as_ref(), env).ok()?,
     };
     // pyenv's `python` is itself a script, which picks an interpreter only as it runs.
     (is_python(&interpreter) && start_of_script(&interpreter).is_none()).then_some(interpreter)
@@ -132,32 +121,14 @@ fn site_folders(prefix: &Path, versioned: &str) -> [PathBuf; 4] {
 
 /// The name and version of the package that `path` describes, if it describes one.
 fn package(path: &Path) -> Option<(String, String)> {
-    let metadata = match path.extension()?.to_str()? {
+    let described_in = match path.extension()?.to_str()? {
         "dist-info" => path.join("METADATA"),
         "egg-info" if path.is_dir() => path.join("PKG-INFO"),
         "egg-info" => path.into(),
         _ => return None,
     };
-    let mut parts = path.file_stem()?.to_str()?.split('-');
-    // An interrupted pip leaves the old version behind as "~orch-2.1.dist-info".
-    let name = parts.next().filter(|name| !name.starts_with('~'))?;
-    // Opening every package's metadata would be slow on a network, and the name nearly always has it.
-    let version = match parts.next() {
-        Some(version) if version.starts_with(|c: char| c.is_ascii_digit()) => version.into(),
-        _ => return package_from_metadata(&metadata),
-    };
-    Some((normalized(name), version))
-}
-
-fn package_from_metadata(path: &Path) -> Option<(String, String)> {
-    let text = read_attribute(path).ok()?;
-    let name = normalized(setting(&text, "Name", ':')?);
-    Some((name, setting(&text, "Version", ':')?.into()))
-}
-
-/// As package indexes compare names.
-fn normalized(name: &str) -> String {
-    name.to_lowercase().replace(['_', '.'], "-")
+    let stem = path.file_stem()?.to_str()?;
+    metadata::package(stem, || read_attribute(&described_in).ok())
 }
 
 /// In the order of their names. A folder that cannot be read has none.
