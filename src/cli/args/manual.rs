@@ -1,6 +1,7 @@
 //! The parts of the man pages that follow from the flags, and the tests that keep them current.
 //!
-//! `UPDATE_MAN_PAGES=1 cargo test --lib args::manual` rewrites those parts. The rest is written by hand.
+//! `UPDATE_MAN_PAGES=1 cargo test --lib args::manual` rewrites those parts, and folds long lines in
+//! the rest, which is written by hand.
 
 use std::fs;
 use std::path::Path;
@@ -116,11 +117,51 @@ fn check_page(name: &str, generated: &str) {
     let (before, rest) = page.split_once(BEGIN).unwrap();
     let (committed, after) = rest.split_once(END).unwrap();
     if std::env::var_os("UPDATE_MAN_PAGES").is_some() {
-        fs::write(path, [before, BEGIN, generated, END, after].concat()).unwrap();
+        let page = [before, BEGIN, generated, END, after].concat();
+        fs::write(path, folded(&page)).unwrap();
     } else {
         assert!(
-            committed == generated,
+            committed == folded(generated),
             "man/{name} is stale; run UPDATE_MAN_PAGES=1 cargo test --lib args::manual"
         );
+    }
+}
+
+/// With its running text in lines that `mandoc -T lint` does not find too long.
+fn folded(roff: &str) -> String {
+    let mut page = String::new();
+    let mut is_example = false;
+    let mut previous = "";
+    for line in roff.lines() {
+        match line {
+            ".nf" | ".EX" => is_example = true,
+            ".fi" | ".EE" => is_example = false,
+            _ => {}
+        }
+        // After .TP, one line is the entry's tag.
+        if is_example || line.starts_with('.') || previous == ".TP" {
+            page += line;
+        } else {
+            page += &folded_line(line);
+        }
+        page.push('\n');
+        previous = line;
+    }
+    page
+}
+
+fn folded_line(line: &str) -> String {
+    const MOST_BYTES: usize = 79;
+    let spaces = line.match_indices(' ').map(|(at, _)| at);
+    let mut within_reach = spaces.filter(|&at| at <= MOST_BYTES && line.len() > MOST_BYTES);
+    // A line that starts with a point or an apostrophe would be a request.
+    let fold = within_reach.rfind(|&at| !line[at + 1..].starts_with(['.', '\'', ' ']));
+    match fold {
+        Some(at) => format!(
+            "{}\n{}",
+            line[..at].trim_end(),
+            folded_line(&line[at + 1..])
+        ),
+        None => line.into(),
     }
 }
