@@ -139,10 +139,17 @@ fn a_sweep_in_an_allocation_books_among_itself() {
 #[ignore = "needs Slurm"]
 fn the_warning_before_the_time_limit_reaches_the_command() {
     let rig = cluster(H100);
-    // Slurm looks at time limits twice a minute, and this warning is due at its first look.
-    let script =
-        "srun gpurun sh -c 'trap \"echo warned; exit 0\" USR1; while :; do sleep 0.1; done'";
-    sbatch(&rig, "--gres=gpu:1 --time=2 --signal=USR1@110", script).says("warned");
+    let command = "trap 'echo warned; exit 0' USR1; touch ready; while :; do sleep 0.1; done";
+    rig.write("command", command);
+    let mut job = rig.spawn(
+        "exec sbatch --quiet --wait --gres=gpu:1 --signal=USR1@110 --wrap 'srun gpurun sh command'",
+    );
+    // Slurm warns only once, so the limit comes near only when the command can hear of it.
+    eventually("the command's start", || rig.path("ready").exists());
+    rig.sh("scontrol update job $(squeue --noheader --format %i) EndTime=now+100")
+        .ok();
+    job.ended().ok();
+    rig.sh("cat slurm-*.out").prints("warned");
 }
 
 #[test]
