@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::field::Field;
 use super::study::Run;
+use super::time;
 use crate::gpu::is_same_name;
 use crate::text::{Invalid, json};
 
@@ -66,15 +67,12 @@ impl FromStr for Since {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        const MIDNIGHT: &str = "0000-00-00T00:00:00";
         let text = text.trim();
         // Lower case keeps "30M" from meaning months.
         if let Ok(ago) = humantime::parse_duration(&text.to_ascii_lowercase()) {
             return Ok(Self::Ago(ago));
         }
-        let start = text.trim_end_matches('Z');
-        let whole = format!("{start}{}", MIDNIGHT.get(start.len()..).unwrap_or_default());
-        humantime::parse_rfc3339_weak(&whole).map(Self::At).map_err(|_| {
+        time::parse(text).map(Self::At).ok_or_else(|| {
             Invalid("write a length of time such as 12h or 7d, or a time in UTC such as 2027-01-04 or 2027-01-04T18:00".into())
         })
     }

@@ -17,6 +17,7 @@ mod setups;
 pub mod study;
 pub mod summary;
 pub mod table;
+mod time;
 pub mod verify;
 
 pub use consistency::contradictions;

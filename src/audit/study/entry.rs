@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::ranks::Membership;
 use crate::audit::field::values_at;
+use crate::audit::time;
 use crate::gpu::Gpu;
 use crate::report::{GpuUsage, Outcome, Report, RunState};
 use crate::text::json;
@@ -88,7 +89,7 @@ impl Entry {
                 signal: run.signal,
             }),
             run_id: Some(report.run_id).filter(|id| !id.is_empty()),
-            time: Some(report.time).filter(|time| !time.is_empty()),
+            time: time::in_utc(report.time),
             parent_run_id: report.parent_run_id,
             outcome: report.outcome,
             simulated: report.simulated,
@@ -105,7 +106,7 @@ impl Entry {
 
     /// When it was launched, in seconds since 1970.
     pub fn start(&self) -> Option<f64> {
-        let time = humantime::parse_rfc3339_weak(self.time.as_ref()?).ok()?;
+        let time = time::parse(self.time.as_ref()?)?;
         Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs_f64())
     }
 

@@ -207,3 +207,34 @@ fn output_that_cannot_be_written_is_an_error() {
             .refuses(125, "No space left on device");
     }
 }
+
+#[test]
+fn a_time_with_an_offset_is_the_same_instant_in_utc() {
+    let rig = Rig::bare();
+    let report = document("tests/formats/1-watched/exited.json");
+    for time in [
+        "2026-12-25T22:22:36.962+05:30",
+        "2026-12-25T11:52:36.962-0500",
+        "2026-12-25 16:52:36.962Z",
+        "2026-12-26T01:52:36.962+09",
+    ] {
+        rig.write("r.json", report.replace("2026-12-25T16:52:36.962Z", time));
+        let since = |time: &str| {
+            rig.sh(&format!("gpurun report list --csv --since {time} r.json"))
+                .ok()
+        };
+        since("2026-12-25T16:52").prints(",2026-12-25T16:52:36.962Z,");
+        since("2026-12-25T17:52:00.0+01:00").prints("r.json");
+        since("2026-12-25T16:53").lacks("r.json");
+        since("2026-12-25T15:53-01:00").lacks("r.json");
+    }
+    for time in [
+        "9999-12-31T23:59:59-05:00",
+        "1970-01-01T00:00:00+05:00",
+        "soon",
+    ] {
+        rig.write("r.json", report.replace("2026-12-25T16:52:36.962Z", time));
+        let listed = rig.sh("gpurun report list --json r.json").ok().json();
+        assert!(listed["runs"][0]["time"].is_null());
+    }
+}
