@@ -2,7 +2,7 @@
 
 use crate::rig::amd::{mi210, partitions};
 use crate::rig::*;
-use crate::{command, peak_megabytes, peer, race};
+use crate::{command, nvidia, peak_megabytes, peer, race};
 
 /// Without the preloaded shim, which an NVIDIA launch does not need and would pay for.
 fn a6000s(count: usize) -> Rig {
@@ -101,4 +101,23 @@ pub fn at_scale() {
         counts.map(|count| command(&few, BINARY, &["--report", &count.to_string(), "/bin/true"])),
     );
     println!("with {counts:?} reports already in the folder: {times:.2?} ms");
+}
+
+/// On NVIDIA's own library over a made-up kernel, which needs root. Each call is an ioctl, and on a
+/// real machine those are what a probe costs.
+pub fn kernel_calls() {
+    for host in nvidia::Host::each(8) {
+        let count = |command: &str| {
+            let script = format!("rm -f calls; KERNEL_CALLS=calls {command}");
+            host.sh(&script).ok();
+            host.rig.read("calls").len()
+        };
+        let listing = count("nvidia-smi -L");
+        let masked = count("CUDA_VISIBLE_DEVICES=3 gpurun true");
+        println!(
+            "  nvidia-smi -L {listing}; gpurun with a one-card mask {masked} ({:.2} x), with none {}",
+            masked as f64 / listing as f64,
+            count("gpurun true")
+        );
+    }
 }

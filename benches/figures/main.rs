@@ -7,6 +7,9 @@ mod rig;
 mod audit;
 mod crowds;
 mod launch;
+#[allow(dead_code)]
+#[path = "../../tests/nvidia/host.rs"]
+mod nvidia;
 mod peer;
 mod profiles;
 mod queue;
@@ -17,7 +20,8 @@ use std::time::Instant;
 
 const PARTS: &[(&str, fn())] = &[
     ("launch", launch::beside_its_peers),
-    ("scale", launch::at_scale),
+    ("kernel", launch::kernel_calls),
+("scale", launch::at_scale),
     ("watch", watch::beside_gnu_time),
     ("handoff", queue::handoff),
     ("crowd", queue::crowd),

@@ -129,6 +129,7 @@ impl Passes {
     }
 
     pub fn is_overdue(&self) -> bool {
-        self.count >= MOST_PASSES
+        // The last one counted may be only about to go.
+        self.count > MOST_PASSES
     }
 }

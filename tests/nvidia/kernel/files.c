@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -106,6 +107,14 @@ FILE *fopen(const char *path, const char *mode) {
     return real_fopen(lists_modules ? "/proc/driver/modules" : path, mode);
 }
 
+static void count_call(void) {
+    const char *path = getenv("KERNEL_CALLS");
+    int log = path ? syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0644) : -1;
+    if (log < 0) return;
+    syscall(SYS_write, log, ".", 1);
+    syscall(SYS_close, log);
+}
+
 int ioctl(int fd, unsigned long request, ...) {
     va_list arguments;
     va_start(arguments, request);
@@ -115,6 +124,7 @@ int ioctl(int fd, unsigned long request, ...) {
 
     int minor = descriptors[fd].minor;
     int card = minor == CONTROL_MINOR ? NO_CARD : minor;
+    count_call();
     answer_request(card, _IOC_NR(request), data, _IOC_SIZE(request));
     return 0;
 }

@@ -11,6 +11,7 @@
  *   KERNEL_DENIED     the cards that a device cgroup denies
  *   KERNEL_PROCESSES  a file with a line "CARD PID TYPE MIB" for each process, where TYPE is C (computes), G (draws)
  *                     or C+G. It is read for every question, so a test may change it while a program runs.
+ *   KERNEL_CALLS      a file that grows by a byte with each ioctl
  *
  * The numbers and layouts are those of NVIDIA's open-gpu-kernel-modules, whose names are given beside them.
  */
