@@ -45,6 +45,7 @@ pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> 
         attaching_to,
         labels: invocation.labels.clone(),
         pid_is_current: true,
+        is_stopped: false,
     }
 }
 

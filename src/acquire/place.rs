@@ -139,13 +139,17 @@ impl Place {
     ) -> Result<Waking, ClaimError> {
         loop {
             let ledger = open_ledger(invocation)?;
+            let started = Instant::now();
             let vigil = match self.read(invocation, &ledger, deadline.waited())? {
                 Ok(vigil) => vigil,
                 Err(claim) => return Ok(Waking::Deadlock(claim)),
             };
+            let reading_took = started.elapsed();
             if self.keep(invocation, &vigil, &ledger, deadline, status, news)? {
                 return Ok(Waking::Attempt);
             }
+            // On an overloaded machine readings are slow, and so become rare.
+            std::thread::sleep((reading_took * 2).saturating_sub(started.elapsed()));
         }
     }
 
@@ -163,8 +167,16 @@ impl Place {
                 ledger.read(Some(&self.ticket))?
             }
         };
-        let me = self.me.clone();
         let no_processes = Lineages::new();
+        if self.ticket.is_at_front(&contents) {
+            let me = self.me.clone();
+            let occupancy = booking::occupancy(invocation, &me, &contents.bookings, &no_processes);
+            if let Some(claim) = occupancy.deadlock() {
+                return Ok(Err(claim.into()));
+            }
+            self.count_passes(&occupancy, ledger)?;
+        }
+        let me = self.me.clone();
         let occupancy = booking::occupancy(invocation, &me, &contents.bookings, &no_processes);
         let mut outlook = occupancy.outlook();
         let lookout = Lookout::new(ledger, &contents, &self.ticket, &me, &outlook.holders)?;
@@ -175,16 +187,6 @@ impl Place {
                 place: outlook.place + lookout.unread_ahead,
                 ..Outlook::default()
             };
-        } else if let Some(claim) = occupancy.deadlock() {
-            return Ok(Err(claim.into()));
-        }
-        self.passes.note(outlook.rivals.as_ref());
-        let mut now = self.me.clone();
-        if let Some(waiting) = &mut now.waiting {
-            waiting.overdue = self.is_overdue();
-        }
-        if now != self.me {
-            self.publish(now, ledger)?;
         }
         Ok(Ok(Vigil {
             bookings: contents.bookings,
@@ -192,6 +194,18 @@ impl Place {
             lookout,
             modified: contents.modified,
         }))
+    }
+
+    fn count_passes(&mut self, occupancy: &Occupancy, ledger: &Ledger) -> Result<(), ClaimError> {
+        self.passes.note(occupancy.outlook().rivals.as_ref());
+        let mut me = self.me.clone();
+        if let Some(waiting) = &mut me.waiting {
+            waiting.overdue = self.is_overdue();
+        }
+        if me == self.me {
+            return Ok(());
+        }
+        self.publish(me, ledger)
     }
 
     /// Sleeps while one reading holds. Says whether an attempt is due.

@@ -7,8 +7,9 @@ use crate::gpu::Inventory;
 use crate::select::{Assessment, Booking, Bookings, Lineages, Plan, Warning};
 
 pub struct Preview {
-    /// With the queue in the order that it would be served.
+    /// With the queue in the order that it would be served, and stopped waiters last.
     pub bookings: Bookings,
+
     /// An error where the launch would stop before it looked at what is free.
     pub assessment: Result<Assessment, Error>,
 }
@@ -28,13 +29,17 @@ pub fn preview(invocation: &Invocation, inventory: &Inventory) -> Result<Preview
             .extend(contents.garbled.map(Warning::GarbledClaim));
     }
     let mut bookings = contents.bookings;
+    let has_waiters = !bookings.queue.is_empty() || !contents.stopped.is_empty();
     // A choice depends only on the front of the queue, and a listing shows all of it.
-    if let Some(ledger) = ledger.filter(|_| !bookings.queue.is_empty()) {
-        bookings.queue = ledger.peek_at_all()?.bookings.queue;
+    if let Some(ledger) = ledger.filter(|_| has_waiters) {
+        let all = ledger.peek_at_all()?;
+        bookings.queue = all.bookings.queue;
+
         let nobody = Booking::default();
         let no_processes = Lineages::new();
         let occupancy = booking::occupancy(invocation, &nobody, &bookings, &no_processes);
         bookings.queue = occupancy.queue_in_order();
+        bookings.queue.extend(all.stopped);
     }
     Ok(Preview {
         bookings,

@@ -72,8 +72,7 @@ impl Status {
     }
 
     fn log(&mut self, me: &Booking, bookings: &Bookings, place: usize, waited: Duration) {
-        let lets_others_pass =
-            (me.waiting.as_ref()).is_some_and(|waiting| waiting.reach.parked && waiting.fewest > 1);
+        let lets_others_pass = me.lets_others_pass();
         let is_due = self.logged.as_ref().is_none_or(|logged| {
             waited > logged.waited * 2 + FIRST_REPEAT
                 || (lets_others_pass && !logged.lets_others_pass)

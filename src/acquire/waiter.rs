@@ -185,7 +185,7 @@ impl Waiter {
     }
 
     /// Returns when the launch is to try again after `error`, or else with what it ends on.
-    pub fn outlast(&mut self, error: Error, invocation: &Invocation) -> Result<(), Error> {
+    pub fn outlast(&mut self, mut error: Error, invocation: &Invocation) -> Result<(), Error> {
         if let Some(why) = self.turned_away.take() {
             return Err(self.ending(error, why));
         }
@@ -201,6 +201,11 @@ impl Waiter {
             return Err(error);
         }
         self.has_waited = true;
+        if let (Error::Claim(ClaimError::Stuck { locked_for, .. }), Some(since)) =
+            (&mut error, self.trouble)
+        {
+            *locked_for = since.elapsed();
+        }
         if !self.has_time() {
             return Err(self.ending(error, EndOfWait::After(self.waited())));
         }
@@ -255,7 +260,7 @@ impl Waiter {
             let limit = (setback == Setback::Fault).then_some(LONGEST_FAULT);
             self.status.say_trouble(&error, limit);
         }
-        let lasted = self.trouble.get_or_insert_with(Instant::now).elapsed();
+        let lasted = self.trouble.get_or_insert(self.attempt.started).elapsed();
         let Response::Retry { after, steps_aside } = trouble::respond(setback, lasted) else {
             return Err(self.ending(error, EndOfWait::After(self.waited())));
         };

@@ -4,19 +4,16 @@
 //! named after. Only the front of a line can start, so the rest are not opened, and a reading costs
 //! about the same however many wait.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::SystemTime;
 
+use super::ClaimError;
 use super::folder::Folder;
-use super::liveness::{self, Status};
+use super::liveness::{Judge, Status};
 use super::record::Name;
 use super::remains::Remains;
-use super::{ClaimError, bell};
 use crate::os::shown;
 use crate::select::{Booking, Bookings};
-
-/// In a longer queue, bells that have lost their tickets are left for later.
-const MOST_BELLS_CHECKED: usize = 64;
 
 /// How much of the queue is read.
 #[derive(Clone, Copy)]
@@ -30,6 +27,8 @@ pub(super) enum Extent<'a> {
 #[derive(Default)]
 pub struct LedgerContents {
     pub bookings: Bookings,
+    /// Waiters that keep their places, and are passed over.
+    pub stopped: Vec<Booking>,
     /// The path of a file that a live process holds, and that is no record.
     pub garbled: Option<String>,
     /// When a file was last added or removed, as of just before the reading.
@@ -39,44 +38,51 @@ pub struct LedgerContents {
     /// Every ticket that is not known to be dead, in the order of arrival.
     pub(super) tickets: Vec<Name>,
     /// For each line whose front is full, the last ticket in that.
-    front_ends: HashMap<String, Name>,
+    front_ends: BTreeMap<String, Name>,
 }
 
 impl LedgerContents {
     pub(super) fn read(folder: &Folder, extent: Extent) -> Result<(Self, Remains), ClaimError> {
-        let mut reader = Reader {
-            folder,
-            extent,
-            contents: Self {
-                modified: folder.modified(),
-                ..Self::default()
-            },
-            front_sizes: HashMap::new(),
-        };
+        let modified = folder.modified();
         let mut names = folder.names()?;
         let mut remains = Remains::sift(folder, &mut names);
+        let mut claims = Vec::new();
         let mut tickets = Vec::new();
         let mut bells = Vec::new();
         for name in names {
             match name {
-                Name::Claim(_) => drop(reader.add(&name, &mut remains)?),
+                Name::Claim(_) => claims.push(name),
                 Name::Ticket(..) => tickets.push(name),
-                Name::Bell(..) if bells.len() < MOST_BELLS_CHECKED => bells.push(name),
-                Name::Bell(..) | Name::DeadList(_) => {}
+                Name::Bell(..) => bells.push(name),
+                Name::BellFolder => remains.has_bell_folder = true,
+                Name::DeadList(_) => {}
             }
         }
         tickets.sort_unstable();
-        bells.retain(|bell| {
-            let has_ticket = (bell.partner()).is_some_and(|it| tickets.binary_search(&it).is_ok());
-            !has_ticket && bell::listen(folder, bell).is_none()
-        });
+        bells.retain(|bell| (bell.partner()).is_some_and(|it| tickets.binary_search(&it).is_err()));
         remains.dead.append(&mut bells);
+
+        let mut reader = Reader {
+            folder,
+            judge: Judge::new(folder, tickets.len()),
+            extent,
+            contents: Self {
+                modified,
+                ..Self::default()
+            },
+            front_sizes: HashMap::new(),
+        };
+        for name in &claims {
+            reader.add(name, &mut remains)?;
+        }
         for name in tickets {
             if !reader.is_to_be_read(&name) || reader.add(&name, &mut remains)? {
                 reader.contents.tickets.push(name);
             }
         }
         let mut contents = reader.contents;
+        // Not while any wait: one of them may be hanging its bell.
+        remains.has_bell_folder &= contents.tickets.is_empty();
         let claims = &mut contents.bookings.claims;
         claims.sort_by(|a, b| (a.since, &a.run_id).cmp(&(b.since, &b.run_id)));
         Ok((contents, remains))
@@ -91,6 +97,7 @@ impl LedgerContents {
 
 struct Reader<'a> {
     folder: &'a Folder,
+    judge: Judge<'a>,
     extent: Extent<'a>,
     contents: LedgerContents,
     /// How many live waiters have been read of each line.
@@ -109,9 +116,9 @@ impl Reader<'_> {
 
     /// Says whether the file may still count, now or later.
     fn add(&mut self, name: &Name, remains: &mut Remains) -> Result<bool, ClaimError> {
-        match liveness::status(self.folder, name)? {
+        match self.judge.status(name)? {
             Status::Live(booking) => self.add_booking(name, *booking),
-            Status::Dormant => {}
+            Status::Dormant(booking) => self.contents.stopped.push(*booking),
             Status::Garbled => {
                 let path = self.folder.path.join(name.file_name());
                 self.contents.garbled.get_or_insert(shown(path));
@@ -119,7 +126,7 @@ impl Reader<'_> {
             Status::Empty => remains.empty.push(name.clone()),
             Status::Dead => {
                 remains.dead.push(name.clone());
-                remains.dead.extend(name.partner());
+
                 return Ok(false);
             }
             Status::Foreign | Status::Gone => return Ok(false),

@@ -42,7 +42,7 @@ impl Folder {
     pub(super) fn open(env: &Environment, simulated: bool) -> Result<Option<Self>, ClaimError> {
         let (path, links) = location(env)?;
         match Self::open_at(&path, links)? {
-            Some(real) if simulated => Self::open_at(&real.path.join(SIMULATED), OFlag::O_NOFOLLOW),
+            Some(real) if simulated => real.subfolder(SIMULATED),
             folder => Ok(folder),
         }
     }
@@ -52,10 +52,18 @@ impl Folder {
         let (path, links) = location(env)?;
         let real = Self::create_at(&path, links)?;
         if simulated {
-            Self::create_at(&real.path.join(SIMULATED), OFlag::O_NOFOLLOW)
+            real.create_subfolder(SIMULATED)
         } else {
             Ok(real)
         }
+    }
+
+    pub(super) fn subfolder(&self, name: &str) -> Result<Option<Self>, ClaimError> {
+        Self::open_at(&self.path.join(name), OFlag::O_NOFOLLOW)
+    }
+
+    pub(super) fn create_subfolder(&self, name: &str) -> Result<Self, ClaimError> {
+        Self::create_at(&self.path.join(name), OFlag::O_NOFOLLOW)
     }
 
     fn open_at(given: &Path, links: OFlag) -> Result<Option<Self>, ClaimError> {
@@ -177,13 +185,6 @@ impl Folder {
         let file_name = name.file_name();
         let removed = unlinkat(&self.handle, file_name.as_str(), UnlinkatFlags::NoRemoveDir);
         matches!(removed, Ok(()) | Err(Errno::ENOENT))
-    }
-
-    pub(super) fn remove_ticket(&self, ticket: &Name) {
-        self.remove(ticket);
-        if let Some(bell) = ticket.partner() {
-            self.remove(&bell);
-        }
     }
 
     pub(super) fn duplicate(&self) -> Result<Self, ClaimError> {

@@ -8,10 +8,10 @@ use nix::fcntl::{FcntlArg, fcntl};
 
 use super::contents::Extent;
 use super::folder::Folder;
-use super::liveness::{self, Status};
+use super::liveness;
 use super::lock::{FolderLock, LOCK_PATIENCE};
 use super::record::{self, Name, Record};
-use super::{ClaimError, LedgerContents, Ticket};
+use super::{ClaimError, LedgerContents, Ticket, bell};
 use crate::environment::Environment;
 use crate::os::process::ProcessStart;
 use crate::select::Booking;
@@ -86,9 +86,12 @@ impl Ledger {
         for name in tickets {
             if liveness::is_held(&self.folder, name)? {
                 held += 1;
-            } else if matches!(liveness::status(&self.folder, name)?, Status::Dead) {
-                self.folder.remove_ticket(name);
+            } else if liveness::is_dead(&self.folder, name)? {
+                self.folder.remove(name);
             }
+        }
+        if held < tickets.len() {
+            bell::clear(&self.folder);
         }
         Ok(held)
     }

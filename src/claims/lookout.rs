@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::liveness::is_live;
+use super::liveness::Judge;
 use super::record::Name;
 use super::{ClaimError, Ledger, LedgerContents, Ticket, bell};
 use crate::os::process::ProcessHandle;
@@ -24,6 +24,7 @@ const LONGEST_STAGGER: Duration = Duration::from_millis(80);
 
 pub struct Lookout<'a> {
     ledger: &'a Ledger,
+    judge: Judge<'a>,
     /// How many are ahead in the waiter's own line.
     pub ahead_in_line: usize,
     /// Those of them that the reading left unopened.
@@ -47,16 +48,16 @@ impl<'a> Lookout<'a> {
         holders: &BTreeSet<String>,
     ) -> Result<Self, ClaimError> {
         let own = ticket.name();
+        let line = own.map(Name::line);
         let mut ahead: Vec<&Name> = contents.tickets.iter().collect();
-        ahead.retain(|name| own.is_some_and(|own| *name < own && name.line() == own.line()));
-        let unread = ahead
-            .iter()
-            .filter(|name| contents.is_behind_the_front(name));
+        ahead.retain(|&name| Some(name) < own && Some(name.line()) == line);
+        let read = ahead.partition_point(|name| !contents.is_behind_the_front(name));
         let mut lookout = Self {
             ledger,
+            judge: Judge::new(&ledger.folder, contents.tickets.len()),
             ahead_in_line: ahead.len(),
-            unread_ahead: unread.count(),
-            is_at_front: own.is_none_or(|own| !contents.is_behind_the_front(own)),
+            unread_ahead: ahead.len() - read,
+            is_at_front: ticket.is_at_front(contents),
             alarms: Vec::new(),
             // The rest are for reading the folder, and for the driver.
             most_alarms: getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft / 4)
@@ -91,7 +92,7 @@ impl<'a> Lookout<'a> {
             // With none alive, watching one that is not brings another reading at once.
             let mut chosen = part.last().copied();
             for &name in part.iter().rev() {
-                if is_live(&self.ledger.folder, name)? {
+                if self.judge.is_live(name)? {
                     chosen = Some(name);
                     break;
                 }
@@ -104,7 +105,7 @@ impl<'a> Lookout<'a> {
     }
 
     fn watch_waiter(&mut self, ticket: &Name) {
-        let bell = (ticket.partner()).and_then(|bell| bell::listen(&self.ledger.folder, &bell));
+        let bell = bell::listen(&self.ledger.folder, ticket);
         // Asking for no events leaves only the hang-up.
         self.watch(ticket, bell.map(|bell| (bell.into(), PollFlags::empty())));
     }
@@ -165,7 +166,7 @@ impl<'a> Lookout<'a> {
 
     fn is_any_gone(&self, names: &[Name]) -> Result<bool, ClaimError> {
         for name in names {
-            if !is_live(&self.ledger.folder, name)? {
+            if !self.judge.is_live(name)? {
                 return Ok(true);
             }
         }

@@ -9,6 +9,9 @@ use crate::text::json;
 /// A waiter for every partition of the largest host writes a few kilobytes.
 pub const MAX_BYTES: usize = 64 << 10;
 
+/// The subfolder for bells. The first release has its own beside its tickets.
+pub const BELLS: &str = "bells";
+
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// For a later release to tell its own files by. This one reads what it knows of any format.
@@ -50,6 +53,7 @@ pub enum Name {
     Bell(u64, String),
     /// One user's list of files that are dead, and that it cannot remove.
     DeadList(u32),
+    BellFolder,
 }
 
 impl Name {
@@ -58,6 +62,9 @@ impl Name {
     }
 
     pub fn parse(file_name: &str) -> Option<Self> {
+        if file_name == BELLS {
+            return Some(Self::BellFolder);
+        }
         let (stem, extension) = file_name.rsplit_once('.')?;
         let numbered = || {
             let (number, rest) = stem.split_once('-')?;
@@ -78,6 +85,7 @@ impl Name {
             Self::Ticket(number, rest) => format!("{number}-{rest}.ticket"),
             Self::Bell(number, rest) => format!("{number}-{rest}.bell"),
             Self::DeadList(uid) => format!("{uid}.dead"),
+            Self::BellFolder => BELLS.into(),
         }
     }
 
@@ -100,7 +108,7 @@ impl Name {
     /// A ticket's bell, or a bell's ticket.
     pub fn partner(&self) -> Option<Self> {
         match self {
-            Self::Claim(_) | Self::DeadList(_) => None,
+            Self::Claim(_) | Self::DeadList(_) | Self::BellFolder => None,
             Self::Ticket(number, id) => Some(Self::Bell(*number, id.clone())),
             Self::Bell(number, id) => Some(Self::Ticket(*number, id.clone())),
         }

@@ -10,6 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use nix::fcntl::OFlag;
 use nix::unistd::geteuid;
 
+use super::bell;
 use super::folder::Folder;
 use super::record::Name;
 use crate::os::files::read_up_to;
@@ -27,6 +28,8 @@ pub(super) struct Remains {
     pub dead: Vec<Name>,
     /// One of these may be a file that is just being written, so they are never listed.
     pub empty: Vec<Name>,
+    /// Whether the bells' subfolder has outlived the queue.
+    pub has_bell_folder: bool,
 }
 
 impl Remains {
@@ -58,6 +61,9 @@ impl Remains {
             folder.remove(name);
         }
         self.dead.retain(|name| !folder.remove(name));
+        if self.has_bell_folder {
+            bell::clear(folder);
+        }
         if !self.are_many() && !self.is_list_outdated {
             return;
         }

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use nix::fcntl::OFlag;
 
+use super::bell::{self, Bell};
 use super::folder::Folder;
 use super::record::{Name, Record};
-use super::{ClaimError, Ledger, LedgerContents, bell};
+use super::{ClaimError, Ledger, LedgerContents};
 use crate::os::process::ProcessStart;
 use crate::os::signals::RemoveOnSignal;
 use crate::os::{clock, shown};
@@ -19,13 +20,15 @@ use crate::select::{Booking, EndOfWait};
 /// Each waiter is a process, and many systems have only 32,768 pids.
 const MOST_WAITERS: usize = 10_000;
 
+/// From writing a ticket to the next heartbeat, in which the waiter may have to ask the driver.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(60);
+
 /// Given up when dropped, or when a signal ends gpurun.
 pub struct Ticket {
     number: u64,
     line: String,
     /// Files are never changed, so a waiter with something new to say writes another edition.
     editions: u32,
-    clock_start: u64,
     files: Option<Files>,
     cleanup: RemoveOnSignal,
 }
@@ -34,7 +37,8 @@ struct Files {
     folder: Folder,
     name: Name,
     record: File,
-    _bell: Option<File>,
+    clock_start: u64,
+    _bell: Option<Bell>,
 }
 
 impl Ledger {
@@ -71,7 +75,6 @@ impl Ledger {
             number: last.saturating_add(1),
             line: format!("{:012x}", hasher.finish() >> 16),
             editions: 0,
-            clock_start: clock::start(),
             files: None,
             cleanup: RemoveOnSignal::new(),
         };
@@ -97,21 +100,27 @@ impl Ticket {
         self.cleanup.set_paths(&paths);
 
         // The bell first, so that whoever sees the ticket can listen to it.
-        let bell = name.partner().and_then(|bell| bell::hang(&folder, &bell));
+        let bell = Bell::hang(&folder, &name);
+        // The first release would keep idle GPUs for a parked waiter. Reckoned from 1970, its
+        // promises look long overdue to that release alone, which then passes it over.
+        let clock_start = if booking.lets_others_pass() {
+            0
+        } else {
+            clock::start()
+        };
         let record = Record {
-            clock_start: Some(self.clock_start),
+            clock_start: Some(clock_start),
             ..Record::new(booking, ProcessStart::own())
         };
-        let record = ledger
-            .publish(&name, &record)
-            .inspect_err(|_| folder.remove_ticket(&name))?;
+        let record = ledger.publish(&name, &record)?;
         self.files = Some(Files {
             folder,
             name,
             record,
+            clock_start,
             _bell: bell,
         });
-        self.stay_alive_for(Duration::ZERO);
+        self.stay_alive_for(TIME_TO_SETTLE);
         Ok(())
     }
 
@@ -119,10 +128,15 @@ impl Ticket {
         self.files.as_ref().map(|files| &files.name)
     }
 
+    /// Whether it could be among the next of its line to start.
+    pub fn is_at_front(&self, contents: &LedgerContents) -> bool {
+        (self.name()).is_none_or(|name| !contents.is_behind_the_front(name))
+    }
+
     /// Shows the others that this waiter is running, and will not show it again for `time`.
     pub fn stay_alive_for(&self, time: Duration) {
         if let Some(files) = &self.files {
-            let due = clock::steady_now(self.clock_start) + time;
+            let due = clock::steady_now(files.clock_start) + time;
             let _ = files.record.set_modified(due);
         }
     }
@@ -143,15 +157,14 @@ impl Ticket {
 }
 
 impl Drop for Files {
-    /// The files go before the bell closes, so that whoever it wakes finds them gone.
+    /// The ticket goes before its bell closes, so that whoever is woken finds it gone.
     fn drop(&mut self) {
-        self.folder.remove_ticket(&self.name);
+        self.folder.remove(&self.name);
     }
 }
 
 fn paths_of(folder: &Folder, ticket: &Name) -> Vec<PathBuf> {
-    let names = [ticket.clone()].into_iter().chain(ticket.partner());
-    names
-        .map(|name| folder.path.join(name.file_name()))
-        .collect()
+    let mut paths = vec![folder.path.join(ticket.file_name())];
+    paths.extend(bell::path_of(folder, ticket));
+    paths
 }

@@ -59,7 +59,8 @@ pub(super) fn failure(launch: &Launch, recorder: &mut Recorder, error: &Error) {
     if !recorder.note_failure(error) {
         return;
     }
-    let mut published = recorder.publish().map(drop).map_err(Error::from);
+    let written = recorder.draft().and_then(|draft| recorder.publish(draft));
+    let mut published = written.map(drop).map_err(Error::from);
     if launch.invocation.dry_run {
         published = print(json::pretty(&recorder.report().redacted())).map_err(Error::from);
     }

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::gpu::{CpuList, Gpu, Inventory, Vendor};
 use crate::os::affinity;
 use crate::os::exec::{self, ExecError};
-use crate::probe::{Probe, cuda};
+use crate::probe::cuda;
 use crate::select::{Like, Refusal};
 use crate::text::join;
 
@@ -64,14 +64,13 @@ fn with_hint(error: ExecError, env: &Environment) -> Error {
     Error::Exec { error, hint }
 }
 
-/// Closes the probe too, once nothing more needs the cards awake.
 pub(super) fn command_setup(
     invocation: &Invocation,
     grant: &Grant,
-    probe: Probe,
+    inventory: &Inventory,
 ) -> Result<Setup, Error> {
     let context = &invocation.context;
-    let inventory = probe.inventory();
+
     let gpus = inventory.at(&grant.choice.gpus);
     let mut setup = Setup {
         gpus: gpus.iter().copied().cloned().collect(),
@@ -94,7 +93,7 @@ pub(super) fn command_setup(
             setup.warnings.extend(compare(like, &setup.gpus, inventory));
         }
     }
-    probe.close().map_err(|fault| Refusal::of_driver(&fault))?;
+
     Ok(setup)
 }
 

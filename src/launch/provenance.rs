@@ -28,9 +28,6 @@ fn search(launch: &Launch) -> Search {
     Search::start(program, &launch.invocation.context.command_env())
 }
 
-/// Call it once the probe is closed. Each child puts SIGCHLD back as it found it, so they must end
-/// in the reverse order of their starts.
-///
 /// Only a first attempt has `started` one. For a later, it searches now, since the user may have
 /// edited the code while the launch was in the queue.
 pub(super) fn record(started: Option<Search>, launch: &Launch, recorder: &mut Recorder) {

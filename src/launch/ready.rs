@@ -11,6 +11,7 @@ use crate::acquire::{Grant, Invocation, Waiter, acquire};
 use crate::claims::Attachment;
 use crate::error::Error;
 use crate::provenance::Search;
+use crate::select::Refusal;
 use crate::watch::Hardware;
 
 /// A launch that has only to start its command.
@@ -80,7 +81,9 @@ fn attempt(
     announce::warnings(recorder, &grant.choice.warnings);
 
     let hardware = is_watched.then(|| watching::hardware(launch, &grant, inventory));
-    let setup = prepare::command_setup(invocation, &grant, acquisition.probe)?;
+    let setup = prepare::command_setup(invocation, &grant, inventory)?;
+    // Not before, since `check_cuda` should find the cards awake.
+    acquisition.probe.dismiss();
     announce::warnings(recorder, &setup.warnings);
     provenance::record(search, launch, recorder);
     let replaced = match attach {
@@ -92,8 +95,14 @@ fn attempt(
     if is_watched {
         recorder.note_start_of_run();
     }
+    // The driver's process ends while the draft is synced. Should it hang, no report may say "launched".
+    let draft = recorder.draft()?;
+    if let Err(fault) = acquisition.probe.close() {
+        recorder.start_over(recorder.report().warnings.len());
+        return Err(Refusal::of_driver(&fault).into());
+    }
     Ok(Ready {
-        report_path: recorder.publish()?,
+        report_path: recorder.publish(draft)?,
         grant,
         setup,
         hardware: hardware.flatten(),

@@ -15,7 +15,7 @@ use crate::os::{host, output};
 use crate::policy::HostFile;
 use crate::provenance::Provenance;
 use crate::report::{Failure, Host, HostFileRecord, MaskRecord, Outcome, Report, Run};
-use crate::store::report_file::{WriteError, Written, leave_copy};
+use crate::store::report_file::{Draft, WriteError, Written, leave_copy};
 
 pub(super) struct Recorder<'a> {
     launch: &'a Launch,
@@ -183,15 +183,22 @@ impl<'a> Recorder<'a> {
         true
     }
 
-    /// Writes the report, or replaces the one already written. Returns its path, if it has one.
-    pub fn publish(&mut self) -> Result<Option<PathBuf>, WriteError> {
-        if let Some(written) = &mut self.written {
+    /// Puts the report on disk under a hidden name. `None` if it is to have no file, or has one already.
+    pub fn draft(&mut self) -> Result<Option<Draft<'a>>, WriteError> {
+        if self.written.is_some() {
+            return Ok(None);
+        }
+        self.report.time = host::timestamp();
+        let destination = self.launch.destination.as_ref();
+        (destination.map(|it| it.draft(&self.report.redacted()))).transpose()
+    }
+
+    /// Gives the draft its name, or replaces the report already written. Returns its path, if it has one.
+    pub fn publish(&mut self, draft: Option<Draft>) -> Result<Option<PathBuf>, WriteError> {
+        if let Some(draft) = draft {
+            self.written = Some(draft.publish(&self.report)?);
+        } else if let Some(written) = &mut self.written {
             written.correct(&self.report.redacted())?;
-        } else {
-            self.report.time = host::timestamp();
-            if let Some(destination) = &self.launch.destination {
-                self.written = Some(destination.write(&self.report.redacted())?);
-            }
         }
         if let Some(folder) = &self.launch.copy_folder
             && let Err(error) = leave_copy(folder, &self.report.redacted())

@@ -150,9 +150,14 @@ impl Child {
         })
     }
 
-    /// Tells the child that nothing more will come, and waits for it to end.
-    pub fn join(mut self, timeout: Duration) -> Result<(), ChildError> {
+    /// Tells the child that nothing more will come.
+    pub fn dismiss(&self) {
         let _ = self.socket.get_ref().shutdown(Shutdown::Write);
+    }
+
+    /// Dismisses the child, and waits for it to end.
+    pub fn join(mut self, timeout: Duration) -> Result<(), ChildError> {
+        self.dismiss();
         // Sleeping on the socket notices the end sooner than polling for it would.
         while !self.read_line(timeout)?.is_empty() {}
         match self.reap(timeout) {

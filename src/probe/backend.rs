@@ -25,7 +25,10 @@ pub(super) trait Backend {
         false
     }
 
-    /// Lets go of the GPUs.
+    /// Begins to let go of the GPUs.
+    fn dismiss(&self) {}
+
+    /// Lets go of the GPUs, and waits until that is done.
     fn close(&mut self) -> Result<(), DriverFault> {
         Ok(())
     }

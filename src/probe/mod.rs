@@ -141,6 +141,13 @@ impl Probe {
             .any(|backend| backend.gave_up_early())
     }
 
+    /// Nothing more will be asked. The drivers can let go of the GPUs while the launch goes on.
+    pub fn dismiss(&self) {
+        for backend in self.backends.values() {
+            backend.dismiss();
+        }
+    }
+
     /// Waits until the drivers have let go of the GPUs.
     pub fn close(mut self) -> Result<Inventory, DriverFault> {
         for backend in self.backends.values_mut() {

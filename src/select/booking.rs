@@ -44,6 +44,9 @@ pub struct Booking {
     /// Whether `pid` is still that launch's process, as this process numbers them.
     #[serde(skip)]
     pub pid_is_current: bool,
+    /// Of a waiter that is stopped or frozen, and so is passed over.
+    #[serde(skip)]
+    pub is_stopped: bool,
     /// In a launch's own booking: the pid that `--attach` names.
     #[serde(skip)]
     pub attaching_to: Option<u32>,
@@ -96,6 +99,13 @@ impl Booking {
     pub fn most_at_once(&self) -> usize {
         let takes = self.takes.unwrap_or(usize::MAX).max(1);
         self.gpus.len().div_ceil(takes).max(1)
+    }
+
+    /// Whether it is a waiter that leaves to others some GPU that it could have had.
+    pub fn lets_others_pass(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|waiting| {
+            waiting.reach.parked && waiting.reach.out_of_reach.len() < self.gpus.len()
+        })
     }
 
     pub(super) fn is_overdue(&self) -> bool {

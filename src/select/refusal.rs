@@ -85,7 +85,7 @@ impl EndOfWait {
                 "try again when the queue is shorter; start a large sweep a few at a time, as with `parallel -j 16`",
             ),
             Self::Deadlock(_) => Some(
-                "have the outer launch ask for all that those inside it need: whole GPUs, or the same --memory",
+                "let one of the two end first; next time have the outer launch ask for all that is needed inside it: as many whole GPUs, or the same --memory",
             ),
         }
     }

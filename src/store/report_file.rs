@@ -72,24 +72,27 @@ impl Destination {
         Ok(destination)
     }
 
-    pub fn write(&self, report: &Report) -> Result<Written, WriteError> {
-        let (Self::Folder(named) | Self::File(named)) = self;
-        self.write_synced(report)
-            .map_err(|error| WriteError::Io(named.clone(), error))
+    pub fn draft(&self, report: &Report) -> Result<Draft<'_>, WriteError> {
+        let file = self.write_synced(report);
+        Ok(Draft {
+            file: file.map_err(|error| self.failure(error))?,
+            destination: self,
+        })
     }
 
-    fn write_synced(&self, report: &Report) -> io::Result<Written> {
+    fn write_synced(&self, report: &Report) -> io::Result<HiddenFile> {
         // Past `ulimit -f` a write must fail with a message, and not end gpurun without one.
         let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
         if self.folder().ends_with(project_folder::NAME) {
             project_folder::create_if_shared(self.folder(), &report.run_id)?;
         }
         create_folder(self.folder())?;
-        let draft = Draft::new(self.folder(), report)?;
-        let path = self.move_into_place(&draft.path, report)?;
-        // If this fails the command does not start, so a report that says it did must not stay.
-        sync_folder(self.folder()).inspect_err(|_| remove(&path))?;
-        Ok(Written::at(path))
+        HiddenFile::new(self.folder(), report)
+    }
+
+    fn failure(&self, error: io::Error) -> WriteError {
+        let (Self::Folder(named) | Self::File(named)) = self;
+        WriteError::Io(named.clone(), error)
     }
 
     /// A launch takes a named file's place, and the earlier file gets a number. Any other outcome
@@ -118,6 +121,26 @@ impl Destination {
     }
 }
 
+/// A report that is on disk, and has yet to get its name.
+pub struct Draft<'a> {
+    file: HiddenFile,
+    destination: &'a Destination,
+}
+
+impl Draft<'_> {
+    pub fn publish(self, report: &Report) -> Result<Written, WriteError> {
+        let destination = self.destination;
+        let named = destination.move_into_place(&self.file.path, report);
+        let path = named.map_err(|error| destination.failure(error))?;
+        if let Err(error) = sync_folder(destination.folder()) {
+            // The command will not start, so a report that says it did must not stay.
+            remove(&path);
+            return Err(destination.failure(error));
+        }
+        Ok(Written::at(path))
+    }
+}
+
 pub(super) const DRAFT_PREFIX: &str = ".gpurun-";
 
 /// A launch that was killed can leave a draft behind. It is no report.
@@ -127,11 +150,11 @@ pub fn is_draft(path: &Path) -> bool {
 }
 
 /// A synced report under a hidden name, removed unless it has been moved.
-struct Draft {
+struct HiddenFile {
     path: PathBuf,
 }
 
-impl Draft {
+impl HiddenFile {
     fn new(folder: &Path, report: &Report) -> io::Result<Self> {
         let path = folder.join(format!("{DRAFT_PREFIX}{}.tmp", report.run_id));
         let mut file = File::create_new(&path)?;
@@ -142,7 +165,7 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for HiddenFile {
     fn drop(&mut self) {
         remove(&self.path);
     }

@@ -215,3 +215,12 @@ fn beside_a_waiter_of_the_first_release_all_go_by_arrival() {
     }
     rig.sh("old/gpurun true").exits(121).lacks("understood");
 }
+
+#[test]
+#[ignore = "needs root and the first release"]
+fn the_first_release_keeps_nothing_idle_for_a_parked_waiter() {
+    let rig = with_both_releases(2);
+    rig.set_cards(&cards![CARD48, CARD48 + "used=300;procs=11:300"]);
+    let _large = rig.queue("--wait -n 2");
+    rig.sh("old/gpurun env").gets("0");
+}

@@ -127,9 +127,9 @@ fn a_claim_covers_a_worker_left_in_the_background() {
 fn dead_claims_do_not_pile_up() {
     let rig = Rig::of(1, A6000);
     rig.write("claims/notes.txt", "not gpurun's");
-    rig.sh("mkfifo claims/9-x.bell; for n in $(seq 20); do gpurun true; done")
+    rig.sh("mkdir claims/bells; mkfifo claims/9-x.bell claims/bells/8-y.bell; for n in $(seq 20); do gpurun true; done")
         .ok();
-    assert_eq!(rig.files("claims").len(), 2);
+    assert_eq!(rig.claim_files().len(), 2);
     assert_eq!(rig.read("claims/notes.txt"), "not gpurun's");
 }
 

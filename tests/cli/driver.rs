@@ -148,7 +148,7 @@ fn a_hung_driver_is_123_at_the_deadline_and_leaves_no_process() {
         eventually("the probe to be gone", || {
             !std::fs::read_dir("/proc").unwrap().flatten().any(is_ours)
         });
-        assert!(rig.files("claims").is_empty());
+        assert!(rig.claim_files().is_empty());
     }
 }
 

@@ -88,7 +88,7 @@ fn waiting_leaves_no_trace_either() {
         let waited = std::thread::scope(|scope| {
             let waiter = scope.spawn(|| state_under(&rig, state, &format!("{wrapper} --wait")));
             eventually("a ticket", || {
-                rig.files("claims")
+                rig.claim_files()
                     .iter()
                     .any(|name| name.ends_with(".ticket"))
             });
@@ -212,7 +212,7 @@ fn an_exec_that_fails_late_amends_its_report_and_frees_its_claim() {
         assert_eq!(rig.reports().len(), count);
         assert_eq!(rig.last_report()["outcome"], "exec_failed");
         assert_eq!(rig.last_report().get("run"), None);
-        assert!(rig.files("claims").is_empty());
+        assert!(rig.claim_files().is_empty());
     }
 }
 

@@ -53,14 +53,14 @@ fn a_full_or_failing_disk_stops_the_launch_and_loses_nothing() {
             (rig.files("out"), rig.read("out/r.json")),
             (vec!["r.json".to_owned()], "earlier".to_owned())
         );
-        assert!(rig.files("claims").is_empty());
+        assert!(rig.claim_files().is_empty());
         rig.launch("--report out/r.json -p h100")
             .refuses(122, cause);
     }
     let rig = Rig::of(1, A6000);
     rig.launch("STANDIN_FAIL=write:.claim:28")
         .refuses(125, "No space left");
-    assert!(rig.files("claims").is_empty());
+    assert!(rig.claim_files().is_empty());
     rig.sh("gpurun list > /dev/full")
         .exits(125)
         .says("No space left");
@@ -143,5 +143,5 @@ fn a_limit_on_file_size_is_an_error_and_no_silent_death() {
             .refuses(125, "File too large")
             .says(what);
     }
-    assert!(rig.files("claims").is_empty() && rig.files("gpurun-reports").is_empty());
+    assert!(rig.claim_files().is_empty() && rig.files("gpurun-reports").is_empty());
 }

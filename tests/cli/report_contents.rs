@@ -143,7 +143,7 @@ fn a_dry_run_prints_the_report_and_claims_writes_and_runs_nothing() {
             .json()["outcome"],
         "refused"
     );
-    assert_eq!((rig.files("claims").len(), rig.reports().len()), (1, 1));
+    assert_eq!((rig.claim_files().len(), rig.reports().len()), (1, 1));
 }
 
 #[test]

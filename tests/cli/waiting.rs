@@ -27,7 +27,7 @@ fn waiters_are_served_in_the_order_that_they_came() {
             running = waiter.started();
         }
         assert!(rig.last_report()["waited_ms"].as_u64() > Some(0));
-        assert_eq!(rig.files("claims").len(), 1);
+        assert_eq!(rig.claim_files().len(), 1);
     }
 }
 
@@ -45,7 +45,7 @@ fn a_waiter_holds_nothing_and_an_interrupt_leaves_nothing() {
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         let rig = Rig::of(2, A6000);
         let _holder = rig.hold("--no-report");
-        let before = (rig.files(""), rig.files("claims"));
+        let before = (rig.files(""), rig.claim_files());
         let mut waiter = rig.queue("--wait -n 2");
         assert_eq!(
             rig.sh("gpurun list --json").json()["gpus"][1]["claims"],
@@ -55,7 +55,7 @@ fn a_waiter_holds_nothing_and_an_interrupt_leaves_nothing() {
             .refuses(121, "who is waiting ahead");
         waiter.signal(signal);
         waiter.ended().exits(128 + signal as i32);
-        assert_eq!((rig.files(""), rig.files("claims")), before);
+        assert_eq!((rig.files(""), rig.claim_files()), before);
         rig.launch("").gets("1");
     }
 }
@@ -79,6 +79,10 @@ fn a_stopped_or_killed_waiter_holds_nobody_up() {
     stopped.signal(Signal::SIGSTOP);
     holder.release();
     let mut third = third.started();
+    rig.sh("gpurun list").ok().prints(&format!(
+        "1 run of sh stopped, and passed over until resumed\n    pid {}",
+        stopped.pid()
+    ));
     stopped.signal(Signal::SIGCONT);
     eventually("its place back", || {
         rig.sh("gpurun list --json").json()["queue"][0]["pid"] == stopped.pid()
@@ -130,7 +134,7 @@ fn a_wait_that_runs_out_is_121() {
         .refuses(121, "gave up after")
         .says("a longer --wait");
     assert!(rig.last_report()["waited_ms"].as_u64() >= Some(300));
-    assert!(rig.files("claims").is_empty());
+    assert!(rig.claim_files().is_empty());
     rig.profile("p", "wait = true");
     rig.launch("-p p --wait=false").refuses(121, "try --wait");
 }
@@ -189,7 +193,7 @@ fn a_waiter_outlives_the_deletion_of_the_folder() {
     let rig = Rig::new(&cards![A6000 + "procs=11:1"]);
     let waiter = rig.queue("--wait");
     rig.sh("mv claims gone; rm -r gone").ok();
-    eventually("a new ticket", || rig.files("claims").len() == 2);
+    eventually("a new ticket", || rig.claim_files().len() == 2);
     rig.set_cards(&cards![A6000]);
     waiter.started();
 }

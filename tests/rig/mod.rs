@@ -117,6 +117,13 @@ impl Rig {
         names
     }
 
+    /// The claims and tickets in the claim folder, and the bells in its subfolder.
+    pub fn claim_files(&self) -> Vec<String> {
+        let mut names = self.files("claims");
+        names.retain(|name| name != "bells");
+        [names, self.files("claims/bells")].concat()
+    }
+
     /// The reports in the default folder, oldest first.
     pub fn reports(&self) -> Vec<Value> {
         let names = self

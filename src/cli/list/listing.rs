@@ -77,6 +77,8 @@ pub struct Holder<'a> {
     attached: bool,
     /// False if `pid` is another container's number, or its process has ended.
     pub pid_is_current: bool,
+    /// Of a waiter: it keeps its place, and is passed over.
+    pub stopped: bool,
 }
 
 impl<'a> Listing<'a> {
@@ -194,6 +196,7 @@ impl<'a> Holder<'a> {
             labels: &booking.labels,
             attached: booking.attached,
             pid_is_current: booking.pid_is_current,
+            stopped: booking.is_stopped,
         }
     }
 }

@@ -49,7 +49,7 @@ pub enum Kind {
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Flag {
-    /// On a claimed GPU, and under no claim.
+    /// On a GPU that is claimed whole, and under no claim.
     Stranger,
     OverShare,
     /// Under a claim that is for other GPUs.
@@ -171,7 +171,9 @@ impl<'a> Scene<'a, '_> {
         } else if claims.any(|claim| self.sightings.may_belong(process, claim)) {
             None
         } else {
-            (!self.claims.is_empty()).then_some(Flag::Stranger)
+            // A share expects company.
+            let is_claimed_whole = self.claims.iter().any(|claim| claim.memory_mib.is_none());
+            is_claimed_whole.then_some(Flag::Stranger)
         };
         let name = process.name.iter().cloned().collect();
         Occupant {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::listing::{Holder, Listing};
 use super::screen::{BOLD, PLAIN, Screen};
-use crate::text::{clip, elapsed, join, ranges};
+use crate::text::{clip, counted, elapsed, join, ranges};
 
 const MOST_PROGRAMS: usize = 3;
 
@@ -25,14 +25,16 @@ pub fn lines(listing: &Listing, screen: &Screen) -> Vec<String> {
     lines
 }
 
-/// In the order of each user's next turn.
+/// In the order of each user's next turn. Stopped waiters are groups of their own.
 fn groups<'a>(queue: &'a [Holder]) -> Vec<Group<'a>> {
-    let mut by_user: HashMap<&str, Group> = HashMap::new();
+    let mut by_user: HashMap<(&str, bool), Group> = HashMap::new();
     for (place, waiter) in (1..).zip(queue) {
-        let group = by_user.entry(&waiter.user).or_insert(Group {
-            place,
-            waiters: Vec::new(),
-        });
+        let group = by_user
+            .entry((&waiter.user, waiter.stopped))
+            .or_insert(Group {
+                place,
+                waiters: Vec::new(),
+            });
         group.waiters.push(waiter);
     }
     let mut groups: Vec<Group> = by_user.into_values().collect();
@@ -56,6 +58,10 @@ impl Group<'_> {
         let longest = elapsed(Duration::from_secs(longest));
         let (user, programs) = (&self.waiters[0].user, self.programs(screen));
         match (self.waiters.len(), self.place) {
+            (count, _) if self.waiters[0].stopped => format!(
+                "{user}: {} of {programs} stopped, and passed over until resumed",
+                counted(count, "run")
+            ),
             (1, place) => {
                 format!("{user}: {programs}, at place {place} for {gpus}; waited {longest}")
             }

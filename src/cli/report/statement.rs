@@ -70,8 +70,10 @@ fn hours_by_model(totals: &Totals) -> Vec<String> {
 /// With two decimals, or as many as it takes for a short run not to read as nothing.
 pub fn figure(value: f64) -> String {
     if value > 0.0 && value < 0.01 {
-        let decimals = 1 - value.log10().floor() as i32;
-        format!("{value:.*}", decimals as usize)
+        // Not by `log10`, for whose sake every launch would load libm.
+        let sizes = std::iter::successors(Some(value), |size| Some(size * 10.0));
+        let decimals = 1 + sizes.take_while(|&size| size < 1.0).count();
+        format!("{value:.decimals$}")
     } else {
         format!("{value:.2}")
     }

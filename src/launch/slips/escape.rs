@@ -39,8 +39,15 @@ const CONTAINER_OPTIONS_WITH_VALUE: [&str; 11] = [
     "--cwd",
     "--env-file",
 ];
-/// Beside the masks, what a launch needs in order to find the driver and the other launches.
-const NEEDED_BY_GPURUN: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "GPURUN_CLAIM_DIR"];
+/// Beside the masks, what a launch needs in order to find the driver, the other launches and its files.
+const NEEDED_BY_GPURUN: [&str; 6] = [
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "GPURUN_CLAIM_DIR",
+    "GPURUN_HOST_FILE",
+    "GPURUN_PROFILE_PATH",
+    "GPURUN_REPORT_DIR",
+];
 
 #[derive(Debug, PartialEq)]
 pub enum Escape {

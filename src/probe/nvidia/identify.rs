@@ -6,6 +6,7 @@ use nvml_wrapper::{Device, Nvml};
 
 use super::faults::FaultLog;
 use super::raw;
+use super::threads::both;
 use crate::gpu::{ComputeMode, FaultKind, Gpu, MigInstance, PciAddress, Vendor};
 
 pub fn blank_card(driver_index: u32) -> Gpu {
@@ -40,8 +41,10 @@ pub fn card(nvml: &Nvml, index: u32) -> (Option<Device<'_>>, Vec<Gpu>) {
 }
 
 fn describe(device: &Device, gpu: &mut Gpu, log: &FaultLog) {
-    let uuid = device.uuid();
-    let name = device.name();
+    let ((uuid, name, minor), (pci, mode, mig_mode)) = both(
+        || (device.uuid(), device.name(), raw::minor(device)),
+        || (device.pci_info(), device.compute_mode(), device.mig_mode()),
+    );
     // A card that has fallen off the bus often answers "unknown error" rather than "lost".
     if let (Err(error @ NvmlError::Unknown), Err(_)) = (&uuid, &name) {
         return log.lost(error);
@@ -49,8 +52,8 @@ fn describe(device: &Device, gpu: &mut Gpu, log: &FaultLog) {
     gpu.uuid = log.essential("UUID", uuid);
     gpu.name = log.essential("name", name);
     gpu.name_source = gpu.name.as_ref().map(|_| "driver".into());
-    gpu.minor = log.optional(raw::minor(device));
-    if let Some(pci) = log.basic("PCI address", device.pci_info()) {
+    gpu.minor = log.optional(minor);
+    if let Some(pci) = log.basic("PCI address", pci) {
         let by_number = PciAddress {
             domain: pci.domain,
             bus: pci.bus as u8,
@@ -60,7 +63,7 @@ fn describe(device: &Device, gpu: &mut Gpu, log: &FaultLog) {
         gpu.pci_address = Some(pci.bus_id.parse().unwrap_or(by_number));
         gpu.pci_device_id = Some(format!("{:04x}", pci.pci_device_id >> 16));
     }
-    let mode = log.basic("compute mode", device.compute_mode());
+    let mode = log.basic("compute mode", mode);
     gpu.compute_mode = mode.map(|mode| match mode {
         NvmlComputeMode::Default => ComputeMode::Shared,
         NvmlComputeMode::Prohibited => ComputeMode::Prohibited,
@@ -68,12 +71,12 @@ fn describe(device: &Device, gpu: &mut Gpu, log: &FaultLog) {
             ComputeMode::Exclusive
         }
     });
-    gpu.mig = is_in_mig_mode(device, log);
+    gpu.mig = is_in_mig_mode(mig_mode.map(|mode| mode.current), device, log);
 }
 
-fn is_in_mig_mode(device: &Device, log: &FaultLog) -> Option<bool> {
-    match device.mig_mode() {
-        Ok(mode) => Some(mode.current == 1),
+fn is_in_mig_mode(mode: Result<u32, NvmlError>, device: &Device, log: &FaultLog) -> Option<bool> {
+    match mode {
+        Ok(mode) => Some(mode == 1),
         Err(error) if raw::is_unsupported(&error) => Some(false),
         Err(error) => {
             log.basic::<()>("MIG mode", Err(error));

@@ -73,6 +73,12 @@ impl Backend for Nvml {
         !self.hung_cards.is_empty() && self.card_timeout < self.timeout
     }
 
+    fn dismiss(&self) {
+        if let Some(server) = &self.server {
+            server.dismiss();
+        }
+    }
+
     fn close(&mut self) -> Result<(), DriverFault> {
         match self.server.take() {
             // A server with a stuck thread may never end, so that one is only killed.

@@ -1,15 +1,15 @@
 //! The child process that has NVML open, and answers gpurun's queries about cards.
 //!
-//! Each card is asked on a thread of its own and replies for itself, so that one which hangs
-//! holds up no other. The parent does all the timing.
+//! Each card is a task of its own and replies for itself, so that one which hangs holds up no
+//! other. The parent does all the timing.
 
 use std::sync::OnceLock;
-use std::thread;
 
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use serde::{Deserialize, Serialize};
 
+use super::threads::{Task, start_all};
 use super::{confirm, identify, inspect, library, raw};
 use crate::gpu::{Driver, DriverFault, Gpu, Vendor};
 use crate::os::child::Parent;
@@ -65,30 +65,20 @@ pub fn serve(parent: &'static Parent, skipped: &[u32]) {
         devices: (0..cards).map(|_| OnceLock::new()).collect(),
     }));
 
+    let greeting: Task = Box::new(move || {
+        let driver = describe_driver(nvml, cards);
+        parent.send(&driver);
+        let _ = server.driver.set(driver);
+    });
     let asked = (0..cards).filter(|card| !skipped.contains(card));
-    let unstarted: Vec<u32> = asked
-        .filter(|&card| !start_thread(move || server.identify(card)))
-        .collect();
-    let driver = describe_driver(nvml, cards);
-    parent.send(&driver);
-    let _ = server.driver.set(driver);
-    for card in unstarted {
-        server.identify(card);
-    }
+    let identities = asked.map(|card| -> Task { Box::new(move || server.identify(card)) });
+    start_all([greeting].into_iter().chain(identities));
 
     while let Some(query) = parent.receive::<Query>() {
         let query: &'static Query = Box::leak(Box::new(query));
-        for gpus in query.gpus.chunk_by(|a, b| a.driver_index == b.driver_index) {
-            if !start_thread(move || server.answer(query, gpus)) {
-                server.answer(query, gpus);
-            }
-        }
+        let cards = query.gpus.chunk_by(|a, b| a.driver_index == b.driver_index);
+        start_all(cards.map(|gpus| -> Task { Box::new(move || server.answer(query, gpus)) }));
     }
-}
-
-/// Says whether it could. Where threads are rationed, the caller does the work itself.
-fn start_thread(work: impl FnOnce() + Send + 'static) -> bool {
-    thread::Builder::new().spawn(work).is_ok()
 }
 
 fn describe_driver(nvml: &Nvml, cards: u32) -> Driver {

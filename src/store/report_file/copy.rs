@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::signal::Signal;
 
-use super::{Draft, remove};
+use super::{HiddenFile, remove};
 use crate::os::signals::SuppressedSignal;
 use crate::os::{describe, shown};
 use crate::report::Report;
@@ -18,7 +18,7 @@ pub struct CopyError(PathBuf, std::io::Error);
 pub fn leave_copy(folder: &Path, report: &Report) -> Result<(), CopyError> {
     let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
     let path = folder.join(report.file_name());
-    let copied = Draft::new(folder, report).and_then(|draft| fs::rename(&draft.path, &path));
+    let copied = HiddenFile::new(folder, report).and_then(|draft| fs::rename(&draft.path, &path));
     copied.map_err(|error| {
         // An earlier copy would say that the command started.
         if report.error.is_some() {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::rename::{Held, is_moved_form};
-use super::{Draft, WriteError, parent, remove};
+use super::{HiddenFile, WriteError, parent, remove};
 use crate::os::files::present_path;
 use crate::report::Report;
 use crate::store::durable::sync_folder;
@@ -55,7 +55,7 @@ impl Written {
         if let Some(folder) = self.folder.as_ref().and_then(present_path) {
             self.path = folder.join(self.path.file_name().unwrap_or_default());
         }
-        let draft = Draft::new(parent(&self.path), report)?;
+        let draft = HiddenFile::new(parent(&self.path), report)?;
         let held = self.find(&report.run_id)?;
         fs::rename(&draft.path, &self.path)?;
         drop(held);

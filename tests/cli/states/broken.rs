@@ -81,7 +81,7 @@ fn nobody_is_sent_to_wait_for_a_broken_gpu() {
     for request in ["", "--wait"] {
         rig.launch(request).refuses(123, "needs a reset");
     }
-    assert!(rig.files("claims").is_empty());
+    assert!(rig.claim_files().is_empty());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use crate::rig::*;
 
 fn tickets(rig: &Rig) -> Vec<String> {
-    let mut names = rig.files("claims");
+    let mut names = rig.claim_files();
     names.retain(|name| name.ends_with(".ticket"));
     names
 }

@@ -176,5 +176,5 @@ fn each_failure_of_the_folder_has_its_own_cure() {
     let _holder = rig.hold("");
     rig.launch("STANDIN_FAIL=write:.ticket:28 --wait")
         .refuses(121, "has no room for more waiters");
-    assert_eq!(rig.files("claims").len(), 1);
+    assert_eq!(rig.claim_files().len(), 1);
 }

@@ -39,7 +39,7 @@ fn a_waiter_that_is_a_containers_first_process_ends_on_sigterm() {
     let child = format!("/proc/{0}/task/{0}/children", waiter.pid());
     rig.sh(&format!("kill $(cat {child})")).ok();
     waiter.ended().exits(128 + 15);
-    assert_eq!(rig.files("claims").len(), 1);
+    assert_eq!(rig.claim_files().len(), 1);
 }
 
 #[test]
@@ -104,5 +104,5 @@ fn another_users_dead_files_are_opened_only_once() {
 
     rig.sh(&as_user(61001, "gpurun env")).gets("0");
     rig.sh(&as_user(61002, "gpurun env")).gets("0");
-    assert_eq!(rig.files("claims").len(), 2);
+    assert_eq!(rig.claim_files().len(), 2);
 }

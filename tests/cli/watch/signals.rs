@@ -284,7 +284,7 @@ fn a_signal_ends_a_wait_in_the_queue() {
     waiter.signal(Signal::SIGTERM);
     waiter.ended().exits(128 + 15);
     assert!(
-        !rig.files("claims")
+        !rig.claim_files()
             .iter()
             .any(|name| name.ends_with(".ticket"))
     );
