@@ -13,7 +13,7 @@ const LAUNCH: &str = "\
 Pick a free GPU, check it, write a report, and run the command on it.
 
 Usage: gpurun [OPTIONS] [--] COMMAND [ARG]...
-   as: gpurun -p a6000 --wait --watch -- python train.py
+       gpurun -p a6000 --wait --watch -- python train.py
 
   -p, --profile NAME     Require this hardware, such as a100
   -n, --gpus COUNT       Take N GPUs, MIN-MAX or all, rather than one
