@@ -6,7 +6,7 @@ use super::{Grant, Invocation};
 use crate::environment::{Device, Limit, Scope, fallback_device};
 use crate::gpu::{Inventory, Vendor};
 use crate::probe::Probe;
-use crate::select::{Choice, Context, Doubt, Warning, takes_no_display_adapter};
+use crate::select::{Choice, Context, Doubt, EmptiedMask, Warning, takes_no_display_adapter};
 
 /// Falls back if the variables alone say that no GPU was granted. That wakes no card, and a driver
 /// that hangs cannot hold up a job that is not to use it.
@@ -29,7 +29,8 @@ pub(super) fn before_any_driver(invocation: &Invocation) -> Option<(Probe, Grant
             // What to say of a job that may own GPUs depends on whether the driver shows any.
             scope.is_ok_and(|scope| scope.none_granted() && scope.limit != Limit::Unknown)
         });
-    none_granted.then(|| (probe, fall_back(context, Warning::NoneGranted)))
+    let scope = none_granted.then(|| context.scope(inventory))?.ok()?;
+    Some((probe, with_none_granted(context, &scope)))
 }
 
 pub(super) fn without_gpus(
@@ -43,7 +44,7 @@ pub(super) fn without_gpus(
             return Some(fall_back(context, |device| Warning::InDoubt(doubt, device)));
         }
         if scope.none_granted() {
-            return Some(fall_back(context, Warning::NoneGranted));
+            return Some(with_none_granted(context, scope));
         }
         if scope.may_fall_back(inventory, context.job.is_some()) {
             return Some(fall_back(context, |device| match inventory.platform {
@@ -63,6 +64,13 @@ pub(super) fn without_gpus(
     let has_other_gpus = inventory.vendors_besides(scope.vendor).next().is_some();
     (invocation.dry_run && has_no_driver && !has_other_gpus)
         .then(|| grant(None, Warning::DryRunWithoutDriver))
+}
+
+fn with_none_granted(context: &Context, scope: &Scope) -> Grant {
+    fall_back(context, |device| match EmptiedMask::of(context, scope) {
+        Some(mask) => Warning::MaskEmptied(mask, device),
+        None => Warning::NoneGranted(device),
+    })
 }
 
 fn fall_back(context: &Context, why: impl FnOnce(Device) -> Warning) -> Grant {

@@ -6,11 +6,11 @@ use super::mask::{Mask, Surroundings};
 use crate::gpu::{GpuPosition, Vendor};
 use crate::text::{counted, join};
 
+pub const RESTORE_MASK: &str =
+    "leave the mask as the scheduler set it: look for it in the job script and in login scripts";
+
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error(
-    "{masks} {excess}, so it may name other jobs' GPUs\n\
-     leave the mask as the scheduler set it: look for it in the job script and in login scripts"
-)]
+#[error("{masks} {excess}, so it may name other jobs' GPUs\n{RESTORE_MASK}")]
 pub struct BeyondGrant {
     masks: String,
     excess: Excess,

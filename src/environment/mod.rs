@@ -12,6 +12,7 @@ mod shell;
 mod variables;
 
 pub use export::{Device, REPORT, RUN_ID, expose_gpus, expose_no_gpu, fallback_device};
+pub use grant::RESTORE_MASK;
 pub use job::{Allocation, Clue, Job, Placement, Portion};
 pub use mask::{MaskWarning, Masks, Unnameable, check_nameable, escaped, exposes};
 pub use masking::Masking;

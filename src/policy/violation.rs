@@ -73,7 +73,7 @@ impl Violation {
         let subject = match self {
             Self::Fault(_) => return found,
             Self::Prohibited => return "in prohibited compute mode".into(),
-            Self::RemapFailed => return "its row remapping has failed".into(),
+            Self::RemapFailed => return "row remapping has failed".into(),
             Self::PhysicalIndex { .. } if gpu.physical_index == Some(gpu.driver_index) => {
                 return format!("not among the allowed indices {wanted}");
             }
@@ -82,9 +82,9 @@ impl Violation {
                     "its index on the host is {found}; the allowed indices are {wanted}"
                 );
             }
-            Self::Name { found: Some(_), .. } => return format!("is {found}; wanted {wanted}"),
+            Self::Name { found: Some(_), .. } => return format!("{found}; wanted {wanted}"),
             Self::Mig { .. } | Self::NotAWholeCard { .. } if gpu.mig == Some(true) => {
-                return format!("is a MIG instance; wanted {wanted}");
+                return format!("a MIG instance; wanted {wanted}");
             }
             Self::Vendor { .. } => "vendor",
             Self::Name { found: None, .. } => "name",

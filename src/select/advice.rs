@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Context, Doubt};
+use crate::environment::RESTORE_MASK;
 use crate::gpu::{DeviceId, FaultKind, Platform, Size, Vendor};
 use crate::policy::{Count, NamePattern, ProgramPattern, VisibleAs, builtin};
 use crate::text::{join, or_unknown, printable};
@@ -45,6 +46,7 @@ pub(super) enum Advice {
     },
     Simulate,
     UnsetMask,
+    RestoreMask,
     /// The scheduler's own way to ask for a GPU.
     AskScheduler(&'static str),
     AskSchedulerForOthers,
@@ -144,9 +146,11 @@ impl fmt::Display for Advice {
             Self::TakeOneInstance => {
                 "ask for one with --gpus 1, or give each process its own with --per-rank"
             }
-            Self::LessMemory(size) => &format!("ask for less: --memory {size} is the most here"),
+            Self::LessMemory(size) => {
+                &format!("ask for less: --memory {size} is about the most here")
+            }
             Self::LessCombinedMemory(size) => {
-                &format!("ask for less: --combined-memory {size} is the most here")
+                &format!("ask for less: --combined-memory {size} is about the most here")
             }
             Self::CombineMemory(size) => {
                 &format!("to spread it over several GPUs, write --combined-memory {size} instead")
@@ -186,7 +190,7 @@ impl fmt::Display for Advice {
             }
             Self::ShareAmongRanks => "--per-rank or --gpus all, if ranks are meant to share",
             Self::CheckRank(variable, rank) => &format!(
-                "unsetting {variable} if it was only inherited: the holder has {variable}={rank} too"
+                "with {variable} unset if it was only inherited: the holder has {variable}={rank} too"
             ),
 
             Self::FallBack { has_rules: false } => "to run without a GPU, add --fallback",
@@ -195,6 +199,7 @@ impl fmt::Display for Advice {
             }
             Self::Simulate => "to try gpurun on made-up GPUs, add --simulate lab",
             Self::UnsetMask => "unset it to use this machine's GPUs",
+            Self::RestoreMask => RESTORE_MASK,
             Self::AskScheduler(how) => how,
             Self::AskSchedulerForOthers => {
                 "ask the scheduler for the GPUs that the launch needs, or see `gpurun profile list` for another profile"

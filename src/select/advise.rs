@@ -8,6 +8,14 @@ use crate::environment::Scope;
 use crate::gpu::{Gpu, GpuPosition, Inventory, Process, Size};
 use crate::policy::{Count, ProgramPattern, Sharing, Wait, builtin};
 
+/// These keep a model in memory while idle, so waiting for one to end is in vain.
+const MODEL_SERVERS: [&str; 4] = [
+    "ollama",
+    "ollama_llama_server",
+    "llama-server",
+    "tritonserver",
+];
+
 /// `broken` are the GPUs whose repair would let the request be met.
 pub(super) fn for_shortfall(
     shortfall: &Shortfall,
@@ -57,7 +65,12 @@ fn changes_to_try(
         }
         (Shortfall::InstanceNotAlone, _) => changes.push(Advice::TakeOneInstance),
         (Shortfall::TooLittleMemory { offered, .. }, _) => {
-            changes.push(Advice::LessCombinedMemory(Size(*offered)));
+            let attainable = inventory
+                .at(&pool.gpus)
+                .into_iter()
+                .filter_map(attainable_mib);
+            let sum = attainable.fold(0, u64::saturating_add);
+            changes.push(Advice::LessCombinedMemory(Size(sum.min(*offered))));
         }
         (_, Some(Count::Between(2.., most))) => changes.push(Advice::TakeUpTo(most)),
         _ => {}
@@ -107,7 +120,7 @@ fn largest_share(
     let capacities = inventory
         .at(&scope.gpus)
         .into_iter()
-        .filter_map(Gpu::capacity_mib);
+        .filter_map(attainable_mib);
     let mut sizes: Vec<Size> = capacities.map(Size).filter(|&size| size < asked).collect();
     sizes.sort();
     sizes.dedup();
@@ -154,6 +167,7 @@ fn for_empty_scope(
     };
     match (shortfall, &context.job) {
         (Shortfall::InDoubt(doubt), _) => vec![Advice::SettleDoubt(doubt.clone())],
+        (Shortfall::MaskEmptied(_), _) => vec![Advice::RestoreMask],
         (Shortfall::EmptyMask(_) | Shortfall::NoGrant(_), Some(job)) => {
             vec![Advice::AskScheduler(job.how_to_ask())]
         }
@@ -192,7 +206,7 @@ pub(super) fn for_contention(
         let sharing = smallest.map(|(_, occupant)| Advice::ShareWith(occupant));
         let ignoring = obstacles
             .iter()
-            .filter_map(|obstacle| desktop_programs_of(obstacle));
+            .filter_map(|obstacle| lasting_programs_of(obstacle));
         let mut ignoring = ignoring.map(Advice::IgnoreProcesses);
         advice.extend(sharing.filter(|change| would_start(change, plan, occupancy)));
         advice.extend(ignoring.find(|change| would_start(change, plan, occupancy)));
@@ -253,26 +267,42 @@ fn occupant_of(obstacle: &Obstacle) -> Option<(u64, String)> {
     }
 }
 
-/// The names of the processes in the way, if all of them draw, as a large browser does.
-fn desktop_programs_of(obstacle: &Obstacle) -> Option<Vec<ProgramPattern>> {
+/// The names of the processes in the way, if each is a model server or draws, as a large browser does.
+fn lasting_programs_of(obstacle: &Obstacle) -> Option<Vec<ProgramPattern>> {
     let Obstacle::Processes(processes) = obstacle else {
         return None;
     };
     let mut names: Vec<ProgramPattern> = processes
         .iter()
-        .map(name_if_drawing)
+        .map(name_if_lasting)
         .collect::<Option<_>>()?;
     names.dedup();
     Some(names)
 }
 
 /// Only a name that a shell takes as it stands, since the user may paste the advice.
-fn name_if_drawing(process: &Process) -> Option<ProgramPattern> {
-    let name = process.name.as_ref().filter(|_| process.graphics)?;
+fn name_if_lasting(process: &Process) -> Option<ProgramPattern> {
+    let name = process.name.as_ref().filter(|_| is_lasting(process))?;
     let is_plain = name
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c));
     name.parse()
         .ok()
         .filter(|_| is_plain && !name.starts_with('-'))
+}
+
+fn is_lasting(process: &Process) -> bool {
+    process.graphics || MODEL_SERVERS.contains(&process.name.as_deref().unwrap_or_default())
+}
+
+/// The memory that a launch can hope for: what the desktop and model servers leave, in MiB.
+fn attainable_mib(gpu: &Gpu) -> Option<u64> {
+    let processes = gpu.processes.iter().flatten();
+    let lasting = processes.filter(|process| process.is_of_desktop() || is_lasting(process));
+    let held = lasting.filter_map(|process| process.used_memory_mib);
+    let held = held.chain(gpu.graphics_memory_mib);
+    let left = held.fold(gpu.capacity_mib()?, u64::saturating_sub);
+    // Even an idle card has a little in use, so where most is free, go by what is.
+    let free = gpu.available_mib().filter(|&free| free > left - left / 4);
+    free.or(Some(left))
 }

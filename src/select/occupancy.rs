@@ -86,6 +86,17 @@ impl<'a> Occupancy<'a> {
         }
     }
 
+    /// For a launch in a job: the claims from outside it that the scheduler did not mean to be there.
+    pub(super) fn foreign_claims(&self, identity: &GpuIdentity) -> Option<Obstacle> {
+        let foreign = self.claims_on(identity).filter(|claim| {
+            !self.me.is_in_job_with(claim)
+                && !self.bookings.encloses(claim, self.me)
+                && !self.me.was_placed_beside(claim)
+        });
+        let foreign: Vec<Booking> = foreign.cloned().collect();
+        (!foreign.is_empty()).then_some(Obstacle::Claimed(foreign))
+    }
+
     pub(super) fn claims_on(&self, identity: &GpuIdentity) -> impl Iterator<Item = &'a Booking> {
         let claims = self.bookings.claims.iter();
         claims.filter(move |claim| claim.covers(identity))

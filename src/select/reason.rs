@@ -51,6 +51,7 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// The words follow one GPU's id or several, so the GPU is never their subject.
     pub fn describe(&self, gpu: &Gpu) -> String {
         match self {
             // A launch prefers the earlier vendor unless its profile says otherwise.
@@ -65,20 +66,20 @@ impl Reason {
             Self::Withheld(withheld) => withheld.to_string(),
             Self::UnlikeName(earlier) => unlike(&gpu.name, earlier),
             Self::UnlikeArchitecture(earlier) => {
-                format!("architecture {}", unlike(&gpu.architecture, earlier))
+                format!("architecture is {}", unlike(&gpu.architecture, earlier))
             }
             Self::TooSmall { capacity, needed } => {
-                format!("has {capacity} MiB when idle; {needed} MiB needed")
+                format!("{capacity} MiB when idle; {needed} MiB needed")
             }
-            Self::FreeMemoryUnknown => "its free memory is unknown".into(),
+            Self::FreeMemoryUnknown => "free memory is unknown".into(),
             Self::InstanceNotAlone => "a MIG instance, which can only be used alone".into(),
             Self::Unnameable(why) => why.to_string(),
             Self::DisplayAdapter => "a display adapter, which is taken only when asked for".into(),
             Self::NotNamed => "not named by --device".into(),
             Self::AnotherRanks => "another rank's".into(),
             Self::Busy { obstacle, now } => obstacle.describe(Some(*now)),
-            Self::Qualifies(None) => "qualifies".into(),
-            Self::Qualifies(Some(mib)) => format!("qualifies, with {mib} MiB"),
+            Self::Qualifies(None) => "suitable".into(),
+            Self::Qualifies(Some(mib)) => format!("suitable, with {mib} MiB"),
             Self::Free(None) => "free".into(),
             Self::Free(Some(mib)) => format!("{mib} MiB free"),
             Self::RankedLower => match gpu.health_concerns() {
@@ -96,7 +97,7 @@ fn unlike(own: &Option<String>, earlier: &[Option<String>]) -> String {
         .collect();
     earlier.dedup();
     format!(
-        "is {}; the earlier run had {}",
+        "{}; the earlier run had {}",
         or_unknown(own.as_ref()),
         earlier.join(" and ")
     )

@@ -9,6 +9,7 @@ use super::particulars::{Lookup, no_lookup};
 use super::shortfall::{Contention, Shortfall};
 use super::{Booking, Context, Obstacle, PassedOver, Reason, grouped};
 use crate::gpu::{DriverFault, Gpu, GpuPosition, Inventory};
+use crate::policy::builtin;
 use crate::text::{columns, elapsed, join, printable, ranges};
 
 /// What would make another try worth while. It decides the exit code.
@@ -40,6 +41,8 @@ pub struct Refusal {
     cause: Box<Cause>,
     /// What the launch asked for, such as "profile a100".
     wanted: String,
+    /// The file that has taken the default profile's place, which the user may not know of.
+    default_file: Option<Box<str>>,
     /// Every GPU, in the inventory's order. Empty where the driver is at fault.
     pub gpus: Vec<(Gpu, Reason)>,
     pub(super) advice: Vec<Advice>,
@@ -100,7 +103,10 @@ impl Refusal {
         advice: Vec<Advice>,
     ) -> Self {
         let reasons = reasons.into_iter();
+        let policy = &context.policy;
+        let is_replaced = policy.profile == "default" && policy.source != builtin::SOURCE;
         Self {
+            default_file: is_replaced.then(|| policy.source.as_str().into()),
             cause: cause.into(),
             wanted: context.wanted(),
             gpus: reasons
@@ -115,6 +121,7 @@ impl Refusal {
         Self {
             cause: Cause::Driver(fault.clone()).into(),
             wanted: String::new(),
+            default_file: None,
             gpus: Vec::new(),
             advice: vec![Advice::OfDriver(fault.advice.clone())],
             end_of_wait: None,
@@ -177,9 +184,17 @@ impl Refusal {
         reasons.collect()
     }
 
-    /// The whole message. Its `Display`, which a report keeps, looks no process up.
+    /// The whole message. Its `Display`, which a report keeps, looks no process up and has no profile's path.
     pub fn describe(&self, lookup: Lookup) -> String {
-        let mut text = self.headline() + "\n";
+        let mut headline = self.headline();
+        if let Some(file) = &self.default_file {
+            headline += &format!("\nprofile default is {}", printable(file));
+        }
+        self.with_details(headline, lookup)
+    }
+
+    fn with_details(&self, headline: String, lookup: Lookup) -> String {
+        let mut text = headline + "\n";
         for line in columns(&grouped(&self.reasons(lookup)), &[]) {
             text += &format!("  {line}\n");
         }
@@ -225,6 +240,6 @@ fn blame(labels: &[String], state: &str) -> String {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.describe(no_lookup))
+        f.write_str(&self.with_details(self.headline(), no_lookup))
     }
 }

@@ -1,6 +1,6 @@
 //! Why a request is refused, as the first line of the refusal says it.
 
-use super::{Context, Doubt};
+use super::{Context, Doubt, EmptiedMask};
 use crate::environment::{Job, Limit, Scope};
 use crate::gpu::{DeviceId, Inventory, Platform, Vendor};
 use crate::policy::RequestError;
@@ -11,6 +11,7 @@ use crate::text::counted;
 pub(super) enum Shortfall {
     /// The mask, as `NAME=value`.
     EmptyMask(String),
+    MaskEmptied(EmptiedMask),
     /// This and the next two have the job's title.
     NoGrant(String),
     GrantedButAbsent(String),
@@ -61,6 +62,9 @@ impl Shortfall {
         if let Some(doubt) = Doubt::of(context, inventory, scope) {
             return Self::InDoubt(doubt);
         }
+        if let Some(mask) = EmptiedMask::of(context, scope) {
+            return Self::MaskEmptied(mask);
+        }
         let job = context.any_job().map(Job::title).unwrap_or_default();
         match scope.limit.clone() {
             Limit::EmptyMask(mask) => Self::EmptyMask(mask),
@@ -91,6 +95,7 @@ impl Shortfall {
     pub fn describe(&self, wanted: &str) -> String {
         match self {
             Self::EmptyMask(mask) => format!("{mask} leaves no GPU"),
+            Self::MaskEmptied(mask) => mask.to_string(),
             Self::NoGrant(job) => format!("{job} was granted no GPU here"),
             Self::GrantedButAbsent(job) => {
                 format!("{job} was granted GPUs, but none is to be found on this node")

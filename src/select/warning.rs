@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::shortfall::describe_unprobed;
-use super::{Doubt, Obstacle, Occupancy, Plan, Verdict};
+use super::{Doubt, EmptiedMask, Obstacle, Occupancy, Plan, Verdict};
 use crate::environment::{Device, MaskWarning};
 use crate::gpu::{FaultKind, Gpu, GpuPosition, HealthConcern, Platform, Vendor, is_one_model};
 use crate::policy::VisibleAs;
@@ -28,11 +28,15 @@ pub enum Warning {
     DisplayAdapter {
         gpu: String,
     },
-    /// It was granted to this job, and is not idle.
+    /// This job takes it as its own, and it is not idle.
     Intruder {
         gpu: String,
         obstacle: Obstacle,
+        /// A count or list from the scheduler backs that, and not only a mask that anyone can set.
+        is_granted: bool,
     },
+    /// Under `gpus_per_rank`, another rank has this one's GPUs too.
+    RanksShare(usize),
     /// It is in scope, and was passed over.
     Broken {
         gpu: String,
@@ -46,6 +50,7 @@ pub enum Warning {
 
     // A launch that goes on without a GPU.
     NoneGranted(Device),
+    MaskEmptied(EmptiedMask, Device),
     InDoubt(Doubt, Device),
     NoneFound(Device),
     OnlyDisplayAdapters(Device),
@@ -68,6 +73,8 @@ pub(super) fn for_choice(
     let gpus = inventory.at(chosen);
     let of_masks = scope.warnings_for(&gpus, &context.env);
     let mut warnings: Vec<Warning> = of_masks.into_iter().map(Warning::Mask).collect();
+    let is_granted = (context.job.as_ref()).is_some_and(|job| job.granted_gpus.is_some());
+    let mut shares_with_a_rank = false;
     for (position, found) in chosen.iter().zip(&gpus) {
         let gpu = found.label();
         let concerns = found.health_concerns();
@@ -88,15 +95,26 @@ pub(super) fn for_choice(
                 mib,
             });
         }
-        if let Some(obstacle) = occupancy.intruder(*position, inventory) {
+        let identity = inventory.identity(*position);
+        let claims = match &context.job {
+            Some(_) if !is_granted => occupancy.foreign_claims(&identity),
+            _ => None,
+        };
+        if let Some(obstacle) = claims.or_else(|| occupancy.intruder(*position, inventory)) {
             warnings.push(Warning::Intruder {
                 gpu: gpu.clone(),
                 obstacle,
+                is_granted,
             });
         }
+        // The rank alone cannot tell, since a scheduler may give each task a scope of its own.
+        shares_with_a_rank |= occupancy.is_held_by_a_sibling(&identity);
         if found.is_display_adapter() && context.request().device.is_none() {
             warnings.push(Warning::DisplayAdapter { gpu });
         }
+    }
+    if shares_with_a_rank {
+        warnings.extend(context.request().gpus_per_rank.map(Warning::RanksShare));
     }
     if !is_one_model(&gpus) {
         warnings.push(Warning::MixedModels(gpus.into_iter().cloned().collect()));
@@ -145,10 +163,24 @@ impl fmt::Display for Warning {
             Self::DisplayAdapter { gpu } => {
                 write!(f, "GPU {gpu} is a display adapter, and will be slow")
             }
-            Self::Intruder { gpu, obstacle } => write!(
+            Self::Intruder {
+                gpu,
+                obstacle,
+                is_granted,
+            } => {
+                let standing = match is_granted {
+                    true => "was granted to this job, but",
+                    false => "may not be this job's, since the scheduler shows no grant, and it",
+                };
+                write!(
+                    f,
+                    "GPU {gpu} {standing} is not idle: {}",
+                    obstacle.describe(None)
+                )
+            }
+            Self::RanksShare(each) => write!(
                 f,
-                "GPU {gpu} was granted to this job, but is not idle: {}",
-                obstacle.describe(None)
+                "this rank shares its GPUs with another: too few qualify for each to have {each} (gpus_per_rank)"
             ),
             Self::Broken { gpu, cause } => write!(f, "GPU {gpu} was passed over: {cause}"),
             Self::MixedModels(gpus) => {
@@ -169,6 +201,7 @@ impl fmt::Display for Warning {
                 )
             }
             Self::NoneGranted(device) => write!(f, "no GPU was granted; falling back to {device}"),
+            Self::MaskEmptied(mask, device) => write!(f, "{mask}; falling back to {device}"),
             Self::InDoubt(doubt, device) => {
                 write!(f, "{doubt}; falling back to {device}\n{}", doubt.ways_in())
             }

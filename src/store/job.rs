@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::environment::{Clue, Environment, Placement};
 use crate::os::files::{read_attribute, read_up_to};
-use crate::os::host;
+use crate::os::{host, process};
 use crate::policy::HostFile;
 use crate::text::decode;
 
@@ -14,6 +14,8 @@ const MAX_BYTES: usize = 4 << 20;
 
 /// A file that cannot be read says nothing: a container often has the variable without the file.
 pub fn placement(env: &Environment, host_file: &HostFile) -> Option<Placement> {
+    let submitted = Placement::besides_htcondor(env).filter(|_| is_htcondor_inherited(env));
+    let env = submitted.as_ref().unwrap_or(env);
     let (clue, host) = match Placement::clue(env) {
         Some(Clue::File(path)) => (read_text(path.as_ref()), host::name()),
         Some(Clue::Cgroups) => (read_attribute("/proc/self/cgroup".as_ref()).ok(), None),
@@ -25,6 +27,27 @@ pub fn placement(env: &Environment, host_file: &HostFile) -> Option<Placement> {
         &host.unwrap_or_default(),
         host_file.job_gpus.as_ref(),
     )
+}
+
+/// Tells a job that was submitted from inside an HTCondor job from a pilot's, which has the same
+/// two sets of variables.
+fn is_htcondor_inherited(env: &Environment) -> bool {
+    for pid in process::lineage(std::process::id()) {
+        let name = process::program_name(pid).unwrap_or_default();
+        if name == "condor_starter" {
+            return false;
+        }
+        if name.starts_with("slurmstepd") {
+            return true;
+        }
+    }
+    // A container may hide both. A scratch folder is on one node, and is made after its pilot is submitted.
+    let Some(scratch) = env.setting("_CONDOR_SCRATCH_DIR").map(Path::new) else {
+        return false;
+    };
+    let submitted_from = env.first_of(&["SLURM_SUBMIT_DIR", "PBS_O_WORKDIR", "LS_SUBCWD"]);
+    !scratch.is_dir()
+        || submitted_from.is_some_and(|folder| Path::new(&folder).starts_with(scratch))
 }
 
 fn read_text(path: &Path) -> Option<String> {

@@ -12,10 +12,10 @@ const XIDS_OF_PROGRAMS: [u64; 6] = [13, 31, 43, 45, 68, 109];
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunWarning {
-    #[error("the job was never seen on GPU {0}, which it was given")]
+    #[error("the job was never seen on {0}, which it was given")]
     NeverUsed(String),
     #[error(
-        "the job ran on GPU {0}, which it was not given, so the report fails verify; \
+        "the job ran on {0}, which it was not given, so the report fails verify; \
          check whether it sets the visible devices itself"
     )]
     Strayed(String),
@@ -78,8 +78,11 @@ pub fn about_usage(report: &Report, tally: &Tally) -> Vec<RunWarning> {
     warnings
 }
 
+/// "GPU 0" or "GPUs 0,1".
 fn labels<'a>(gpus: impl Iterator<Item = &'a Gpu>) -> Option<String> {
-    Some(join(gpus.map(Gpu::label), ",")).filter(|labels| !labels.is_empty())
+    let labels: Vec<String> = gpus.map(Gpu::label).collect();
+    let noun = if labels.len() == 1 { "GPU" } else { "GPUs" };
+    (!labels.is_empty()).then(|| format!("{noun} {}", join(labels, ",")))
 }
 
 fn over_memory(gpu: &Gpu, usage: &GpuUsage, limit: Option<Size>) -> Option<RunWarning> {

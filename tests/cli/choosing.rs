@@ -202,7 +202,7 @@ fn like_needs_the_architecture_and_prefers_name_mask_uuid_and_index() {
 fn verbose_gives_the_reasoning_and_quiet_only_warnings() {
     let rig = Rig::new(&cards![GTX1080, A6000]);
     rig.launch("-v -p a6000")
-        .says("passed over GPU 0: is NVIDIA GeForce GTX 1080")
+        .says("passed over GPU 0: NVIDIA GeForce GTX 1080")
         .says("CUDA_VISIBLE_DEVICES=1");
     rig.launch("GPURUN_LOG=gpurun::select=info -p a6000")
         .says("passed over GPU 0")

@@ -111,7 +111,7 @@ fn show_tells_a_person_what_happened() {
         .prints(&uuid(0));
     shown
         .prints("seed=1")
-        .prints("passed over  1  is NVIDIA GeForce GTX 1080");
+        .prints("passed over  1  NVIDIA GeForce GTX 1080");
     rig.sh("gpurun -p h100 --report no.json true; gpurun report show no.json")
         .prints("no GPU here meets profile h100 (exit 122)");
 }

@@ -18,7 +18,7 @@ GPU  NAME       MEMORY      USED GiB  LOAD  STATUS
   1  RTX A6000  ####...... 19.6/48.0   87%  in use, unclaimed
      ?  pid 9999977  ?  19.6 GiB  (not visible from here)
   2  GTX 1080   ..........   0.0/8.0    0%  excluded
-     is NVIDIA GeForce GTX 1080; wanted NVIDIA RTX A6000
+     NVIDIA GeForce GTX 1080; wanted NVIDIA RTX A6000
 
 1 of 3 GPUs available
 NVIDIA driver 550.54.15, CUDA 12.4; profile a6000

@@ -47,7 +47,7 @@ fn the_parent_is_never_certified_as_a_whole_card() {
             .gets(&mig_uuid(1));
     }
     rig.launch("-p h100")
-        .refuses(122, "is a MIG instance; wanted a whole card");
+        .refuses(122, "a MIG instance; wanted a whole card");
     rig.profile("p", format!("allowed_uuids = '{}'", uuid(0)));
     rig.launch("-p p").refuses(122, "uuid is MIG-");
     for name in ["H100 80GB HBM3", "* MIG 2g.20gb"] {

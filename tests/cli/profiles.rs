@@ -74,7 +74,7 @@ fn each_rule_admits_and_refuses() {
         (
             "allowed_device_names = ['x', 'a100-*']",
             "allowed_device_names = ['A100']",
-            "is NVIDIA A100-SXM4-80GB; wanted A100",
+            "  NVIDIA A100-SXM4-80GB; wanted A100",
         ),
         (
             "allowed_physical_gpu_indices = [0]",

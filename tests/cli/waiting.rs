@@ -119,7 +119,7 @@ fn a_request_that_can_never_be_met_does_not_wait() {
     for (flags, reason) in [
         ("-n 2", "2 GPUs are needed"),
         ("-p h100", "wanted NVIDIA H100"),
-        ("--memory 1TiB", "has 49140 MiB when idle"),
+        ("--memory 1TiB", "  49140 MiB when idle"),
         ("--combined-memory 1TiB", "offer 49140 MiB when idle"),
         ("-d 3", "names no GPU here"),
     ] {

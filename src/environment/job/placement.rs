@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use super::schedulers::{Scheduler, first_releases_key};
+use super::schedulers::{HTCONDOR, Scheduler, first_releases_key};
 use super::{GpuList, Job, files, has_inherited_step};
 use crate::environment::{Changes, Environment};
 use crate::gpu::Vendor;
@@ -39,6 +39,17 @@ pub enum Clue<'a> {
 }
 
 impl Placement {
+    /// The variables without HTCondor's, if both it and another scheduler claim this process.
+    pub fn besides_htcondor(env: &Environment) -> Option<Environment> {
+        env.first_of(HTCONDOR.known_by)?;
+        let mut changes = Changes::default();
+        for name in HTCONDOR.known_by {
+            changes.put(name, None);
+        }
+        let rest = env.with(&changes);
+        Scheduler::of(&rest).map(|_| rest)
+    }
+
     /// What to read for `detect`.
     pub fn clue(env: &Environment) -> Option<Clue<'_>> {
         match Scheduler::of(env) {

@@ -81,7 +81,7 @@ const BLANK: Scheduler = Scheduler {
 /// Slurm can set PBS's variables too, for scripts written for PBS.
 static SCHEDULERS: [Scheduler; 6] = [HTCONDOR, FLUX, SLURM, PBS, LSF, GRID_ENGINE];
 
-const HTCONDOR: Scheduler = Scheduler {
+pub(super) const HTCONDOR: Scheduler = Scheduler {
     name: "htcondor",
     known_by: &["_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_AD", "_CONDOR_SLOT"],
     file: Some(JobFile {

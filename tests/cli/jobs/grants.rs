@@ -233,3 +233,47 @@ fn slurm_gives_each_mig_instance_a_number() {
     rig.launch("SLURM_JOB_ID= CUDA_VISIBLE_DEVICES=2")
         .refuses(125, "out of range");
 }
+
+#[test]
+fn a_mask_that_no_grant_backs_names_whoever_has_claimed_the_card() {
+    for holder in ["SLURM_JOB_ID=6 SLURM_GPUS_ON_NODE=1", ""] {
+        let rig = Rig::of(2, A100).with("CUDA_VISIBLE_DEVICES", "0");
+        let holder = rig.hold(holder);
+        rig.launch("SLURM_JOB_ID=7")
+            .gets("0")
+            .says("GPU 0 may not be this job's")
+            .says("claimed by ")
+            .says(&format!("(pid {}, ", holder.pid()));
+        rig.launch("SLURM_JOB_ID=7 CUDA_VISIBLE_DEVICES=1")
+            .gets("1")
+            .lacks("warning");
+        rig.launch("SLURM_JOB_ID=7 SLURM_GPUS_ON_NODE=1")
+            .gets("0")
+            .lacks("may not be");
+    }
+    let rig = Rig::of(1, A100).with("CUDA_VISIBLE_DEVICES", "0");
+    let _own = rig.hold("SLURM_JOB_ID=7 SLURM_STEP_ID=0");
+    rig.launch("SLURM_JOB_ID=7 SLURM_STEP_ID=1")
+        .gets("0")
+        .lacks("warning");
+}
+
+#[test]
+fn a_mask_that_the_job_emptied_is_not_blamed_on_the_scheduler() {
+    let rig = Rig::of(2, A100)
+        .with("SLURM_JOB_ID", "7")
+        .with("CUDA_VISIBLE_DEVICES", "");
+    let emptied = "slurm job 7 was granted 1 GPU, but its mask was emptied inside the job";
+    rig.launch("SLURM_GPUS_ON_NODE=1")
+        .refuses(122, emptied)
+        .says("login scripts")
+        .lacks("--gres");
+    for options in ["--fallback", "--fallback --simulate lab"] {
+        rig.launch(&format!("SLURM_GPUS_ON_NODE=1 {options}"))
+            .gets("")
+            .says(emptied)
+            .lacks("no GPU was granted");
+    }
+    rig.launch("SLURM_GPUS_ON_NODE=0")
+        .refuses(122, "--gres=gpu:1");
+}

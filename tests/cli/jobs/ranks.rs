@@ -87,3 +87,22 @@ fn two_launches_of_one_rank_are_told_which_variable_said_so() {
     rig.launch("--per-rank")
         .refuses(121, "the holder has LOCAL_RANK=0 too");
 }
+
+#[test]
+fn ranks_that_come_to_share_their_runs_are_told() {
+    let rig = Rig::of(4, A100)
+        .with("SLURM_JOB_ID", "7")
+        .with("SLURM_STEP_ID", "0")
+        .with("CUDA_VISIBLE_DEVICES", "0,1,2,3");
+    let _first = rig.hold("SLURM_LOCALID=0 --gpus-per-rank 3");
+    rig.launch("SLURM_LOCALID=1 --gpus-per-rank 3")
+        .gets("0,1,2")
+        .says("shares its GPUs with another: too few qualify for each to have 3");
+    // As under --gpus-per-task, where each task has a mask of its own.
+    rig.launch("SLURM_LOCALID=1 CUDA_VISIBLE_DEVICES=3 --gpus-per-rank 1")
+        .gets("3")
+        .lacks("shares");
+    rig.launch("SLURM_LOCALID=4 --per-rank")
+        .gets("0")
+        .lacks("shares");
+}

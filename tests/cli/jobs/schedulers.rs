@@ -218,6 +218,29 @@ fn a_pilots_jobs_are_htcondors() {
 }
 
 #[test]
+fn a_job_submitted_from_inside_htcondor_is_not_htcondors() {
+    let rig = under_htcondor(Rig::of(4, A100))
+        .with("_CONDOR_AssignedGPUs", &uuid(2)[..12])
+        .with("SLURM_JOB_ID", "7")
+        .with("SLURM_GPUS_ON_NODE", "1")
+        .with("CUDA_VISIBLE_DEVICES", "0");
+    for sign in [
+        "_CONDOR_SCRATCH_DIR=gone",
+        "SLURM_SUBMIT_DIR=$_CONDOR_SCRATCH_DIR/sub",
+    ] {
+        let report = rig.launch(sign).gets("0").lacks("warning").report();
+        assert_eq!(fields(&report, &["scheduler", "id"]), json!(["slurm", "7"]));
+    }
+    // The nearest starter counts for more than the folders.
+    for starter in ["slurmstepd", "condor_starter"] {
+        rig.script(starter, "#!/bin/sh\n\"$@\"\nexit $?\n");
+    }
+    rig.sh("./condor_starter ./slurmstepd gpurun env").gets("0");
+    rig.sh("_CONDOR_SCRATCH_DIR=gone ./slurmstepd ./condor_starter gpurun env")
+        .refuses(125, "htcondor job 12.3");
+}
+
+#[test]
 fn under_htcondor_the_report_is_at_the_top_of_the_scratch_folder_too() {
     let rig = under_htcondor(Rig::of(1, A100)).with("CUDA_VISIBLE_DEVICES", "0");
     for options in ["--report elsewhere/", "--no-report", "--dry-run"] {

@@ -60,7 +60,7 @@ fn built_in_profiles_take_real_spellings_and_no_near_namesake() {
             if profile == owner {
                 run.ok();
             } else {
-                run.refuses(122, &format!("is {name}; wanted"));
+                run.refuses(122, &format!("  {name}; wanted"));
             }
         }
     }

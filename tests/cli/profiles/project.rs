@@ -97,3 +97,19 @@ fn a_folder_counts_only_if_the_user_root_or_the_working_folders_owner_has_it() {
     }
     launch_after("chown -h 0 .gpurun; chmod 700 real").says("you may not look inside it");
 }
+
+#[test]
+fn a_refusal_names_the_file_that_replaced_the_default() {
+    let rig = Rig::of(2, A6000);
+    rig.launch("-n 3")
+        .refuses(122, "0-1  suitable")
+        .lacks("profile default is");
+    rig.write(
+        ".gpurun/profiles/default.toml",
+        "allowed_device_names = ['A100']",
+    );
+    rig.launch("")
+        .refuses(122, "profile default is ")
+        .says(".gpurun/profiles/default.toml\n")
+        .says("0-1  NVIDIA RTX A6000; wanted A100");
+}

@@ -78,6 +78,24 @@ fn programs_can_be_ignored_by_profile_and_by_flag_together() {
 }
 
 #[test]
+fn beside_a_model_server_the_advice_works() {
+    let rig = Rig::of(1, A6000);
+    let [ollama, python] = ["ollama", "python"].map(|name| program(&rig, name));
+    let held_by = |pid| cards![A6000 + format!("procs={pid}:20000;used=20001")];
+    rig.set_cards(&held_by(ollama.pid()));
+    rig.launch("").refuses(121, "--ignore-processes ollama if");
+    for flag in ["--memory", "--combined-memory"] {
+        rig.launch(&format!("{flag} 60GiB"))
+            .refuses(122, &format!("{flag} 29139MiB is about"));
+    }
+    rig.launch("--memory 29139MiB").gets("0");
+    rig.set_cards(&held_by(python.pid()));
+    rig.launch("").exits(121).lacks("--ignore-processes");
+    rig.launch("--memory 60GiB")
+        .refuses(122, "--memory 49140MiB is about");
+}
+
+#[test]
 fn what_windows_holds_under_wsl_is_only_a_warning() {
     let rig = Rig::new(&cards![RTX3070 + "used=2880"]);
     rig.launch("").refuses(121, "2880 of 8192 MiB in use");
