@@ -28,6 +28,14 @@ pub struct Comparison {
     pub notes: Vec<Change>,
 }
 
+/// The parts of a run that are compared only where both runs recorded them.
+pub const OPTIONAL_PARTS: [&str; 2] = ["code", "Python packages"];
+
+/// Whether the report has each of `OPTIONAL_PARTS`.
+pub fn recorded_parts(report: &Report) -> [bool; 2] {
+    [report.code.is_some(), report.python_packages().is_some()]
+}
+
 /// The GPUs of a run, and their driver.
 type Hardware<'a> = (&'a [Gpu], &'a Driver);
 

@@ -72,6 +72,12 @@ impl Field {
         }
     }
 
+    /// Whether its values are ids of which a listing shows only the start.
+    pub fn is_long_id(&self) -> bool {
+        let names = ["run_id", "parent_run_id", "commit", "code.commit"];
+        names.contains(&self.name.as_str())
+    }
+
     /// Whether its values are names of GPUs, which drivers spell in several ways.
     pub fn is_gpu_name(&self) -> bool {
         match &self.source {

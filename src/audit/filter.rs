@@ -38,7 +38,8 @@ impl FromStr for Condition {
 impl Condition {
     /// Where a run's GPUs or ranks differ, one with the value is enough.
     pub fn holds_for(&self, run: &Run) -> bool {
-        let values = run.values(&self.field);
+        let mut values = run.values(&self.field);
+        values.extend(run.values_among(&run.unstarted, &self.field));
         values.iter().any(|value| self.matches(value))
     }
 
@@ -50,6 +51,9 @@ impl Condition {
             Value::Number(number) => wanted.trim().parse().ok() == number.as_f64(),
             Value::String(name) if self.field.is_gpu_name() => {
                 is_same_name(Some(name), Some(wanted))
+            }
+            Value::String(id) if self.field.is_long_id() && !wanted.is_empty() => {
+                id.starts_with(&wanted.to_ascii_lowercase())
             }
             Value::Array(items) => items.iter().any(|item| self.matches(item)),
             Value::String(_) | Value::Object(_) => json::bare(value) == wanted,

@@ -12,7 +12,8 @@ use super::setups::Setups;
 use super::study::{Novelty, Run, Study};
 use super::summary::{FileResult, Hardware, ManifestResult, Summary};
 use super::verify::{Origin, Requirements, SkipReason, Verdict};
-use crate::report::{Document, Kind, Report};
+use crate::environment::Rank;
+use crate::report::{Document, Kind, Outcome, Report};
 
 pub struct Inspection<'a> {
     requirements: &'a Requirements,
@@ -21,6 +22,8 @@ pub struct Inspection<'a> {
     study: Study,
     /// One for each entry of the study, in their order.
     launches: Vec<Launch>,
+    /// The paths and reports of ranks that never started, each of which may fail its job.
+    unstarted: Vec<(String, Report)>,
     /// Only for `--same all`.
     setups: Option<Setups>,
     /// The hardware of launches, with the places in `files` of their reports.
@@ -52,6 +55,7 @@ impl<'a> Inspection<'a> {
             files: Vec::new(),
             study: Study::keeping(fields),
             launches: Vec::new(),
+            unstarted: Vec::new(),
             setups: compares_all.then(Setups::default),
             files_by_hardware: BTreeMap::new(),
             outside_problems: Vec::new(),
@@ -61,6 +65,16 @@ impl<'a> Inspection<'a> {
     }
 
     pub fn add(&mut self, path: &str, document: Document, origin: Origin) {
+        if let Document::Report(report, _) = &document
+            && report.outcome != Outcome::Launched
+            && report
+                .rank
+                .as_ref()
+                .and_then(Rank::number_among_several)
+                .is_some()
+        {
+            self.unstarted.push((path.into(), Report::clone(report)));
+        }
         match self.requirements.judge(document, origin) {
             Verdict::Skipped(reason) => self.skip(path, reason),
             Verdict::Failed(problems) => self.files.push(FileResult::judged(path, problems)),
@@ -155,8 +169,14 @@ impl<'a> Inspection<'a> {
 
     pub fn finish(mut self) -> Summary {
         self.apply_outside_problems();
-        let study = std::mem::take(&mut self.study);
+        let mut study = std::mem::take(&mut self.study);
+        let copies = study.copies;
+        // They come last, so that the entries of launches keep their places in `launches`.
+        for (path, report) in std::mem::take(&mut self.unstarted) {
+            study.add(&path, report);
+        }
         let mut runs = study.runs();
+        runs.retain(|run| run.first().has_started());
         // An example is the first of its kind in the order of the files.
         runs.sort_unstable_by_key(|run| run.first().place);
         let mut summary = Summary::default();
@@ -178,7 +198,7 @@ impl<'a> Inspection<'a> {
         }
         let same = self.requirements.same.iter();
         summary.same = same.filter_map(|same| self.sameness(same, &runs)).collect();
-        summary.copies = study.copies;
+        summary.copies = copies;
         summary.paths_without_launch = self.paths_without_launch;
         summary.manifests = self.manifests;
         summary.files = self.files;
@@ -194,12 +214,15 @@ impl<'a> Inspection<'a> {
 
     /// Fails the run's reports for the required checks. Returns the others that are amiss.
     fn apply_checks(&mut self, run: &Run) -> BTreeSet<Check> {
-        let incomplete = require::complete(run).err();
-        let incomplete = incomplete.map(|unmet| (Check::Complete, unmet));
+        let of_job = [
+            (Check::Finished, require::all_started(run)),
+            (Check::Complete, require::complete(run)),
+        ];
+        let of_job = of_job.map(|(check, outcome)| Some((check, outcome.err()?)));
         let mut amiss = BTreeSet::new();
         for entry in &run.reports {
             let launch = &self.launches[entry.place];
-            for (check, unmet) in launch.unmet.iter().chain(&incomplete) {
+            for (check, unmet) in launch.unmet.iter().chain(of_job.iter().flatten()) {
                 if self.requirements.checks.contains(check) {
                     let problem = check.problem(unmet);
                     self.files[launch.latest].problems.push(problem);

@@ -120,22 +120,22 @@ impl Check {
             Self::Clean => ("code", "a commit with no edits"),
             Self::Alone => ("gpus[].processes", "no neighbour"),
             Self::Healthy => ("gpus[]", "no sign of trouble"),
-            Self::Complete => ("rank", "a report of each rank"),
+            Self::Complete => ("rank", "a launch of each rank"),
             Self::Env => ("variables", "those of the profile"),
         };
         let (Unmet::Amiss(found) | Unmet::Unknown(found)) = unmet;
         Problem::mismatch(field, wanted, found, &format!("--require {self}"))
     }
 
-    /// What the runs did for which it is amiss, as in "3 runs crashed or were killed".
+    /// What the runs did for which it is amiss, as in "3 runs did not finish".
     pub fn complaint(self) -> &'static str {
         match self {
-            Self::Finished => "crashed or got killed",
+            Self::Finished => "did not finish",
             Self::Used => "left a GPU unused",
             Self::Clean => "had uncommitted edits",
             Self::Alone => "shared a GPU",
             Self::Healthy => "had a GPU with signs of trouble",
-            Self::Complete => "lacked the report of a rank",
+            Self::Complete => "lacked the launch of a rank",
             Self::Env => "had other variables than the profile",
         }
     }
@@ -278,7 +278,15 @@ fn has_variable(
     }
 }
 
-/// Whether each rank of a job has its report.
+/// The part of `finished` that no launch's own report can tell.
+pub fn all_started(run: &study::Run) -> Outcome {
+    match run.unstarted.first() {
+        Some(entry) => amiss(format!("a rank that never started, in {}", entry.path)),
+        None => Ok(()),
+    }
+}
+
+/// Whether each rank of a job has the report of a launch.
 pub fn complete(run: &study::Run) -> Outcome {
     let Some(ranks) = run.ranks() else {
         return Ok(());

@@ -41,6 +41,9 @@ pub struct Group {
     pub value: Value,
     /// Set where it is the memory that tells cards of one name apart.
     pub total_memory_mib: Option<u64>,
+    /// For `all`: what these runs did not record, so that nothing was compared with it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_compared: Vec<&'static str>,
     pub runs: usize,
     /// The path of the first of those runs.
     pub example: String,
@@ -144,6 +147,7 @@ impl Group {
         Self {
             value,
             total_memory_mib: None,
+            not_compared: Vec::new(),
             runs: 0,
             example: run.first().path.clone(),
         }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Map, Value};
 
-use super::diff::Comparison;
+use super::diff::{Comparison, OPTIONAL_PARTS, recorded_parts};
 use super::facts::{self, Fact};
 use super::same::{Finding, Group, SameField, Sameness};
 use super::study::{Run, fingerprint};
@@ -49,27 +49,32 @@ impl Setups {
         self.of_entries.push(setup);
     }
 
-    /// The commonest setup comes first. Each other group's value has its differences from an earlier one.
+    /// The commonest of the setups that record most comes first. Runs that lack code or packages
+    /// never join a group that has them. Each other group's value has its differences from an earlier one.
     pub fn sameness(&self, runs: &[Run]) -> Sameness {
         let mut shown: Vec<Group> = Vec::new();
         let mut earlier: Vec<Key> = Vec::new();
+        let mut varies = false;
         for (key, mut group) in self.commonest_first(runs) {
             // Code counts only where both runs have it, so matching the first setup is not enough.
             let mut against_each = earlier.iter().map(|&other| self.differences(other, key));
             let differences = against_each.find(|differences| !differences.is_empty());
-            match (differences, shown.first_mut()) {
-                (None, Some(commonest)) => commonest.runs += group.runs,
+            let mut groups = shown.iter_mut();
+            let alike = groups.find(|other| other.not_compared == group.not_compared);
+            match (differences, alike) {
+                (None, Some(alike)) => alike.runs += group.runs,
                 (differences, _) => {
+                    varies |= differences.is_some();
                     group.value = differences.unwrap_or_default().into();
                     shown.push(group);
                 }
             }
             earlier.push(key);
         }
-        let finding = match shown.len() {
-            0 => Finding::NoRuns,
-            1 => Finding::Same,
-            _ => Finding::Varies,
+        let finding = match (shown.len(), varies) {
+            (0, _) => Finding::NoRuns,
+            (_, false) => Finding::Same,
+            (_, true) => Finding::Varies,
         };
         Sameness {
             field: SameField::All,
@@ -88,6 +93,7 @@ impl Setups {
             for (setup, path) in by_setup {
                 let first = || Group {
                     example: path.clone(),
+                    not_compared: self.unrecorded(setup),
                     ..Group::first_in(run, Value::Null)
                 };
                 let group = groups.entry(Key { setup, gpu_count });
@@ -95,8 +101,17 @@ impl Setups {
             }
         }
         let mut groups: Vec<_> = groups.into_iter().collect();
-        groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.runs));
+        groups.sort_by_key(|(_, group)| (group.not_compared.len(), std::cmp::Reverse(group.runs)));
         groups
+    }
+
+    fn unrecorded(&self, setup: usize) -> Vec<&'static str> {
+        let parts = OPTIONAL_PARTS
+            .into_iter()
+            .zip(recorded_parts(&self.examples[setup]));
+        parts
+            .filter_map(|(part, is_there)| (!is_there).then_some(part))
+            .collect()
     }
 
     /// "A -> B", by field.

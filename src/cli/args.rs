@@ -107,7 +107,7 @@ pub struct LaunchArgs {
     /// Print only warnings and errors
     #[arg(short, long, global = true, help_heading = "General")]
     pub quiet: bool,
-    /// Explain the choice
+    /// Print gpurun's reasoning
     #[arg(short, long, global = true, help_heading = "General")]
     pub verbose: bool,
     /// The command; everything from here on is its own

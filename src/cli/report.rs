@@ -24,12 +24,12 @@ pub fn run(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
     match action {
         ReportAction::List(args) => list::run(args, env)?,
         ReportAction::Show(args) => {
-            let path = lookup::report_to_show(args, env)?;
+            let lookup::ToShow { path, whole_run } = lookup::report_to_show(args, env)?;
             let (report, kind) = read(&path)?;
             if args.command {
                 repeat::print_line(&report, &path, env)?;
             } else {
-                print(show::page(&report, kind))?;
+                print(show::page(&report, kind, whole_run))?;
             }
         }
         ReportAction::Diff { a, b } => return diff::run(a, b),

@@ -21,8 +21,7 @@ use crate::store::{artifact, profiles};
 pub fn run(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
     // GPURUN_PROFILE is not used: what an audit demands must be on its command line.
     let profile = match &args.profile {
-        // What is being checked must not bring along the profile that it is checked against.
-        Some(name) => Some(profiles::find(name, env, || None)?.load()?.0),
+        Some(name) => Some(profiles::find_for_audit(name, env)?.load()?.0),
         None => None,
     };
     let requirements = Requirements {

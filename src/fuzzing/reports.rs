@@ -25,7 +25,7 @@ pub(super) fn studies(bytes: &[u8]) {
         return;
     };
     let (original, _) = read(WATCHED).into_report().unwrap();
-    let page = show::page(&report, kind).replace('\n', "");
+    let page = show::page(&report, kind, None).replace('\n', "");
     let line = report.repeating_line("p", &Environment::default());
     assert!(!(page + &line).contains(char::is_control));
     assert!(

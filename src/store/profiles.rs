@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::input::{InputError, read_input};
+use super::project::Project;
 use crate::environment::Environment;
 use crate::os::shown;
 use crate::policy::{self, FileError, Policy, builtin};
@@ -27,6 +28,11 @@ pub enum LookupError {
         nearest: Option<String>,
         folders: Vec<PathBuf>,
     },
+    #[error(
+        "no profile is named '{}' outside the project, where an audit does not look\nif you trust the project's, give its path: -p {}",
+        shown(.0), shown(.1)
+    )]
+    OnlyInProject(String, String),
     #[error(transparent)]
     Unreadable(#[from] InputError),
     #[error(transparent)]
@@ -178,6 +184,24 @@ pub fn find(
             folders,
         }
     })
+}
+
+/// As `find`, but what is being checked must not bring along the profile that it is checked
+/// against. A project's profile is only pointed out.
+pub fn find_for_audit(wanted: &OsStr, env: &Environment) -> Result<Entry, LookupError> {
+    let found = find(wanted, env, || None);
+    if let Err(LookupError::Unknown { name, .. }) = &found
+        && let Some(entry) = search(name, Project::find().folder.as_slice())
+        && let Origin::File(path) = entry.origin
+    {
+        let here = std::env::current_dir().unwrap_or_default();
+        let path = path.strip_prefix(here).unwrap_or(&path).to_string_lossy();
+        return Err(LookupError::OnlyInProject(
+            name.clone(),
+            text::shell_word(&path).into(),
+        ));
+    }
+    found
 }
 
 /// The file of exactly that name, or else of that name in another letter case.

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use super::paths::extended;
 use crate::policy::builtin;
 use crate::text::Invalid;
-use roles::{Role, TABLES, role_of};
+use roles::{Role, TABLES, is_telling_partition, role_of};
 use stand_ins::{Replacer, StandIns};
 
 /// Takes the place of each of gpurun's own sentences.
@@ -54,6 +54,7 @@ impl Survey {
             Role::Host => self.add_host(text),
             Role::User => drop(self.0.name("user-", text)),
             Role::Name(prefix) => self.add_dotted_name(prefix, text),
+            Role::Partition => self.add_partition(text),
             Role::HexId => self.add_hex_id(text),
             Role::GpuIds => text.split(',').for_each(|id| self.add_gpu_id(id.trim())),
             Role::WorkingFolder => self.add_folder("/work-", text),
@@ -80,6 +81,13 @@ impl Survey {
         self.0.set(short, &stand_in);
         // As `Report::file_name` spells it.
         self.0.set(&short.replace('-', "_"), &stand_in);
+    }
+
+    fn add_partition(&mut self, name: &str) {
+        let stand_in = self.0.name("partition-", &partition_key(name));
+        if is_telling_partition(name) {
+            self.0.set(name, &stand_in);
+        }
     }
 
     fn add_hex_id(&mut self, id: &str) {
@@ -163,6 +171,11 @@ impl Survey {
     }
 }
 
+/// What a partition's stand-in is filed under. No argument or path has a NUL, so none matches it.
+fn partition_key(name: &str) -> String {
+    format!("\0{name}")
+}
+
 fn is_part_of_uuid(c: char) -> bool {
     c.is_ascii_hexdigit() || c == '-'
 }
@@ -242,6 +255,7 @@ impl Anonymizer {
             Role::Vocabulary => text.into(),
             Role::Message => REMOVED.into(),
             Role::Prose => self.text(text),
+            Role::Partition => self.0.whole(&partition_key(text)).unwrap_or(REMOVED).into(),
             Role::GpuIds => {
                 let ids: Vec<String> = text.split(',').map(|id| self.gpu_id(id)).collect();
                 ids.join(",")

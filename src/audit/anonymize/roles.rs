@@ -1,5 +1,8 @@
 //! What each text in a report is, as far as anonymity goes.
 
+use super::stand_ins::SHORTEST_DISTINCTIVE;
+use crate::policy::builtin;
+
 /// A path that `role_of` does not know is `Prose`, so that a field of a later release is searched.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -7,12 +10,15 @@ pub enum Role {
     User,
     /// An id that a scheduler gave, or the name of a cluster or an account.
     Name(&'static str),
+    /// A partition or a queue, whose name can be a lab's or an everyday word.
+    Partition,
     /// A commit, or another id in hex.
     HexId,
     /// UUIDs or their starts, perhaps among indices.
     GpuIds,
     WorkingFolder,
-    /// A sentence of gpurun's. It can name the holders of other GPUs, whom no report lists.
+    /// A sentence of gpurun's, or a setting of the site's. It can name the holders of other GPUs
+    /// or a lab, which no report lists.
     Message,
     /// gpurun's or the driver's own word. A user called "nvidia" must not change a GPU's vendor.
     Vocabulary,
@@ -28,10 +34,15 @@ pub fn role_of(path: &str) -> Role {
         "job.id" | "job.array_id" => Role::Name("id-"),
         "job.cluster" => Role::Name("cluster-"),
         "job.account" => Role::Name("account-"),
+        "job.partition" => Role::Partition,
         "code.commit" | "code.diff_sha256" | "policy.sha256" | "host_file.sha256"
         | "gpus.xgmi_hive" => Role::HexId,
         "working_directory" | "working_directory.text" => Role::WorkingFolder,
         "warnings" | "run.warnings" | "error.message" | "passed_over.reason" => Role::Message,
+        "host_file.source"
+        | "host_file.ignore_processes"
+        | "claim_folder"
+        | "claim_folder.text" => Role::Message,
         "cuda_visible_devices"
         | "exported.GPURUN_UUIDS"
         | "policy.request.device"
@@ -100,4 +111,14 @@ fn is_within_any(path: &str, outer_paths: &[&str]) -> bool {
         let rest = path.strip_prefix(outer);
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     })
+}
+
+/// Whether a partition's name would point to a site wherever it occurs. One called "batch" must
+/// not change `--batch-size`, nor one called "a100" the name of a profile.
+pub fn is_telling_partition(name: &str) -> bool {
+    const EVERYDAY: &str = "batch compute debug default devel general interactive large medium \
+                            normal shared short small standard train";
+    let profiles = builtin::PROFILES.iter().map(|(profile, _)| *profile);
+    let mut common = EVERYDAY.split(' ').chain(profiles);
+    name.len() >= SHORTEST_DISTINCTIVE && !common.any(|word| word.eq_ignore_ascii_case(name))
 }

@@ -10,7 +10,7 @@ use aho_corasick::nfa::noncontiguous::NFA;
 use aho_corasick::{BuildError, Match, MatchKind};
 
 /// Text that is shorter turns up inside other words, so it is replaced only as a whole word.
-const SHORTEST_DISTINCTIVE: usize = 5;
+pub const SHORTEST_DISTINCTIVE: usize = 5;
 
 pub struct StandIns {
     /// Gives random hex digits.

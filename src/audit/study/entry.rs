@@ -22,6 +22,8 @@ pub struct Entry {
     pub time: Option<String>,
     pub parent_run_id: Option<String>,
     pub outcome: Outcome,
+    /// What gpurun exited with, if the command did not start.
+    pub error_code: Option<u8>,
     pub simulated: bool,
     /// Set if the run was watched.
     pub progress: Option<Progress>,
@@ -92,6 +94,7 @@ impl Entry {
             time: time::in_utc(report.time),
             parent_run_id: report.parent_run_id,
             outcome: report.outcome,
+            error_code: report.error.map(|error| error.exit_code),
             simulated: report.simulated,
             driver_version: report.driver_version,
             cuda_version: report.cuda_version,
@@ -102,6 +105,10 @@ impl Entry {
             commit: report.code.and_then(|code| code.commit),
             labels: report.labels.into_iter().collect(),
         }
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.outcome == Outcome::Launched
     }
 
     /// When it was launched, in seconds since 1970.

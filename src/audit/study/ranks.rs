@@ -33,7 +33,7 @@ impl Membership {
         let allocation = job.map(|job| (job.key(), job.restart_count));
         let is_nested = report.parent_run_id.is_some();
         let work = (!is_task_of_step).then(|| shared_words(report, rank));
-        (report.outcome == Outcome::Launched).then(|| Self {
+        (report.outcome != Outcome::DryRun).then(|| Self {
             number,
             size: rank.size,
             launcher: fingerprint(&(allocation, step, &rank.variable, &report.user)),
@@ -81,6 +81,16 @@ pub(super) fn into_jobs<'a>(
         let start = entry.start().unwrap_or_default();
         let alike = open.entry((rank.launcher, rank.work, rank.size));
         let alike = alike.or_default();
+        if let Some(job) = alike.last_mut()
+            && let Some(place) = earlier_try(&jobs[job.index], rank.number, start)
+        {
+            let mut ranks = std::mem::take(&mut jobs[job.index]);
+            jobs[job.index].push(ranks.remove(place));
+            ranks.push(entry);
+            job.index = jobs.len();
+            jobs.push(ranks);
+            continue;
+        }
         alike.retain(|job| start - job.start <= START_WINDOW && !job.is_whole(rank.size));
         // The newest first: the ranks of a second try must not fill the gaps of a failed first one.
         let mut newest_first = alike.iter_mut().rev();
@@ -100,6 +110,16 @@ pub(super) fn into_jobs<'a>(
         }
     }
     jobs
+}
+
+/// The place in `job` of a refusal of rank `number` that was of an earlier try, because that rank's
+/// next report, made at `start`, is nearer in time to the job's first launch.
+fn earlier_try(job: &[&Entry], number: u32, start: f64) -> Option<usize> {
+    let launch = job.iter().position(|entry| entry.has_started())?;
+    let has_number = |entry: &&Entry| entry.rank.is_some_and(|rank| rank.number == number);
+    let place = job[..launch].iter().position(has_number)?;
+    let launched_at = job[launch].start()?;
+    (start - launched_at < launched_at - job[place].start()?).then_some(place)
 }
 
 impl OpenJob {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::entry::{Card, Entry, Progress};
 use super::{Study, Totals};
 use crate::audit::field::{Column, Field, Source};
-use crate::report::{Outcome, RunState};
+use crate::report::RunState;
 use crate::text::json::tree;
 use crate::text::{join, or_unknown};
 
@@ -16,6 +16,8 @@ pub struct Run<'a> {
     pub(super) study: &'a Study,
     /// In the order of their ranks. There is at least one.
     pub reports: Vec<&'a Entry>,
+    /// The ranks that were refused or could not exec while others started. They are not in `reports`.
+    pub unstarted: Vec<&'a Entry>,
 }
 
 pub struct Ranks {
@@ -38,7 +40,7 @@ pub enum Ending {
 impl Ending {
     fn of(entry: &Entry) -> Self {
         match &entry.progress {
-            _ if entry.outcome != Outcome::Launched => Self::NotStarted,
+            _ if !entry.has_started() => Self::NotStarted,
             None => Self::Unknown,
             Some(progress) if progress.state == RunState::Running => Self::Unknown,
             Some(progress) if progress.exit_code == Some(0) => Self::Finished,
@@ -50,7 +52,16 @@ impl Ending {
 impl<'a> Run<'a> {
     pub(super) fn new(study: &'a Study, mut reports: Vec<&'a Entry>) -> Self {
         reports.sort_by_key(|entry| entry.rank.map(|rank| rank.number));
-        Self { study, reports }
+        let mut unstarted = Vec::new();
+        if reports.iter().any(|entry| entry.has_started()) {
+            unstarted.extend(reports.iter().filter(|entry| !entry.has_started()));
+            reports.retain(|entry| entry.has_started());
+        }
+        Self {
+            study,
+            reports,
+            unstarted,
+        }
     }
 
     /// The report of the lowest rank, which speaks for the run.
@@ -58,14 +69,46 @@ impl<'a> Run<'a> {
         self.reports[0]
     }
 
-    fn worst(&self) -> &'a Entry {
+    /// A rank that never started is the worst, since it is what brings the others down.
+    pub fn worst(&self) -> &'a Entry {
+        if let Some(entry) = self.unstarted.first() {
+            return entry;
+        }
         let lowest_rank_last = self.reports.iter().rev().copied();
         let worst = lowest_rank_last.max_by_key(|entry| Ending::of(entry));
         worst.unwrap_or(self.first())
     }
 
     pub fn ending(&self) -> Ending {
-        Ending::of(self.worst())
+        if self.unstarted.is_empty() {
+            Ending::of(self.worst())
+        } else {
+            Ending::Failed
+        }
+    }
+
+    /// Of the rank that ended worst.
+    pub fn exit_code(&self) -> Option<u8> {
+        match self.unstarted.first() {
+            Some(entry) => entry.error_code,
+            None => self.progress()?.exit_code,
+        }
+    }
+
+    /// "ok", "exit 1", "SIGKILL", "unknown" or "refused".
+    pub fn end_in_words(&self) -> Option<String> {
+        Some(match (self.ending(), self.exit_code()) {
+            (Ending::NotStarted, _) => self.first().outcome.to_string().replace('_', " "),
+            (Ending::Unknown, _) => "unknown".into(),
+            (Ending::Finished, _) => "ok".into(),
+            (Ending::Failed, Some(code)) => format!("exit {code}"),
+            (Ending::Failed, None) => self.progress()?.signal.clone()?,
+        })
+    }
+
+    /// Those of ranks that never started too.
+    pub fn all_reports(&self) -> impl Iterator<Item = &'a Entry> {
+        self.reports.iter().chain(&self.unstarted).copied()
     }
 
     /// Of the rank that ended worst.
@@ -105,7 +148,7 @@ impl<'a> Run<'a> {
     pub fn column(&self, column: Column) -> Value {
         match column {
             Column::State => tree(&self.progress().map(|progress| progress.state)),
-            Column::ExitCode => tree(&self.progress().and_then(|progress| progress.exit_code)),
+            Column::ExitCode => tree(&self.exit_code()),
             Column::Seconds => tree(&self.seconds()),
             Column::GpuHours => {
                 let totals = Totals::of([self]);
@@ -127,13 +170,18 @@ impl<'a> Run<'a> {
 
     /// Each value that the run has for `field`, once. Its ranks or its GPUs may differ.
     pub fn values(&self, field: &Field) -> Vec<Value> {
+        self.values_among(&self.reports, field)
+    }
+
+    /// As `values`, for some of its ranks.
+    pub fn values_among(&self, ranks: &[&Entry], field: &Field) -> Vec<Value> {
         if let Source::Column(column) = field.source
             && own_column(self.first(), column).is_none()
         {
             return vec![self.column(column)];
         }
         let mut distinct = Vec::new();
-        for entry in &self.reports {
+        for entry in ranks {
             for value in self.values_in(entry, field) {
                 if !distinct.contains(&value) {
                     distinct.push(value);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::read;
-use crate::audit::diff::{Change, Comparison};
+use crate::audit::diff::{Change, Comparison, OPTIONAL_PARTS, recorded_parts};
 use crate::error::{CHECK_FAILED, Error};
 use crate::os::output::{print, warn};
 use crate::report::{Kind, Report};
@@ -56,15 +56,8 @@ fn row(change: &Change) -> Vec<String> {
 fn scope(a: &Report, b: &Report) -> String {
     let mut compared = vec!["hardware", "driver", "recorded variables", "policy"];
     let mut unseen = Vec::new();
-    let optional = [
-        ("code", [a, b].map(|report| report.code.is_some())),
-        (
-            "Python packages",
-            [a, b].map(|report| report.python_packages().is_some()),
-        ),
-    ];
-    for (part, has_it) in optional {
-        match has_it {
+    for (index, part) in OPTIONAL_PARTS.into_iter().enumerate() {
+        match [a, b].map(|report| recorded_parts(report)[index]) {
             [true, true] => compared.push(part),
             [false, false] => unseen.push(format!("{part} (in neither report)")),
             [true, false] => unseen.push(format!("{part} (only in the first)")),
@@ -74,7 +67,11 @@ fn scope(a: &Report, b: &Report) -> String {
     let mut text = format!("\nCompared: {}.\n", compared.join(", "));
     if !unseen.is_empty() {
         text += &format!("Not compared: {}.\n", unseen.join(", "));
-        text += "A launch records them with --provenance.\n";
+        text += if a.software.is_some() && b.software.is_some() {
+            "--provenance finds code only with git, and packages only for Python.\n"
+        } else {
+            "A launch records them with --provenance.\n"
+        };
     }
     text
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::audit::study::{Entry, Study};
+use crate::audit::study::{Ending, Entry, Run, Study};
 use crate::audit::verify::Origin;
 use crate::cli::args::ShowArgs;
 use crate::cli::progress::Progress;
@@ -61,8 +61,40 @@ pub fn read_into(study: &mut Study, paths: &[PathBuf], env: &Environment) -> Res
     result
 }
 
+pub struct ToShow {
+    pub path: PathBuf,
+    /// How its job ended, if the search met the reports of other ranks.
+    pub whole_run: Option<String>,
+}
+
+impl ToShow {
+    fn of(entry: &Entry, study: &Study) -> Self {
+        let runs = study.runs();
+        let has_entry = |run: &&Run| run.all_reports().any(|other| other.place == entry.place);
+        Self {
+            path: entry.path.clone().into(),
+            whole_run: runs.iter().find(has_entry).and_then(whole_run),
+        }
+    }
+}
+
+/// "exit 1, the worst end of 4 ranks: job/2.json"
+fn whole_run(run: &Run) -> Option<String> {
+    let ranks = run.all_reports().count();
+    let end = run.end_in_words().filter(|_| ranks > 1)?;
+    Some(match run.ending() {
+        Ending::Finished | Ending::NotStarted => format!("{end}, over {ranks} ranks"),
+        Ending::Unknown | Ending::Failed => {
+            format!(
+                "{end}, the worst end of {ranks} ranks: {}",
+                run.worst().path
+            )
+        }
+    })
+}
+
 /// The file that `report show` was given, or the one that its run id or its folder leads to.
-pub fn report_to_show(args: &ShowArgs, env: &Environment) -> Result<PathBuf, Error> {
+pub fn report_to_show(args: &ShowArgs, env: &Environment) -> Result<ToShow, Error> {
     let Some(wanted) = &args.report else {
         return latest(&default_folder(env), env);
     };
@@ -71,7 +103,10 @@ pub fn report_to_show(args: &ShowArgs, env: &Environment) -> Result<PathBuf, Err
         Some(id) if !wanted.exists() || !args.paths.is_empty() => by_id(id, &args.paths, env),
         _ if !args.paths.is_empty() => Err(StudyError::NotARunId(wanted.clone()).into()),
         _ if wanted.is_dir() => latest(wanted, env),
-        _ => Ok(wanted.clone()),
+        _ => Ok(ToShow {
+            path: wanted.clone(),
+            whole_run: None,
+        }),
     }
 }
 
@@ -79,24 +114,24 @@ fn is_hex(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-fn latest(folder: &Path, env: &Environment) -> Result<PathBuf, Error> {
+fn latest(folder: &Path, env: &Environment) -> Result<ToShow, Error> {
     let mut study = Study::default();
     if folder.exists() {
         read_into(&mut study, &[folder.into()], env)?;
     }
     let latest = study.entries().iter().max_by_key(|entry| &entry.time);
     let entry = latest.ok_or_else(|| StudyError::NoReports(vec![folder.into()]))?;
-    Ok(entry.path.clone().into())
+    Ok(ToShow::of(entry, &study))
 }
 
-fn by_id(start: &str, paths: &[PathBuf], env: &Environment) -> Result<PathBuf, Error> {
+fn by_id(start: &str, paths: &[PathBuf], env: &Environment) -> Result<ToShow, Error> {
     let start = start.to_ascii_lowercase();
     let mut study = Study::default();
     read_into(&mut study, &places(paths, env), env)?;
     let has_id = |entry: &&Entry| (entry.run_id.as_ref()).is_some_and(|id| id.starts_with(&start));
     let matches: Vec<&Entry> = study.entries().iter().filter(has_id).collect();
     let error = match matches[..] {
-        [only] => return Ok(only.path.clone().into()),
+        [only] => return Ok(ToShow::of(only, &study)),
         [] if paths.is_empty() => StudyError::NoSuchRun(start, vec![default_folder(env)]),
         [] => StudyError::NoSuchRun(start, paths.to_vec()),
         _ => {

@@ -13,9 +13,11 @@ use crate::report::{Kind, Report};
 use crate::select::grouped;
 use crate::text::{columns, counted, elapsed, join, json, or_unknown};
 
-pub fn page(report: &Report, kind: Kind) -> String {
+/// `whole_run` says how the job ended, if the report is of one of its ranks.
+pub fn page(report: &Report, kind: Kind, whole_run: Option<String>) -> String {
     let mut page = Page::default();
     add_outcome(&mut page, report, kind);
+    page.lines("whole run", whole_run);
     if let Some(run) = &report.run {
         run::add(&mut page, run, &report.gpus);
     }

@@ -2,6 +2,7 @@
 
 use nix::errno::Errno;
 
+use crate::audit::diff::OPTIONAL_PARTS;
 use crate::audit::require::Check;
 use crate::audit::same::{Finding, Group, SameField, Sameness};
 use crate::audit::summary::{Hardware, Summary, Tally};
@@ -117,7 +118,11 @@ fn same_lines(same: &Sameness) -> Vec<String> {
     let Sameness { field, groups, .. } = same;
     let why = match same.finding {
         Finding::NoRuns => return Vec::new(),
-        _ if matches!(field, SameField::All) => return setup_lines(groups),
+        _ if matches!(field, SameField::All) => {
+            let mut lines = setup_lines(same.finding, groups);
+            lines.extend(not_compared_line(groups));
+            return lines;
+        }
         Finding::Same => {
             let value = json::words(&groups[0].value);
             return vec![format!("{field} is the same in every run: {value}")];
@@ -136,15 +141,19 @@ fn same_lines(same: &Sameness) -> Vec<String> {
     lines
 }
 
-/// For `--same all`, whose first group is the commonest setup. The others have their differences.
-fn setup_lines(groups: &[Group]) -> Vec<String> {
-    if groups.len() == 1 {
+/// For `--same all`, whose groups have their differences from an earlier one.
+fn setup_lines(finding: Finding, groups: &[Group]) -> Vec<String> {
+    if finding == Finding::Same {
         return vec!["No two runs have a difference that could change results.".into()];
     }
     let mut lines = vec!["FAIL --same all: the runs differ".into()];
     for group in groups {
         let runs = counted(group.runs, "run");
-        lines.push(format!("  {runs} such as {}", printable(&group.example)));
+        let mut line = format!("  {runs} such as {}", printable(&group.example));
+        if group.not_compared != groups[0].not_compared {
+            line += &format!(", with unknown {}", group.not_compared.join(" and "));
+        }
+        lines.push(line);
         let differences = group.value.as_object().into_iter().flatten();
         let rows: Vec<_> = differences
             .map(|(field, change)| vec![field.clone(), clip(&json::bare(change), 140)])
@@ -152,6 +161,21 @@ fn setup_lines(groups: &[Group]) -> Vec<String> {
         lines.extend(columns(&rows, &[]).iter().map(|row| format!("    {row}")));
     }
     lines
+}
+
+/// "Not compared: code (unknown in 2 runs)."
+fn not_compared_line(groups: &[Group]) -> Option<String> {
+    let mut parts = Vec::new();
+    for part in OPTIONAL_PARTS {
+        let lacking = groups
+            .iter()
+            .filter(|group| group.not_compared.contains(&part));
+        let runs = lacking.map(|group| group.runs).sum();
+        if runs > 0 {
+            parts.push(format!("{part} (unknown in {})", counted(runs, "run")));
+        }
+    }
+    (!parts.is_empty()).then(|| format!("Not compared: {}.", parts.join(", ")))
 }
 
 fn group_row(group: &Group) -> Vec<String> {

@@ -11,7 +11,6 @@ use crate::audit::study::{Ending, Run};
 use crate::audit::table::{GROUP_COLUMNS, Table};
 use crate::cli::report::statement::figure;
 use crate::environment::Environment;
-use crate::report::Outcome;
 use crate::text::{Align, clip, columns, elapsed, join, json, line_up, printable};
 
 /// Between two columns.
@@ -45,7 +44,7 @@ const COLUMNS: [ScreenColumn; 11] = [
         start_of(&run.first().run_id, 8)
     }),
     column("STARTED (UTC)", Align::Left, 16, started),
-    column("END", Align::Left, 11, end),
+    column("END", Align::Left, 11, |run| run.end_in_words()),
     column("TOOK", Align::Right, 7, took),
     column("GPUS", Align::Left, 18, gpus),
     column("GPU-H", Align::Right, 9, |run| {
@@ -139,20 +138,6 @@ fn start_of(text: &Option<String>, length: usize) -> Option<String> {
 
 fn started(run: &Run) -> Option<String> {
     Some(start_of(&run.first().time, 16)?.replace('T', " "))
-}
-
-fn end(run: &Run) -> Option<String> {
-    let progress = run.progress();
-    Some(match run.ending() {
-        Ending::NotStarted if run.first().outcome == Outcome::Refused => "refused".into(),
-        Ending::NotStarted => run.first().outcome.to_string().replace('_', " "),
-        Ending::Unknown => "unknown".into(),
-        Ending::Finished => "ok".into(),
-        Ending::Failed => match progress?.exit_code {
-            Some(code) => format!("exit {code}"),
-            None => progress?.signal.clone()?,
-        },
-    })
 }
 
 fn took(run: &Run) -> Option<String> {
