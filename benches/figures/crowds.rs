@@ -8,7 +8,8 @@ use crate::queue::tickets;
 use crate::rig::*;
 use crate::{command, median, race};
 
-const IDLE_WINDOW: Duration = Duration::from_secs(30);
+const TIME_TO_SETTLE: Duration = Duration::from_secs(30);
+const IDLE_WINDOW: Duration = Duration::from_secs(60);
 /// The waiters of a sweep can use seven of the eight GPUs.
 const SWEEP_MASK: &str = "0,1,2,3,4,5,6";
 
@@ -91,12 +92,15 @@ pub fn idle() {
         ("gpurun jobs", A6000.into()),
         ("other processes", format!("{A6000};procs=11:1")),
     ] {
-        let rig = machine(&card).driver("log=calls");
+        let rig = machine(&card);
         let _jobs = (card == A6000).then(|| rig.hold("-n 7"));
         let alone = launch_ms(&rig);
         let mut crowd = Crowd(Vec::new());
         crowd.grow_to(2000, &rig);
-        std::thread::sleep(Duration::from_secs(8));
+        std::thread::sleep(TIME_TO_SETTLE);
+        // Not before: a crowd that logs every call would queue for the log.
+        rig.write("calls", "");
+        let rig = rig.driver("log=calls");
         let probes = || rig.read("calls").matches("nvmlInit").count();
         let before = (crowd.cpu_seconds(), probes());
         std::thread::sleep(IDLE_WINDOW);

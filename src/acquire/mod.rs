@@ -61,7 +61,6 @@ pub struct Grant {
 pub struct Acquisition {
     /// The look at the machine. Its driver is still open, so that the cards stay awake.
     pub probe: Probe,
-
     pub grant: Result<Grant, Error>,
 }
 

@@ -3,7 +3,6 @@
 use super::Invocation;
 use super::status::Status;
 use crate::error::Error;
-
 use crate::policy::HostFile;
 use crate::store::host_file::Follower;
 

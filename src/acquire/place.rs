@@ -8,13 +8,14 @@ use super::status::Status;
 use super::waiter::Deadline;
 use super::{Invocation, booking};
 use crate::claims::{ClaimError, Ledger, LedgerContents, Lookout, Ticket};
+use crate::os::child::reap_stragglers;
 use crate::select::{
     Booking, Bookings, EndOfWait, Lineages, Occupancy, Outlook, Outsiders, Passes, Plan, Reach,
 };
 
 /// At the front, the ledger is read again this often even if its folder looks untouched.
 const SLOWEST_REFRESH: Duration = Duration::from_secs(60);
-const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(10);
+const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(30);
 
 pub(super) struct Place {
     pub ticket: Ticket,
@@ -222,7 +223,7 @@ impl Place {
         // The further back, the less depends on it, and the more of its kind there are.
         let ahead = vigil.lookout.ahead_in_line as u32;
         let second = Duration::from_secs(1);
-        let heartbeat = SLOWEST_HEARTBEAT.min(second + second / 20 * ahead);
+        let heartbeat = SLOWEST_HEARTBEAT.min(second + second / 10 * ahead);
         let refresh = second + second / 2 * ahead;
         loop {
             if news.calls_for_attempt(invocation, vigil.lookout.is_at_front, status) {
@@ -252,6 +253,7 @@ impl Place {
                 deadline.waited(),
             );
             let one_has_gone = vigil.lookout.sleep(pause)?;
+            reap_stragglers();
             let age = read_at.elapsed();
             let is_outdated = age >= refresh && ledger.modified() != vigil.modified;
             let is_old = age >= SLOWEST_REFRESH && vigil.lookout.is_at_front;

@@ -126,7 +126,6 @@ impl Reader<'_> {
             Status::Empty => remains.empty.push(name.clone()),
             Status::Dead => {
                 remains.dead.push(name.clone());
-
                 return Ok(false);
             }
             Status::Foreign | Status::Gone => return Ok(false),

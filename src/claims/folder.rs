@@ -2,7 +2,6 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -125,7 +124,6 @@ impl Folder {
             let entry = entry.map_err(|errno| self.unusable(errno))?;
             names.extend(entry.file_name().to_str().ok().and_then(Name::parse));
         }
-
         Ok(names)
     }
 

@@ -24,6 +24,18 @@ use super::signals::SuppressedSignal;
 /// How long a child gets to die once it has been killed. One stuck in the kernel never does.
 const TIME_TO_DIE: Duration = Duration::from_millis(250);
 
+/// Children that took longer. A driver can need seconds to let go of its cards.
+static STRAGGLERS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+/// Reaps those that have died since. A long wait would otherwise fill the process table with
+/// zombies, and the command would inherit them.
+pub fn reap_stragglers() {
+    if let Ok(mut stragglers) = STRAGGLERS.lock() {
+        stragglers
+            .retain(|&pid| waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive));
+    }
+}
+
 #[derive(Debug)]
 pub enum ChildError {
     CannotStart(io::Error),
@@ -103,6 +115,7 @@ impl Child {
     /// This process must have only one thread. The copy allocates and loads libraries, which would
     /// deadlock on any lock that another thread held at the moment of the fork.
     pub unsafe fn fork(work: impl FnOnce(&'static Parent)) -> Result<Self, ChildError> {
+        reap_stragglers();
         let (ours, theirs) = UnixStream::pair().map_err(ChildError::CannotStart)?;
         let sigchld = SuppressedSignal::new(Signal::SIGCHLD);
         // SAFETY: the caller has promised that there is one thread.
@@ -216,7 +229,11 @@ impl Drop for Child {
             && let Some(pid) = self.pid
         {
             let _ = kill(pid, Signal::SIGKILL);
-            self.reap(TIME_TO_DIE);
+            if self.reap(TIME_TO_DIE).is_none()
+                && let Ok(mut stragglers) = STRAGGLERS.lock()
+            {
+                stragglers.push(pid);
+            }
         }
     }
 }

@@ -109,6 +109,7 @@ fn missing_interpreter(script: &Path) -> Option<String> {
 
 /// Returns only if the command could not be started.
 pub fn exec(command: &[OsString], changes: &Changes) -> ExecError {
+    super::child::reap_stragglers();
     // Arguments came from the kernel, so none holds a NUL.
     let arguments: Vec<CString> = command
         .iter()

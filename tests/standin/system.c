@@ -1,7 +1,7 @@
 /* Preloaded into the unmodified binary, this moves the host's GPU-related paths under $STANDIN_ROOT, so that the
  * tests mean the same on any machine, and injects faults:
- *   STANDIN_FAIL="CALL:PATH_PART:ERRNO ..."   CALL is open, read, write, fsync, link, noreplace, access, mkfifo or pidfd
- *                                             (whose path is "any"). A negative ERRNO raises that signal instead
+ *   STANDIN_FAIL="CALL:PATH_PART:ERRNO ..."   CALL is open, read, write, fsync, link, noreplace, access, mkfifo, or pidfd
+ *                                             or kill (whose path is "any"). A negative ERRNO raises that signal instead
  *   STANDIN_FAIL_WHILE=FILE                   those rules apply only while FILE exists
  *   STANDIN_USER=NAME                         the user's name
  *   STANDIN_CLOCK=FILE                        the wall clock is ahead by the seconds in FILE
@@ -128,3 +128,5 @@ long syscall(long number, ...) {
     if (number == SYS_pidfd_open && fails("pidfd", "any")) return -1;
     return REAL(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
+
+int kill(pid_t pid, int number) { return number == SIGKILL && fails("kill", "any") ? -1 : REAL(kill)(pid, number); }

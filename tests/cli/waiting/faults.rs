@@ -178,3 +178,20 @@ fn each_failure_of_the_folder_has_its_own_cure() {
         .refuses(121, "has no room for more waiters");
     assert_eq!(rig.claim_files().len(), 1);
 }
+
+#[test]
+fn probes_that_are_slow_to_die_leave_no_zombies() {
+    // A probe that the signal does not reach ends only when gpurun has stopped waiting for it.
+    let rig = Rig::new(&cards![A6000 + "procs=11:1"])
+        .driver("log=calls")
+        .with("STANDIN_FAIL", "kill:any:3");
+    let waiter = rig.queue("--wait");
+    eventually("three probes", || {
+        rig.read("calls").matches("nvmlInit").count() >= 3
+    });
+    let zombies = format!(
+        "cat /proc/[0-9]*/stat | grep -q '(gpurun) Z {} '",
+        waiter.pid()
+    );
+    eventually("no zombie", || rig.sh(&zombies).code() == 1);
+}
