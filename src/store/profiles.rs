@@ -198,7 +198,7 @@ pub fn find_for_audit(wanted: &OsStr, env: &Environment) -> Result<Entry, Lookup
         let path = path.strip_prefix(here).unwrap_or(&path).to_string_lossy();
         return Err(LookupError::OnlyInProject(
             name.clone(),
-            text::shell_word(&path).into(),
+            text::shell_word(&*path),
         ));
     }
     found

@@ -67,7 +67,9 @@ fn a_share_is_in_the_report_and_is_not_offered_the_whole_card() {
 fn a_granted_gpu_that_is_not_idle_gets_a_warning() {
     let rig = in_a_job(&cards![A100 + "used=70000;procs=11:70000"]);
     let warning = "GPU 0 was granted to this job, but is not idle: in use by pid 11";
-    let report = rig.launch("").gets("0").says(warning).report();
+    rig.launch("").gets("0").says("GPU 0 may not be this job's");
+    let granted = rig.launch("SLURM_GPUS_ON_NODE=1");
+    let report = granted.gets("0").says(warning).report();
     assert!(
         report["warnings"][0]
             .as_str()

@@ -50,7 +50,8 @@ fn other_names_come_last_and_verify_never_looks() {
         .prints("--profile=paper");
 
     rig.sh("gpurun verify -p paper r.json")
-        .refuses(125, "no profile is named 'paper'");
+        .refuses(125, "no profile is named 'paper'")
+        .says("give its path: -p .gpurun/profiles/paper.toml");
     rig.sh("gpurun verify -p .gpurun/profiles/paper.toml r.json")
         .ok();
     rig.write(".gpurun/profiles/default.toml", "vendor = 'amd'");
@@ -102,7 +103,7 @@ fn a_folder_counts_only_if_the_user_root_or_the_working_folders_owner_has_it() {
 fn a_refusal_names_the_file_that_replaced_the_default() {
     let rig = Rig::of(2, A6000);
     rig.launch("-n 3")
-        .refuses(122, "0-1  suitable")
+        .refuses(122, "0, 1  suitable")
         .lacks("profile default is");
     rig.write(
         ".gpurun/profiles/default.toml",
@@ -111,5 +112,5 @@ fn a_refusal_names_the_file_that_replaced_the_default() {
     rig.launch("")
         .refuses(122, "profile default is ")
         .says(".gpurun/profiles/default.toml\n")
-        .says("0-1  NVIDIA RTX A6000; wanted A100");
+        .says("0, 1  NVIDIA RTX A6000; wanted A100");
 }

@@ -25,6 +25,8 @@ fn planted() -> Vec<String> {
         "8812000",
         "heron",
         "grant-4711",
+        "wren-owners",
+        "finch-claims",
         "secret-project",
         &COMMIT[..7],
         &COMMIT[20..],
@@ -48,11 +50,15 @@ fn plant(report: &mut Value) {
     ]);
     report["labels"][format!("{USER}_note")] =
         format!("on {} at {}", &uuid(0)[4..], &COMMIT[..7]).into();
+    if report["claim_folder"].is_string() {
+        report["claim_folder"] = "/srv/finch-claims".into();
+    }
     report["warnings"] = json!(["GPU 1 is claimed by rival-user"]);
     report["field_of_a_later_release"] = json!({"where": format!("{USER}@{HOST}")});
     if report["job"].is_object() {
         report["job"]["cluster"] = "heron".into();
         report["job"]["account"] = "grant-4711".into();
+        report["job"]["partition"] = "wren-owners".into();
     }
 }
 
@@ -243,4 +249,18 @@ fn reports_of_the_first_format_of_amd_and_of_six_fields_are_anonymized() {
     ] {
         assert!(!all.contains(secret), "{secret}");
     }
+}
+
+#[test]
+fn a_partition_with_an_everyday_name_changes_no_argument() {
+    let rig = Rig::of(1, A6000);
+    let in_job = "SLURM_JOB_ID=7 SLURM_JOB_PARTITION=batch CUDA_VISIBLE_DEVICES=0";
+    launch_as(&rig, in_job, "res/r.json", |report| {
+        report["command"] = json!(["python", "--batch-size=8"]);
+    });
+    export(&rig, "out");
+    let report = rig.json("out/reports/r.json");
+    assert_eq!(report["command"][1], "--batch-size=8");
+    let partition = report["job"]["partition"].as_str().unwrap();
+    assert!(partition.starts_with("partition-"), "{partition}");
 }

@@ -224,6 +224,13 @@ fn same_all_agrees_with_diff_on_every_pair() {
     rig.sh("gpurun verify --same all 0.json 4.json 6.json")
         .exits(1)
         .prints("software.python_packages.torch  2.5 -> 2.6");
+    rig.sh("gpurun verify --same all 0.json 4.json")
+        .ok()
+        .prints("Not compared: code (unknown in 1 run), Python packages (unknown in 1 run).");
+    let result = rig.sh("gpurun verify --json --same all 0.json 4.json 5.json");
+    let groups = &result.exits(1).json()["same"][0]["groups"];
+    assert_eq!(groups[0]["runs"], 1);
+    assert_eq!(groups[2]["not_compared"][0], "code");
 }
 
 #[test]
@@ -234,7 +241,11 @@ fn diff_says_what_it_compared() {
     launch_as(&rig, "", "dirty.json", |it| built_from(it, true, "2.5"));
     rig.sh("gpurun report diff plain.json clean.json")
         .ok()
-        .prints("Not compared: code (only in the second)");
+        .prints("Not compared: code (only in the second)")
+        .prints("records them with --provenance");
+    launch_as(&rig, "--provenance", "no-git.json", |_| {});
+    rig.sh("gpurun report diff no-git.json clean.json")
+        .prints("--provenance finds code only with git");
     rig.sh("gpurun report diff clean.json dirty.json")
         .exits(1)
         .prints("false -> true")

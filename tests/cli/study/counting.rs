@@ -74,10 +74,50 @@ fn the_ranks_of_a_job_are_one_run_and_all_must_be_there() {
 
     rig.sh("gpurun verify job/0.json")
         .ok()
-        .prints("1 run lacked the report of a rank; --require complete");
+        .prints("1 run lacked the launch of a rank; --require complete");
     rig.sh("gpurun verify --require complete job/0.json")
         .exits(1)
         .prints("found only rank 0 of 4");
+}
+
+#[test]
+fn a_rank_that_was_refused_fails_its_job() {
+    let rig = Rig::of(2, A6000);
+    let first = launch_as(&rig, &rank(0, 2), "job/0.json", finished);
+    rig.launch(&format!("{} -p t4 --report job/1.json", rank(1, 2)))
+        .exits(122);
+    let listed = listing(&rig, "job");
+    assert_eq!(pick(&listed["totals"], &["runs", "failed"]), json!([1, 1]));
+    assert_eq!(listed["runs"][0]["exit_code"], 122);
+    rig.sh("gpurun verify job")
+        .ok()
+        .prints("1 run did not finish");
+    rig.sh("gpurun verify --require finished job")
+        .exits(1)
+        .prints("a rank that never started, in job/1.rank1.json");
+    let id = first["run_id"].as_str().unwrap();
+    rig.sh(&format!("gpurun report show {id} job"))
+        .ok()
+        .prints("exit 122, the worst end of 2 ranks: job/1.rank1.json");
+}
+
+#[test]
+fn a_refusal_of_an_earlier_try_does_not_fail_the_next() {
+    let rig = Rig::of(2, A6000);
+    let at = |report: &mut Value, time| report["time"] = format!("2027-01-04T{time}Z").into();
+    rig.launch(&format!("{} -p t4 --report refused.json", rank(1, 2)))
+        .exits(122);
+    let mut refusal = rig.json("refused.rank1.json");
+    at(&mut refusal, "10:00:00.000");
+    rig.write("job/refused.json", refusal.to_string());
+    for (number, time) in [(0, "10:01:00.000"), (1, "10:01:01.000")] {
+        let path = format!("job/{number}.json");
+        launch_as(&rig, &rank(number, 2), &path, |report| {
+            at(report, time);
+            finished(report);
+        });
+    }
+    rig.sh("gpurun verify --require finished,complete job").ok();
 }
 
 #[test]

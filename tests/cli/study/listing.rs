@@ -238,3 +238,15 @@ fn a_time_with_an_offset_is_the_same_instant_in_utc() {
         assert!(listed["runs"][0]["time"].is_null());
     }
 }
+
+#[test]
+fn where_takes_the_start_of_an_id_as_a_listing_shows_it() {
+    let rig = Rig::of(1, A6000);
+    let report = launch_as(&rig, "", "res/a.json", |it| built_from(it, false, "2.5"));
+    launch_as(&rig, "", "res/b.json", |_| {});
+    let run_id = report["run_id"].as_str().unwrap();
+    for (field, id) in [("run_id", run_id), ("commit", COMMIT)] {
+        let arguments = format!("--where {field}={} res", &id[..8]);
+        assert_eq!(column(&rig, &arguments, "path"), json!(["res/a.json"]));
+    }
+}
