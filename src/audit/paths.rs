@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 
-use crate::report::schema;
+use crate::report::SCHEMA;
+use crate::text::json;
 
 #[derive(Default)]
 pub struct KnownPaths {
@@ -20,7 +21,7 @@ impl KnownPaths {
     pub fn of_reports() -> &'static Self {
         static KNOWN: OnceLock<KnownPaths> = OnceLock::new();
         KNOWN.get_or_init(|| {
-            let schema = schema();
+            let schema: Value = json::parse(SCHEMA).unwrap_or_default();
             let mut known = Self::default();
             known.add_below("", &schema, &schema);
             known

@@ -19,7 +19,6 @@ use crate::environment::Masking;
 use crate::os::detach::run_detached;
 use crate::os::files::read_up_to;
 use crate::os::process::{OwnProcess, ProcessHandle};
-use crate::text::json;
 
 /// How soon a keeper notices that its claim has been replaced.
 const KEEPERS_PAUSE: Duration = Duration::from_secs(1);
@@ -46,7 +45,7 @@ impl Ledger {
         for name in self.folder.names()? {
             if let Name::Claim(run_id) = &name
                 && let Some(bytes) = self.own_file(&name)?
-                && let Ok(attachment) = json::parse::<Attachment>(&String::from_utf8_lossy(&bytes))
+                && let Ok(attachment) = serde_json::from_slice::<Attachment>(&bytes)
                 && attachment.run_id() == run_id
                 && attachment.record.booking.pid == process.pid
                 && attachment.record.start.is_of_same_process(&process.start)

@@ -4,10 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::os::process::ProcessStart;
 use crate::select::Booking;
-use crate::text::json;
 
 /// A waiter for every partition of the largest host writes a few kilobytes.
 pub const MAX_BYTES: usize = 64 << 10;
+
+/// The length of a line's name. It is fixed, since a reading looks for it in every ticket's name.
+const LINE_DIGITS: usize = 12;
 
 /// The subfolder for bells. The first release has its own beside its tickets.
 pub const BELLS: &str = "bells";
@@ -36,12 +38,10 @@ impl Record {
     }
 
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        json::parse(
-            str::from_utf8(bytes)
-                .ok()
-                .filter(|_| bytes.len() <= MAX_BYTES)?,
-        )
-        .ok()
+        if bytes.len() > MAX_BYTES {
+            return None;
+        }
+        serde_json::from_slice(bytes).ok()
     }
 }
 
@@ -57,7 +57,8 @@ pub enum Name {
 }
 
 impl Name {
-    pub fn ticket(number: u64, line: &str, run_id: &str, edition: u32) -> Self {
+    pub fn ticket(number: u64, line_hash: u64, run_id: &str, edition: u32) -> Self {
+        let line = &format!("{line_hash:016x}")[..LINE_DIGITS];
         Self::Ticket(number, format!("{line}-{run_id}-{edition}"))
     }
 
@@ -100,7 +101,10 @@ impl Name {
     /// Of a ticket. One of the first release has only its run id there, and so is a line by itself.
     pub fn line(&self) -> &str {
         match self {
-            Self::Ticket(_, rest) => rest.split_once('-').map_or(rest, |(line, _)| line),
+            Self::Ticket(_, rest) => match rest.split_at_checked(LINE_DIGITS) {
+                Some((line, after)) if after.starts_with('-') => line,
+                _ => rest,
+            },
             _ => "",
         }
     }

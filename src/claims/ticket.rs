@@ -26,7 +26,7 @@ const TIME_TO_SETTLE: Duration = Duration::from_secs(60);
 /// Given up when dropped, or when a signal ends gpurun.
 pub struct Ticket {
     number: u64,
-    line: String,
+    line_hash: u64,
     /// Files are never changed, so a waiter with something new to say writes another edition.
     editions: u32,
     files: Option<Files>,
@@ -73,7 +73,7 @@ impl Ledger {
         booking.line().hash(&mut hasher);
         let mut ticket = Ticket {
             number: last.saturating_add(1),
-            line: format!("{:012x}", hasher.finish() >> 16),
+            line_hash: hasher.finish(),
             editions: 0,
             files: None,
             cleanup: RemoveOnSignal::new(),
@@ -91,7 +91,7 @@ impl Ticket {
     /// Writes the ticket anew, in the same place. If that fails, the old one stands.
     pub fn issue(&mut self, ledger: &Ledger, booking: &Booking) -> Result<(), ClaimError> {
         self.editions += 1;
-        let name = Name::ticket(self.number, &self.line, &booking.run_id, self.editions);
+        let name = Name::ticket(self.number, self.line_hash, &booking.run_id, self.editions);
         let folder = ledger.folder.duplicate()?;
         let mut paths = paths_of(&folder, &name);
         if let Some(old) = &self.files {

@@ -16,9 +16,8 @@ use crate::environment::Environment;
 use crate::error::Error;
 use crate::os::output::{print, warn};
 use crate::os::shown;
-use crate::report::{Kind, Report, schema};
+use crate::report::{Kind, Report, SCHEMA};
 use crate::store::input::read_report;
-use crate::text::json;
 
 pub fn run(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
     match action {
@@ -34,7 +33,7 @@ pub fn run(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
         }
         ReportAction::Diff { a, b } => return diff::run(a, b),
         ReportAction::Export(args) => export::run(args, env)?,
-        ReportAction::Schema => print(json::pretty(&schema()))?,
+        ReportAction::Schema => print(SCHEMA)?,
     }
     Ok(0)
 }

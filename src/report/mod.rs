@@ -8,6 +8,7 @@ mod read;
 mod record;
 mod redact;
 mod run;
+mod schema;
 pub mod secrets;
 mod six_fields;
 
@@ -15,5 +16,6 @@ pub use file_name::is_generated as is_generated_name;
 pub use host_file::HostFileRecord;
 pub use provenance::{Code, Software};
 pub use read::{Document, Kind, is_finder_litter};
-pub use record::{Failure, Host, MaskRecord, Outcome, Report, Text, schema};
+pub use record::{Failure, Host, MaskRecord, Outcome, Report, Text};
 pub use run::{GpuUsage, Points, Run, RunState, Series};
+pub use schema::SCHEMA;
