@@ -31,6 +31,7 @@ pub struct Rig {
 impl Rig {
     /// A host whose NVML shows these cards. Lines that start with "mig" are instances of the card before.
     pub fn new(cards: &[String]) -> Self {
+        run::stop_ignoring_signals();
         let folder = tempfile::Builder::new()
             .prefix("gpurun-test-")
             .tempdir()

@@ -245,3 +245,14 @@ impl Drop for Background {
         let _ = self.child.wait();
     }
 }
+
+/// Under `nohup`, or started with `&` from a script, the tests would hand ignored signals down to
+/// gpurun, which rightly leaves them ignored.
+#[allow(unsafe_code)]
+pub(super) fn stop_ignoring_signals() {
+    use nix::sys::signal::{SigHandler, signal};
+    for number in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { signal(number, SigHandler::SigDfl) }.unwrap();
+    }
+}
