@@ -145,6 +145,7 @@ pub fn of_report(report: &Report) -> Vec<Fact> {
         command,
         code,
         software,
+        job,
         // The hardware, which `Comparison::of_hardware` compares.
         gpus: _,
         driver_version: _,
@@ -173,7 +174,6 @@ pub fn of_report(report: &Report) -> Vec<Fact> {
         user: _,
         uid: _,
         pid: _,
-        job: _,
         rank: _,
         like: _,
         parent_run_id: _,
@@ -201,6 +201,11 @@ pub fn of_report(report: &Report) -> Vec<Fact> {
         note(
             "software.executable",
             &software.as_ref().map(|it| &it.executable),
+        ),
+        note("job.shards", &job.as_ref().and_then(|job| job.shards)),
+        note(
+            "job.mps_percent",
+            &job.as_ref().and_then(|job| job.mps_percent),
         ),
         note("host.name", &host.name),
         note("host.cpu", &host.cpu),

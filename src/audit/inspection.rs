@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::Problem;
 use super::manifest::Discrepancy;
-use super::require::{self, Check, Unmet};
+use super::require::{self, Check, Lapse, Unmet};
 use super::same::{SameField, Sameness};
 use super::setups::Setups;
 use super::study::{Novelty, Run, Study};
@@ -40,7 +40,7 @@ struct Launch {
     files: Vec<usize>,
     /// The place of the one that was written last, which the checks go by.
     latest: usize,
-    unmet: Vec<(Check, Unmet)>,
+    lapses: Vec<Lapse>,
 }
 
 impl<'a> Inspection<'a> {
@@ -125,14 +125,14 @@ impl<'a> Inspection<'a> {
         let file = self.files.len() - 1;
         let alike = self.files_by_hardware.entry(Hardware::of_report(&report));
         alike.or_default().push(file);
-        let unmet = self.unmet_checks(&report, kind);
+        let lapses = self.lapses(&report, kind);
         let setup = self.setups.as_mut().map(|setups| setups.classify(&report));
         let added = self.study.add(path, report);
         if added.novelty == Novelty::First {
             self.launches.push(Launch {
                 files: Vec::new(),
                 latest: file,
-                unmet: Vec::new(),
+                lapses: Vec::new(),
             });
             if let Some((setups, setup)) = self.setups.as_mut().zip(setup) {
                 setups.add_entry(setup);
@@ -143,7 +143,7 @@ impl<'a> Inspection<'a> {
         match added.novelty {
             Novelty::First | Novelty::LaterCopy => {
                 launch.latest = file;
-                launch.unmet = unmet;
+                launch.lapses = lapses;
             }
             Novelty::Copy => {}
             // Nothing shows which of the two is true.
@@ -155,16 +155,16 @@ impl<'a> Inspection<'a> {
     }
 
     /// Those that are required, and those that are known to be amiss.
-    fn unmet_checks(&self, report: &Report, kind: Kind) -> Vec<(Check, Unmet)> {
+    fn lapses(&self, report: &Report, kind: Kind) -> Vec<Lapse> {
         let Requirements {
             profile, checks, ..
         } = self.requirements;
-        let unmet = Check::ALL.iter().filter_map(|&check| {
-            let unmet = check.of_report(report, kind, profile.as_ref()).err()?;
-            let matters = checks.contains(&check) || matches!(unmet, Unmet::Amiss(_));
-            matters.then_some((check, unmet))
-        });
-        unmet.collect()
+        let lapses = Check::ALL
+            .iter()
+            .flat_map(|check| check.lapses(report, kind, profile.as_ref()));
+        let matters =
+            |lapse: &Lapse| checks.contains(&lapse.check) || matches!(lapse.unmet, Unmet::Amiss(_));
+        lapses.filter(matters).collect()
     }
 
     pub fn finish(mut self) -> Summary {
@@ -222,7 +222,8 @@ impl<'a> Inspection<'a> {
         let mut amiss = BTreeSet::new();
         for entry in &run.reports {
             let launch = &self.launches[entry.place];
-            for (check, unmet) in launch.unmet.iter().chain(of_job.iter().flatten()) {
+            let own = require::gravest(&launch.lapses, &run.left_to_others(entry));
+            for (check, unmet) in own.iter().chain(of_job.iter().flatten()) {
                 if self.requirements.checks.contains(check) {
                     let problem = check.problem(unmet);
                     self.files[launch.latest].problems.push(problem);

@@ -75,6 +75,30 @@ pub enum Unmet {
     Unknown(String),
 }
 
+/// A check that a launch does not meet.
+#[derive(Clone)]
+pub struct Lapse {
+    pub check: Check,
+    pub unmet: Unmet,
+    /// The GPU's place in the report, for a check that another rank can meet in this one's stead.
+    pub gpu: Option<usize>,
+}
+
+/// One lapse for each check. `left_to_others` are the GPUs that other ranks answer for: a rank may
+/// see its job's whole allocation and use one GPU of it.
+pub fn gravest(lapses: &[Lapse], left_to_others: &[usize]) -> Vec<(Check, Unmet)> {
+    let is_own = |lapse: &&Lapse| lapse.gpu.is_none_or(|gpu| !left_to_others.contains(&gpu));
+    let by_check = lapses.chunk_by(|a, b| a.check == b.check);
+    let gravest = by_check.filter_map(|lapses| {
+        let outcomes = lapses
+            .iter()
+            .filter(is_own)
+            .map(|lapse| Err(lapse.unmet.clone()));
+        Some((lapses[0].check, worst(outcomes).err()?))
+    });
+    gravest.collect()
+}
+
 type Outcome = Result<(), Unmet>;
 
 fn amiss(found: impl Into<String>) -> Outcome {
@@ -99,18 +123,32 @@ impl Check {
     pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
 
     /// Holds one launch against the check. `profile` is the auditor's.
-    pub fn of_report(self, report: &Report, kind: Kind, profile: Option<&Policy>) -> Outcome {
-        match self {
+    pub fn lapses(self, report: &Report, kind: Kind, profile: Option<&Policy>) -> Vec<Lapse> {
+        let of_whole = |outcome: Outcome| vec![(None, outcome)];
+        let of_each_gpu = |check: fn(&Report, usize) -> Outcome| {
+            let places = 0..report.gpus.len();
+            places.map(|gpu| (Some(gpu), check(report, gpu))).collect()
+        };
+        let outcomes = match self {
             // It takes all of a job's reports to tell; see `complete`.
-            Self::Complete => Ok(()),
-            _ if kind == Kind::SixFields => unknown(ONLY_SIX_FIELDS),
-            Self::Finished => finished(report),
-            Self::Used => used(report),
-            Self::Clean => clean(report),
-            Self::Alone => alone(report),
-            Self::Healthy => healthy(report),
-            Self::Env => profile.map_or(Ok(()), |profile| env(report, profile)),
-        }
+            Self::Complete => Vec::new(),
+            _ if kind == Kind::SixFields => of_whole(unknown(ONLY_SIX_FIELDS)),
+            Self::Finished => of_whole(finished(report)),
+            Self::Used if report.gpus.is_empty() => of_whole(amiss("a run with no GPU")),
+            Self::Used => of_each_gpu(used),
+            Self::Clean => of_whole(clean(report)),
+            Self::Alone => of_each_gpu(alone),
+            Self::Healthy => of_whole(healthy(report)),
+            Self::Env => of_whole(profile.map_or(Ok(()), |profile| env(report, profile))),
+        };
+        let lapses = outcomes.into_iter().filter_map(|(gpu, outcome)| {
+            Some(Lapse {
+                check: self,
+                unmet: outcome.err()?,
+                gpu,
+            })
+        });
+        lapses.collect()
     }
 
     pub fn problem(self, unmet: &Unmet) -> Problem {
@@ -152,20 +190,15 @@ fn finished(report: &Report) -> Outcome {
     }
 }
 
-fn used(report: &Report) -> Outcome {
-    if report.gpus.is_empty() {
-        return amiss("a run with no GPU");
-    }
+fn used(report: &Report, gpu: usize) -> Outcome {
     let Some(run) = &report.run else {
         return unknown(NOT_WATCHED);
     };
-    worst(report.gpus.iter().enumerate().map(|(index, gpu)| {
-        match run.gpus.get(index).and_then(|usage| usage.used) {
-            Some(true) => Ok(()),
-            Some(false) => amiss(format!("GPU {} unused", gpu.label())),
-            None => unknown("the job could have gone unseen"),
-        }
-    }))
+    match run.gpus.get(gpu).and_then(|usage| usage.used) {
+        Some(true) => Ok(()),
+        Some(false) => amiss(format!("GPU {} unused", report.gpus[gpu].label())),
+        None => unknown("the job could have gone unseen"),
+    }
 }
 
 fn clean(report: &Report) -> Outcome {
@@ -178,16 +211,15 @@ fn clean(report: &Report) -> Outcome {
     }
 }
 
-fn alone(report: &Report) -> Outcome {
-    let usages = report.run.iter().flat_map(|run| &run.gpus);
-    let while_running = usages
-        .zip(&report.gpus)
-        .map(|(usage, gpu)| match usage.shared {
-            Some(false) => Ok(()),
-            Some(true) => amiss(format!("others on GPU {} during the run", gpu.label())),
-            None => unknown("others could have gone unseen during the run"),
-        });
-    worst(report.gpus.iter().map(alone_at_launch).chain(while_running))
+fn alone(report: &Report, gpu: usize) -> Outcome {
+    let usage = report.run.as_ref().and_then(|run| run.gpus.get(gpu));
+    let gpu = &report.gpus[gpu];
+    let while_running = match usage.map(|usage| usage.shared) {
+        None | Some(Some(false)) => Ok(()),
+        Some(Some(true)) => amiss(format!("others on GPU {} during the run", gpu.label())),
+        Some(None) => unknown("others could have gone unseen during the run"),
+    };
+    worst([alone_at_launch(gpu), while_running])
 }
 
 fn alone_at_launch(gpu: &Gpu) -> Outcome {

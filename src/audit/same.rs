@@ -99,8 +99,11 @@ fn by_value(field: &Field, runs: &[Run]) -> Vec<Group> {
     for run in runs {
         // A run counts once in a group, however many of its GPUs have the value.
         for (key, value) in keyed_values(field, run) {
-            let group = groups.entry(key);
-            group.or_insert_with(|| Group::first_in(run, value)).runs += 1;
+            let first = || Group {
+                example: run.rank_with(field, &value).path.clone(),
+                ..Group::first_in(run, value)
+            };
+            groups.entry(key).or_insert_with(first).runs += 1;
         }
     }
     let mut groups: Vec<Group> = groups.into_values().collect();

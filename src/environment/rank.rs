@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Environment;
-use super::job::has_inherited_step;
+use super::job::{Job, has_inherited_step};
 use crate::text::{join, printable};
 
 /// The variables of one launcher.
@@ -15,6 +15,8 @@ struct Launcher {
     /// How many ranks it has on this node, or on all the `nodes` together.
     tasks: &'static [&'static str],
     nodes: &'static [&'static str],
+    id: &'static [&'static str],
+    restart_count: &'static [&'static str],
 }
 
 const BLANK: Launcher = Launcher {
@@ -23,6 +25,8 @@ const BLANK: Launcher = Launcher {
     size: &[],
     tasks: &[],
     nodes: &[],
+    id: &[],
+    restart_count: &[],
 };
 
 /// Launchers nest, so the innermost comes first: under mpirun in a batch script, Slurm calls every rank 0.
@@ -31,6 +35,8 @@ const LAUNCHERS: [Launcher; 9] = [
         local: PLAIN_RANK,
         global: &["RANK"],
         size: &["WORLD_SIZE"],
+        id: &["TORCHELASTIC_RUN_ID"],
+        restart_count: &["TORCHELASTIC_RESTART_COUNT"],
         ..BLANK
     },
     Launcher {
@@ -73,6 +79,7 @@ const LAUNCHERS: [Launcher; 9] = [
         size: &["FLUX_JOB_SIZE"],
         tasks: &["FLUX_JOB_SIZE"],
         nodes: &["FLUX_JOB_NNODES"],
+        ..BLANK
     },
     Launcher {
         local: "JSM_NAMESPACE_LOCAL_RANK",
@@ -87,6 +94,7 @@ const LAUNCHERS: [Launcher; 9] = [
         size: SLURM_TASKS,
         tasks: SLURM_TASKS,
         nodes: &["SLURM_STEP_NUM_NODES", "SLURM_NNODES"],
+        ..BLANK
     },
 ];
 
@@ -168,13 +176,17 @@ pub struct Rank {
     pub size: Option<u32>,
     /// The variable that gave the local rank.
     pub variable: String,
+    /// torchrun's id for the job.
+    pub launcher_id: Option<String>,
+    /// How often torchrun has started this node's ranks again.
+    pub restart_count: Option<u32>,
 }
 
 impl Rank {
     /// The rank, or why there is none.
     pub fn detect(env: &Environment) -> Result<Self, String> {
         let (launcher, value) = innermost_launcher(env).ok_or(
-            "none of LOCAL_RANK, MPI's and Flux's rank variables and a step's SLURM_LOCALID is set",
+            "there is no LOCAL_RANK, no rank from MPI or Flux, and no Slurm step of this job's own",
         )?;
         let variable = launcher.local;
         let local = value
@@ -186,12 +198,24 @@ impl Rank {
             global: env.number(launcher.global),
             size: env.number(launcher.size),
             variable: variable.into(),
+            // torchrun writes "none" when it was given no id.
+            launcher_id: env.first_of(launcher.id).filter(|id| id != "none"),
+            restart_count: env.number(launcher.restart_count),
         })
     }
 
     /// Whether the scheduler itself started it, rather than a launcher inside the job.
     pub fn is_schedulers_task(&self) -> bool {
         [SLURM_RANK, FLUX_RANK].contains(&self.variable.as_str())
+    }
+
+    /// Whether it is a task of an outer scheduler, which started the pilot that `job` runs in.
+    pub fn is_from_outside(&self, job: &Job) -> bool {
+        match self.variable.as_str() {
+            SLURM_RANK => ["htcondor", "flux"].contains(&job.scheduler.as_str()),
+            FLUX_RANK => job.scheduler == "htcondor",
+            _ => false,
+        }
     }
 
     /// What tells this rank's files from its siblings', if it has any.

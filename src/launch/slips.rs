@@ -8,6 +8,8 @@ pub use escape::Escape;
 pub(super) use typo::Typo;
 
 use super::Launch;
+use crate::gpu::masks;
+use crate::select::Context;
 
 /// In a launch that goes ahead.
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +20,11 @@ pub(super) enum Slip {
     Escape(Escape),
     #[error("the profile sets {0} literally: nothing in [env] expands ~ or $")]
     Unexpanded(String),
+    #[error(
+        "{0} may list this job's GPUs, and was not obeyed\n\
+         set the mask from it, or have job_gpus = \"${0}\" put in the host file"
+    )]
+    UnreadGrant(&'static str),
 }
 
 pub(super) fn in_launch(launch: &Launch) -> Vec<Slip> {
@@ -33,7 +40,18 @@ pub(super) fn in_launch(launch: &Launch) -> Vec<Slip> {
             slips.push(Slip::Unexpanded(name.clone()));
         }
     }
+    slips.extend(unread_grant(&invocation.context).map(Slip::UnreadGrant));
     slips
+}
+
+/// Grid Engine's sites each choose their own name for the variable that lists a job's GPUs.
+fn unread_grant(context: &Context) -> Option<&'static str> {
+    let is_unassigned = context.any_job().is_some() && context.job.is_none();
+    if !is_unassigned || masks::all().any(|mask| context.env.raw(mask).is_some()) {
+        return None;
+    }
+    let mut names = ["SGE_HGR_GPU", "SGE_HGR_gpu_card", "SGE_GPU"].into_iter();
+    names.find(|name| context.env.setting(name).is_some())
 }
 
 pub(super) fn works_elsewhere(launch: &Launch) -> bool {

@@ -40,7 +40,15 @@ impl Context {
     }
 
     pub fn placed(self, placement: Option<Placement>) -> Self {
+        let is_from_outside = |rank: &Rank| {
+            placement
+                .as_ref()
+                .is_some_and(|it| rank.is_from_outside(&it.job))
+        };
+        // A user who asks for a GPU per rank means the rank that there is.
+        let per_rank = self.request().per_rank();
         Self {
+            rank: self.rank.filter(|rank| per_rank || !is_from_outside(rank)),
             job: placement.as_ref().and_then(Placement::owning_job).cloned(),
             placement,
             ..self

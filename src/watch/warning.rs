@@ -1,6 +1,7 @@
 //! What is worth telling the user about a run that has ended.
 
 use super::tally::Tally;
+use crate::environment::Rank;
 use crate::gpu::{Gpu, Size};
 use crate::os::child::ChildError;
 use crate::os::describe;
@@ -63,7 +64,16 @@ fn why_not_sampled(error: &ChildError) -> String {
 pub fn about_usage(report: &Report, tally: &Tally) -> Vec<RunWarning> {
     let usage = tally.usage();
     let each = report.gpus.iter().zip(&usage);
-    let unused = each.clone().filter(|(_, usage)| usage.used == Some(false));
+    // Each rank may see all its job's GPUs, and leave all but one to the others.
+    let has_siblings = report
+        .rank
+        .as_ref()
+        .and_then(Rank::number_among_several)
+        .is_some();
+    let did_its_part = has_siblings && usage.iter().any(|usage| usage.used == Some(true));
+    let unused = each
+        .clone()
+        .filter(|(_, usage)| usage.used == Some(false) && !did_its_part);
     let mut warnings = Vec::new();
     warnings.extend(labels(unused.map(|(gpu, _)| gpu)).map(RunWarning::NeverUsed));
     warnings.extend(labels(tally.strays()).map(RunWarning::Strayed));

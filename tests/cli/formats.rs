@@ -126,7 +126,11 @@ fn claims_and_tickets_are_honoured_while_they_are_locked() {
     for (sample, name, reason) in [
         ("released.claim", "x.claim", "claimed by ana"),
         ("released.ticket", "1-x.ticket", "held for ana"),
-        ("in-a-line.ticket", "1-0123456789ab-x-1.ticket", "held for ana"),
+        (
+            "in-a-line.ticket",
+            "1-0123456789ab-x-1.ticket",
+            "held for ana",
+        ),
     ] {
         let rig = Rig::of(1, A6000);
         let path = format!("claims/{name}");

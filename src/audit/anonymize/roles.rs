@@ -31,7 +31,7 @@ pub fn role_of(path: &str) -> Role {
     match path {
         "host.name" | "job.node" => Role::Host,
         "user" => Role::User,
-        "job.id" | "job.array_id" => Role::Name("id-"),
+        "job.id" | "job.array_id" | "rank.launcher_id" => Role::Name("id-"),
         "job.cluster" => Role::Name("cluster-"),
         "job.account" => Role::Name("account-"),
         "job.partition" => Role::Partition,

@@ -59,6 +59,7 @@ pub struct Card {
     pub identity: u64,
     pub name: Option<String>,
     pub total_memory_mib: Option<u64>,
+    pub used: Option<bool>,
     pub peak_memory_mib: Option<u64>,
     pub energy_joules: Option<u64>,
 }
@@ -144,6 +145,7 @@ impl Card {
             identity,
             name: gpu.name.clone(),
             total_memory_mib: gpu.total_memory_mib,
+            used: usage.and_then(|usage| usage.used),
             peak_memory_mib: usage.and_then(|usage| usage.peak_memory_mib),
             energy_joules: usage.and_then(|usage| usage.energy_joules),
         }

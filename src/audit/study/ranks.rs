@@ -19,6 +19,11 @@ pub struct Membership {
     launcher: u64,
     /// Stands for what was launched.
     work: u64,
+    /// Stands for the command and the labels, which the tasks of a step need not share.
+    words: u64,
+    /// Stands for the host.
+    host: u64,
+    restart_count: Option<u32>,
 }
 
 impl Membership {
@@ -32,12 +37,17 @@ impl Membership {
         let step = job.filter(|_| is_task_of_step).map(|job| &job.step);
         let allocation = job.map(|job| (job.key(), job.restart_count));
         let is_nested = report.parent_run_id.is_some();
-        let work = (!is_task_of_step).then(|| shared_words(report, rank));
+        let words = fingerprint(&shared_words(report, rank));
+        let work = (!is_task_of_step).then_some(words);
+        let launcher = (&rank.variable, &rank.launcher_id);
         (report.outcome != Outcome::DryRun).then(|| Self {
             number,
             size: rank.size,
-            launcher: fingerprint(&(allocation, step, &rank.variable, &report.user)),
+            launcher: fingerprint(&(allocation, step, launcher, &report.user)),
             work: fingerprint(&(work, is_nested)),
+            words,
+            host: fingerprint(&report.host.name),
+            restart_count: rank.restart_count,
         })
     }
 
@@ -65,6 +75,10 @@ struct OpenJob {
     index: usize,
     start: f64,
     numbers: BTreeSet<u32>,
+    /// Those of its first rank.
+    words: u64,
+    /// By host, since each node of a torchrun job counts its own restarts.
+    restart_counts: HashMap<u64, Option<u32>>,
 }
 
 /// Puts launches, which come in order of time, into jobs. One that is no rank is a job by itself.
@@ -82,6 +96,7 @@ pub(super) fn into_jobs<'a>(
         let alike = open.entry((rank.launcher, rank.work, rank.size));
         let alike = alike.or_default();
         if let Some(job) = alike.last_mut()
+            && job.is_same_try(&rank)
             && let Some(place) = earlier_try(&jobs[job.index], rank.number, start)
         {
             let mut ranks = std::mem::take(&mut jobs[job.index]);
@@ -92,19 +107,16 @@ pub(super) fn into_jobs<'a>(
             continue;
         }
         alike.retain(|job| start - job.start <= START_WINDOW && !job.is_whole(rank.size));
-        // The newest first: the ranks of a second try must not fill the gaps of a failed first one.
-        let mut newest_first = alike.iter_mut().rev();
-        match newest_first.find(|job| !job.numbers.contains(&rank.number)) {
+        // The newest of those that fit best: the ranks of a second try must not fill the gaps of a
+        // failed first one.
+        let with_room = alike.iter_mut().filter(|job| job.has_room_for(&rank));
+        match with_room.max_by_key(|job| job.words == rank.words) {
             Some(job) => {
-                job.numbers.insert(rank.number);
+                job.add(&rank);
                 jobs[job.index].push(entry);
             }
             None => {
-                alike.push(OpenJob {
-                    index: jobs.len(),
-                    start,
-                    numbers: [rank.number].into(),
-                });
+                alike.push(OpenJob::new(jobs.len(), start, &rank));
                 jobs.push(vec![entry]);
             }
         }
@@ -123,6 +135,30 @@ fn earlier_try(job: &[&Entry], number: u32, start: f64) -> Option<usize> {
 }
 
 impl OpenJob {
+    fn new(index: usize, start: f64, first: &Membership) -> Self {
+        Self {
+            index,
+            start,
+            numbers: [first.number].into(),
+            words: first.words,
+            restart_counts: [(first.host, first.restart_count)].into(),
+        }
+    }
+
+    fn add(&mut self, rank: &Membership) {
+        self.numbers.insert(rank.number);
+        self.restart_counts.insert(rank.host, rank.restart_count);
+    }
+
+    fn has_room_for(&self, rank: &Membership) -> bool {
+        !self.numbers.contains(&rank.number) && self.is_same_try(rank)
+    }
+
+    fn is_same_try(&self, rank: &Membership) -> bool {
+        let on_its_host = self.restart_counts.get(&rank.host);
+        on_its_host.is_none_or(|count| *count == rank.restart_count)
+    }
+
     fn is_whole(&self, size: Option<u32>) -> bool {
         size.is_some_and(|size| self.numbers.len() >= size as usize)
     }

@@ -106,6 +106,27 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// The places among `rank`'s GPUs of those that it left unused, and that another rank used.
+    pub fn left_to_others(&self, rank: &Entry) -> Vec<usize> {
+        let is_used = |identity: u64| {
+            let mut cards = self.reports.iter().flat_map(|other| &other.cards);
+            cards.any(|card| card.identity == identity && card.used == Some(true))
+        };
+        let mut places: Vec<usize> = (0..rank.cards.len()).collect();
+        places.retain(|&at| rank.cards[at].used == Some(false) && is_used(rank.cards[at].identity));
+        places
+    }
+
+    /// The lowest rank that has `value` for `field`.
+    pub fn rank_with(&self, field: &Field, value: &Value) -> &'a Entry {
+        let has_it = |rank: &&Entry| self.values_among(&[rank], field).contains(value);
+        self.reports
+            .iter()
+            .copied()
+            .find(has_it)
+            .unwrap_or(self.first())
+    }
+
     /// Those of ranks that never started too.
     pub fn all_reports(&self) -> impl Iterator<Item = &'a Entry> {
         self.reports.iter().chain(&self.unstarted).copied()

@@ -51,9 +51,12 @@ impl GpuList {
         self.entries.is_empty()
     }
 
-    /// A site may number its names from 1, or in an order of its own.
+    /// A site may number its names from 1, or in an order of its own. HTCondor's `CUDA2` is CUDA's 2.
     pub fn has_names(&self) -> bool {
-        let mut entries = self.entries.iter();
+        let mut entries = self
+            .entries
+            .iter()
+            .map(|entry| entry.trim_start_matches("CUDA"));
         entries.any(|entry| index_in(entry).is_some() && plain_number(entry).is_none())
     }
 

@@ -93,8 +93,14 @@ fn grid_engines_grant_is_job_gpus_or_else_its_resource_map() {
         "{GRID_ENGINE} SGE_HGR_gpu=GPU1 CUDA_VISIBLE_DEVICES=0"
     ))
     .gets("0");
+    rig.launch(&format!("{GRID_ENGINE} SGE_HGR_gpu=1.000000"))
+        .gets("0");
+    rig.launch(&format!("{GRID_ENGINE} SGE_GPU=3"))
+        .says("SGE_GPU may list this job's GPUs");
     let rig = with_job_gpus(rig, "$SGE_GPU");
-    rig.launch(&format!("{job} SGE_GPU=3")).gets("3");
+    rig.launch(&format!("{job} SGE_GPU=3"))
+        .gets("3")
+        .lacks("warning");
     rig.launch(&job)
         .refuses(122, "was granted no GPU")
         .says("-l gpu=1");
@@ -215,6 +221,25 @@ fn a_pilots_jobs_are_htcondors() {
     rig.launch(&assigned).exits(121);
     rig.write("scratch/.job.ad", "ClusterId = 13\nProcId = 0\n");
     rig.launch(&assigned).gets("2");
+}
+
+#[test]
+fn a_pilots_job_is_no_task_of_the_step_that_started_the_pilot() {
+    let task = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_LOCALID=1 SLURM_PROCID=1 SLURM_NTASKS=4";
+    let flux = Rig::of(1, A100).with("FLUX_ENCLOSING_ID", "f1");
+    for rig in [under_htcondor(Rig::of(1, A100)), flux] {
+        rig.launch(&format!("{task} CUDA_VISIBLE_DEVICES=0 --report r.json"))
+            .gets("0");
+        assert!(rig.json("r.json")["rank"].is_null());
+    }
+}
+
+#[test]
+fn htcondors_cuda_names_are_held_against_the_mask() {
+    let rig = under_htcondor(Rig::of(4, A100)).with("_CONDOR_AssignedGPUs", "CUDA3");
+    rig.launch("CUDA_VISIBLE_DEVICES=3").gets("3");
+    rig.launch("CUDA_VISIBLE_DEVICES=0")
+        .refuses(125, "is not within _CONDOR_AssignedGPUs (CUDA3)");
 }
 
 #[test]

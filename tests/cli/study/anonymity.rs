@@ -27,6 +27,7 @@ fn planted() -> Vec<String> {
         "grant-4711",
         "wren-owners",
         "finch-claims",
+        "plover-sweep",
         "secret-project",
         &COMMIT[..7],
         &COMMIT[20..],
@@ -73,7 +74,7 @@ fn study() -> Rig {
     let lines = [
         "-d 0,1".into(),
         "CUDA_VISIBLE_DEVICES=GPU-1f,GPU-0f1c -d 1F1C".into(),
-        "-p own.toml".into(),
+        "LOCAL_RANK=0 WORLD_SIZE=1 TORCHELASTIC_RUN_ID=plover-sweep -p own.toml".into(),
         format!("-d {}", mig_uuid(0)),
     ];
     for (number, line) in lines.iter().enumerate() {

@@ -121,6 +121,78 @@ fn a_refusal_of_an_earlier_try_does_not_fail_the_next() {
 }
 
 #[test]
+fn torchruns_jobs_and_tries_are_told_apart() {
+    let rig = Rig::of(2, A6000);
+    for variable in ["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"] {
+        for (name, value, number, code) in [("a", 1, 0, 1), ("b", 2, 1, 0), ("c", 2, 0, 0)] {
+            let line = format!("{variable}={value} {}", rank(number, 2));
+            launch_as(&rig, &line, &format!("{variable}/{name}.json"), |report| {
+                ran(report, 1.0, Some(code));
+            });
+        }
+        assert_eq!(column(&rig, variable, "exit_code"), json!([1, 0]));
+        assert_eq!(column(&rig, variable, "gpu_count"), json!([1, 2]));
+    }
+    // Each node counts only the restarts that its own ranks caused.
+    for number in 0..2 {
+        let line = format!("TORCHELASTIC_RESTART_COUNT={number} {}", rank(number, 2));
+        launch_as(&rig, &line, &format!("nodes/{number}.json"), |report| {
+            report["host"]["name"] = format!("node{number}").into();
+        });
+    }
+    assert_eq!(column(&rig, "nodes", "gpu_count"), json!([2]));
+}
+
+#[test]
+fn tasks_that_each_launch_twice_are_paired_by_command() {
+    let rig = Rig::of(1, A6000)
+        .with("SLURM_JOB_ID", "7")
+        .with("SLURM_STEP_ID", "0")
+        .with("SLURM_NTASKS", "2")
+        .with("CUDA_VISIBLE_DEVICES", "0");
+    for number in 0..2 {
+        for (stage, code) in [("train", 0), ("test", 1)] {
+            let line = format!("SLURM_LOCALID={number} SLURM_PROCID={number}");
+            launch_as(
+                &rig,
+                &line,
+                &format!("job/{stage}{number}.json"),
+                |report| {
+                    report["command"] = json!([stage]);
+                    ran(report, 1.0, Some(code));
+                },
+            );
+        }
+    }
+    assert_eq!(column(&rig, "job", "exit_code"), json!([0, 1]));
+}
+
+#[test]
+fn ranks_that_see_all_the_gpus_answer_for_those_that_they_use() {
+    let rig = Rig::of(2, A6000);
+    for (folder, used_by_rank) in [("each", [0, 1]), ("same", [0, 0])] {
+        for (number, used) in used_by_rank.into_iter().enumerate() {
+            let line = format!("LOCAL_RANK={number} RANK={number} WORLD_SIZE=2 -n all");
+            launch_as(&rig, &line, &format!("{folder}/{number}.json"), |report| {
+                finished(report);
+                let gpus = &mut report["run"]["gpus"];
+                gpus[1 - used]["used"] = false.into();
+                gpus[used_by_rank[1 - number]]["shared"] = true.into();
+                report["driver_version"] = format!("55{number}.1").into();
+            });
+        }
+    }
+    rig.sh("gpurun verify --require used,alone each").ok();
+    rig.sh("gpurun verify --require used each/0.json").exits(1);
+    rig.sh("gpurun verify --require used,alone same")
+        .exits(1)
+        .prints("GPU 1 unused")
+        .prints("others on GPU 0");
+    rig.sh("gpurun verify --same driver_version each")
+        .prints("551.1  such as each/1.json");
+}
+
+#[test]
 fn the_ranks_of_other_jobs_do_not_fill_a_gap() {
     let rig = Rig::of(2, A6000);
     let at = |time: &'static str| move |report: &mut Value| report["time"] = time.into();

@@ -76,6 +76,19 @@ fn one_sample_is_too_few_to_say_so() {
 }
 
 #[test]
+fn a_rank_may_leave_gpus_to_the_others() {
+    let rig = Rig::live(&cards![A6000, A6000], "");
+    // `sampled` counts for one GPU, and a GPU is called unused only after two samples.
+    let idle = "sampled; sampled; sampled";
+    let script = &format!("card 0 procs=$$:900; {idle}");
+    rig.watch("-n 2", script).ok().says("never seen on GPU 1");
+    rig.set_cards(&cards![A6000, A6000]);
+    let rig = rig.with("LOCAL_RANK", "0").with("WORLD_SIZE", "2");
+    rig.watch("-n 2", idle).says("never seen on GPUs 0,1");
+    rig.watch("-n 2", script).ok().lacks("never seen");
+}
+
+#[test]
 fn a_job_that_strays_fails_verify() {
     let rig = Rig::live(&cards![A6000, A6000, A6000], "");
     let script = "card 0 procs=$$:900; card 1 graphics=$$:5; sampled";
