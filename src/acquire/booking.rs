@@ -8,7 +8,7 @@ use crate::gpu::{Gpu, Inventory};
 use crate::os::{host, process};
 use crate::policy::Wait;
 use crate::select::{
-    Booking, Bookings, Context, Lineages, Occupancy, Plan, Sibling, Tenancy, Waiting,
+    Ancestor, Booking, Bookings, Context, Lineages, Occupancy, Plan, Sibling, Tenancy, Waiting,
 };
 use crate::text::clip;
 
@@ -24,7 +24,7 @@ pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> 
     let lineage = if bookings.claims.is_empty() {
         Vec::new()
     } else {
-        process::lineage(attaching_to.unwrap_or(pid))
+        lineage(attaching_to.unwrap_or(pid))
     };
     let rank = context.rank.as_ref().filter(|_| plan.is_shared_by_ranks());
     Booking {
@@ -42,6 +42,7 @@ pub(super) fn own(invocation: &Invocation, plan: &Plan, bookings: &Bookings) -> 
         sibling: rank.map(|rank| sibling(context, rank)),
         within: bookings.enclosing(&lineage, context.env.get(RUN_ID).as_deref()),
         attached: attaching_to.is_some(),
+        attached_by: attaching_to.map(|_| ancestor(pid)),
         attaching_to,
         labels: invocation.labels.clone(),
         pid_is_current: true,
@@ -81,6 +82,19 @@ fn sibling(context: &Context, rank: &Rank) -> Sibling {
     }
 }
 
+/// A process and its ancestors, nearest first.
+pub fn lineage(pid: u32) -> Vec<Ancestor> {
+    process::lineage(pid).into_iter().map(ancestor).collect()
+}
+
+fn ancestor(pid: u32) -> Ancestor {
+    Ancestor {
+        // One whose start cannot be seen is not taken for older than any other.
+        start_time: process::start_time(pid).unwrap_or(u64::MAX),
+        pid,
+    }
+}
+
 /// The ancestry of every process on a GPU, which tells the claim that it runs under.
 pub(super) fn lineages(inventory: &Inventory) -> Lineages {
     let processes = inventory
@@ -88,7 +102,7 @@ pub(super) fn lineages(inventory: &Inventory) -> Lineages {
         .iter()
         .flat_map(|gpu| gpu.processes.iter().flatten());
     processes
-        .map(|found| (found.pid, process::lineage(found.pid)))
+        .map(|found| (found.pid, lineage(found.pid)))
         .collect()
 }
 

@@ -12,6 +12,7 @@ mod status;
 mod trouble;
 mod waiter;
 
+pub use booking::lineage;
 pub use preview::{Preview, preview};
 pub use waiter::Waiter;
 

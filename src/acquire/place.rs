@@ -71,8 +71,9 @@ impl Place {
         }))
     }
 
-    pub fn is_overdue(&self) -> bool {
-        self.passes.is_overdue()
+    /// Adds to the waiter's booking what only its history shows.
+    pub fn mark(&self, me: &mut Booking) {
+        self.passes.mark(me);
     }
 
     /// Tells the others what another look at the machine has shown.
@@ -198,11 +199,9 @@ impl Place {
     }
 
     fn count_passes(&mut self, occupancy: &Occupancy, ledger: &Ledger) -> Result<(), ClaimError> {
-        self.passes.note(occupancy.outlook().rivals.as_ref());
+        self.passes.note(&occupancy.outlook());
         let mut me = self.me.clone();
-        if let Some(waiting) = &mut me.waiting {
-            waiting.overdue = self.is_overdue();
-        }
+        self.mark(&mut me);
         if me == self.me {
             return Ok(());
         }

@@ -140,8 +140,8 @@ impl Waiter {
     /// This launch, as selection weighs it.
     pub(super) fn booking(&self, invocation: &Invocation, plan: &Plan, all: &Bookings) -> Booking {
         let mut me = booking::own(invocation, plan, all);
-        if let Some(waiting) = &mut me.waiting {
-            waiting.overdue = self.place.as_ref().is_some_and(Place::is_overdue);
+        if let Some(place) = &self.place {
+            place.mark(&mut me);
         }
         me
     }

@@ -221,6 +221,11 @@ pub fn lineage(pid: u32) -> Vec<u32> {
         .collect()
 }
 
+/// In clock ticks since boot.
+pub fn start_time(pid: u32) -> Option<u64> {
+    Some(Stat::read(pid)?.start_time)
+}
+
 fn parent_of(pid: u32) -> Option<u32> {
     Some(Stat::read(pid)?.parent).filter(|&parent| parent > 0)
 }

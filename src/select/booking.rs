@@ -39,6 +39,9 @@ pub struct Booking {
     pub within: Vec<String>,
     /// Made by `--attach`, for a shell or a notebook, which may well never end.
     pub attached: bool,
+    /// The launch that attached it, which tells what was started later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attached_by: Option<Ancestor>,
     /// The launch's labels, redacted as in its report.
     pub labels: BTreeMap<String, String>,
     /// Whether `pid` is still that launch's process, as this process numbers them.
@@ -65,6 +68,8 @@ pub struct Waiting {
     pub reach: Reach,
     /// It has been passed so often that it now goes by its arrival.
     pub overdue: bool,
+    /// It has been ahead of a waiter that came before it.
+    pub has_moved_ahead: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,6 +115,22 @@ impl Booking {
 
     pub(super) fn is_overdue(&self) -> bool {
         self.waiting.as_ref().is_some_and(|waiting| waiting.overdue)
+    }
+
+    pub(super) fn has_moved_ahead(&self) -> bool {
+        self.waiting
+            .as_ref()
+            .is_some_and(|waiting| waiting.has_moved_ahead)
+    }
+
+    /// Whether the process at `place` in `lineage` has this claim, and the first one runs under it.
+    /// What a process had started before it was attached has none of the claim's variables.
+    fn is_held_at(&self, lineage: &[Ancestor], place: usize) -> bool {
+        let child = lineage[..place].last();
+        let is_older = child
+            .zip(self.attached_by.as_ref())
+            .is_some_and(|(child, attach)| child < attach);
+        self.pid_is_current && self.pid == lineage[place].pid && !is_older
     }
 
     /// As much of a waiter's request as decides whether a GPU is free for it.
@@ -172,14 +193,22 @@ pub struct Bookings {
 }
 
 /// For each process of interest, itself and then its ancestors, as far as they can be seen.
-pub type Lineages = HashMap<u32, Vec<u32>>;
+pub type Lineages = HashMap<u32, Vec<Ancestor>>;
+
+/// Processes sort in the order that they were started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ancestor {
+    /// In clock ticks since boot.
+    pub start_time: u64,
+    pub pid: u32,
+}
 
 impl Bookings {
     /// The run ids of the live claims that a process runs inside.
-    pub fn enclosing(&self, lineage: &[u32], inherited_run_id: Option<&str>) -> Vec<String> {
+    pub fn enclosing(&self, lineage: &[Ancestor], inherited_run_id: Option<&str>) -> Vec<String> {
         let mut run_ids = BTreeSet::new();
         for claim in &self.claims {
-            let is_ancestor = claim.pid_is_current && lineage.contains(&claim.pid);
+            let is_ancestor = (0..lineage.len()).any(|place| claim.is_held_at(lineage, place));
             if is_ancestor || Some(claim.run_id.as_str()) == inherited_run_id {
                 run_ids.insert(claim.run_id.clone());
                 run_ids.extend(self.outer_claims(claim).map(|outer| outer.run_id.clone()));
@@ -212,11 +241,12 @@ impl Bookings {
 
     /// The innermost claim that a process runs under.
     pub fn owner(&self, pid: u32, lineages: &Lineages) -> Option<&Booking> {
-        lineages.get(&pid)?.iter().find_map(|&ancestor| {
+        let lineage = lineages.get(&pid)?;
+        (0..lineage.len()).find_map(|place| {
             let claims = self
                 .claims
                 .iter()
-                .filter(|claim| claim.pid_is_current && claim.pid == ancestor);
+                .filter(|claim| claim.is_held_at(lineage, place));
             claims.max_by_key(|claim| claim.within.len())
         })
     }

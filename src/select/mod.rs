@@ -38,7 +38,7 @@ mod warning;
 mod withheld;
 
 pub use assessment::{Assessment, Choice, Verdict};
-pub use booking::{Booking, Bookings, Lineages, Sibling, Waiting};
+pub use booking::{Ancestor, Booking, Bookings, Lineages, Sibling, Waiting};
 pub use context::Context;
 pub use doubt::Doubt;
 pub use emptied::EmptiedMask;

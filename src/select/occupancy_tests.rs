@@ -135,9 +135,17 @@ fn a_launch_is_inside_a_claim_by_ancestry_or_by_its_variable() {
         ],
         queue: Vec::new(),
     };
-    assert_eq!(bookings.enclosing(&[99, 10], None), ["outer"]);
-    assert_eq!(bookings.enclosing(&[99], Some("inner")), ["inner", "outer"]);
-    assert!(bookings.enclosing(&[99, 30], Some("ended")).is_empty());
+    let lineage = |pids: [u32; 2]| pids.map(|pid| Ancestor { start_time: 0, pid });
+    assert_eq!(bookings.enclosing(&lineage([99, 10]), None), ["outer"]);
+    assert_eq!(
+        bookings.enclosing(&lineage([99, 1]), Some("inner")),
+        ["inner", "outer"]
+    );
+    assert!(
+        bookings
+            .enclosing(&lineage([99, 30]), Some("ended"))
+            .is_empty()
+    );
 }
 
 #[test]

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::Booking;
+use super::{Booking, Outlook};
 use crate::gpu::GpuIdentity;
 
 /// A waiter, and how the GPUs stand for it if the rest of the queue is left aside.
@@ -51,7 +51,7 @@ pub(super) fn turns<'a>(
     let mut turns: Vec<Turn> = Vec::new();
     while let Some(position) = by_arrival
         .pop_front()
-        .or_else(|| next_in_fairness(&mut users))
+        .or_else(|| next_in_fairness(&mut users, queue))
     {
         let contender = &queue[position];
         let waiter = contender.booking;
@@ -81,9 +81,16 @@ struct User<'a> {
 }
 
 /// The earliest waiter of the user who holds the fewest GPUs.
-fn next_in_fairness(users: &mut BTreeMap<&str, User>) -> Option<usize> {
+///
+/// One that has moved ahead stays ahead in a tie. Otherwise a sweep would be first again each time
+/// that its last job ended, and the GPUs that were kept for a large waiter would idle in vain.
+fn next_in_fairness(users: &mut BTreeMap<&str, User>, queue: &[Contender]) -> Option<usize> {
     let waiting = users.values_mut().filter(|user| !user.waiters.is_empty());
-    let next = waiting.min_by_key(|user| (user.gpus.len(), user.waiters[0]))?;
+    let next = waiting.min_by_key(|user| {
+        let position = user.waiters[0];
+        let loses_ties = !queue[position].booking.has_moved_ahead();
+        (user.gpus.len(), loses_ties, position)
+    })?;
     next.waiters.pop_front()
 }
 
@@ -107,28 +114,36 @@ fn gpus_served_by_arrival<'a>(queue: &[Contender<'a>]) -> BTreeSet<&'a GpuIdenti
 /// How many other users' launches may go first before a waiter goes by its arrival alone.
 pub(super) const MOST_PASSES: usize = 16;
 
-/// A waiter's count of the launches that have gone before it. The folder keeps no history, so each
-/// waiter counts for itself, and says in its ticket when it is overdue.
+/// How a waiter has fared. The folder keeps no history, so each waiter keeps its own, and says in its
+/// ticket what follows from it.
 #[derive(Default)]
 pub struct Passes {
-    /// `None` until the waiter is its user's next.
+    /// The launches that have gone before it. `None` until the waiter is its user's next.
     seen: Option<BTreeSet<String>>,
     count: usize,
+    has_moved_ahead: bool,
 }
 
 impl Passes {
-    /// `rivals` is `Outlook::rivals`.
-    pub fn note(&mut self, rivals: Option<&BTreeSet<String>>) {
-        let Some(rivals) = rivals.filter(|_| !self.is_overdue()) else {
+    pub fn note(&mut self, outlook: &Outlook) {
+        let Some(rivals) = outlook.rivals.as_ref().filter(|_| !self.is_overdue()) else {
             return;
         };
+        self.has_moved_ahead |= outlook.is_ahead_of_an_earlier;
         let seen = self.seen.get_or_insert_with(|| rivals.clone());
         for run_id in rivals {
             self.count += usize::from(seen.insert(run_id.clone()));
         }
     }
 
-    pub fn is_overdue(&self) -> bool {
+    pub fn mark(&self, waiter: &mut Booking) {
+        if let Some(waiting) = &mut waiter.waiting {
+            waiting.overdue = self.is_overdue();
+            waiting.has_moved_ahead = self.has_moved_ahead;
+        }
+    }
+
+    fn is_overdue(&self) -> bool {
         // The last one counted may be only about to go.
         self.count > MOST_PASSES
     }

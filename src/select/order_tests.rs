@@ -136,6 +136,18 @@ impl Machine {
         run_id
     }
 
+    /// Lets each waiter say in its ticket if it has moved ahead.
+    fn let_waiters_look(&mut self) {
+        for position in 0..self.bookings.queue.len() {
+            let me = self.bookings.queue[position].clone();
+            let mut passes = Passes::default();
+            passes.note(&self.ask(&me, &self.bookings, |it| it.outlook()));
+            if !me.has_moved_ahead() && !me.is_overdue() {
+                passes.mark(&mut self.bookings.queue[position]);
+            }
+        }
+    }
+
     fn users_in_order_of_service(&self) -> String {
         let nobody = Booking::default();
         let order = self.ask(&nobody, &self.bookings, |it| it.queue_in_order());
@@ -177,6 +189,7 @@ fn every_waiter_starts_and_none_overtakes_its_own_user() {
         }
         // Each step starts a waiter or ends a job, in any order that can happen.
         for choice in &choices {
+            machine.let_waiters_look();
             machine.check_nobody_overtakes()?;
             let ready = machine.ready();
             let Bookings { claims, queue } = &mut machine.bookings;
@@ -211,10 +224,11 @@ fn a_user_who_holds_more_is_not_passed_for_ever() {
             while machine.bookings.queue.len() < 6 {
                 machine.join(stream.next().unwrap());
             }
+            machine.let_waiters_look();
             let me = machine.bookings.queue[0].clone();
             let outlook = machine.ask(&me, &machine.bookings, |it| it.outlook());
-            passes.note(outlook.rivals.as_ref());
-            machine.bookings.queue[0].waiting.as_mut().unwrap().overdue = passes.is_overdue();
+            passes.note(&outlook);
+            passes.mark(&mut machine.bookings.queue[0]);
 
             // The patient one is the slowest to act, and the oldest job is the first to end.
             let Some(&position) = machine.ready().last() else {

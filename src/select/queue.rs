@@ -24,6 +24,8 @@ pub struct Outlook {
     pub rivals: Option<BTreeSet<String>>,
     /// Counted from 1, among those that could use one of the same GPUs.
     pub place: usize,
+    /// Whether one of those came before it, and is now behind it.
+    pub is_ahead_of_an_earlier: bool,
 }
 
 /// How one GPU stands for one waiter.
@@ -74,6 +76,12 @@ impl<'a> Occupancy<'a> {
         outlook.rivals = is_users_next.then_some(rivals);
         let in_competition = ahead.iter().filter(|turn| turn.waiter.overlaps(self.me));
         outlook.place = in_competition.count() + 1;
+        let queue = self.bookings.queue.iter();
+        let mut earlier = queue.take_while(|waiter| waiter.run_id != self.me.run_id);
+        outlook.is_ahead_of_an_earlier = earlier.any(|waiter| {
+            let is_ahead = ahead.iter().any(|turn| turn.waiter.run_id == waiter.run_id);
+            !is_ahead && waiter.overlaps(self.me) && self.gives_way_to(waiter)
+        });
         outlook
     }
 

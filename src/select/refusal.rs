@@ -84,7 +84,10 @@ impl EndOfWait {
     fn advice(&self) -> Option<&'static str> {
         match self {
             Self::After(_) => None,
-            Self::QueueIsFull(_) | Self::FolderIsFull(_) => Some(
+            Self::FolderIsFull(_) => Some(
+                "make room on its file system or, if waiters fill it, start a large sweep a few at a time, as with `parallel -j 16`",
+            ),
+            Self::QueueIsFull(_) => Some(
                 "try again when the queue is shorter; start a large sweep a few at a time, as with `parallel -j 16`",
             ),
             Self::Deadlock(_) => Some(

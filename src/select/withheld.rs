@@ -38,11 +38,11 @@ impl Withheld {
         self.by.until.is_none()
     }
 
-    /// What follows the word "withheld": " for ana until 2027-01-04T18:00:00Z: paper deadline".
+    /// What follows the word "withheld": " from all but ana until 2027-01-04T18:00:00Z: paper deadline".
     pub fn terms(&self) -> String {
         let mut terms = String::new();
         if !self.by.except.is_empty() {
-            terms += &format!(" for {}", clip(&join(&self.by.except, ", "), 100));
+            terms += &format!(" from all but {}", clip(&join(&self.by.except, ", "), 100));
         }
         if let Some(end) = self.end() {
             terms += &format!(" until {end}");

@@ -79,8 +79,10 @@ pub fn ranges(labels: &[impl AsRef<str>]) -> String {
 }
 
 fn are_consecutive(a: &str, b: &str) -> bool {
+    // The instances of one card are "2:0", "2:1" and so on.
+    let [(card_a, a), (card_b, b)] = [a, b].map(|it| it.split_once(':').unwrap_or(("", it)));
     match (a.parse::<u64>(), b.parse::<u64>()) {
-        (Ok(a), Ok(b)) => a.checked_add(1) == Some(b),
+        (Ok(a), Ok(b)) => card_a == card_b && a.checked_add(1) == Some(b),
         _ => false,
     }
 }

@@ -322,3 +322,12 @@ fn another_users_file_cannot_widen_a_mask() {
     rig.sh("eval \"$(gpurun -d 0 --attach $$)\"; chown 61002 claims/*.claim; eval \"$(gpurun -d 1 --attach $$)\"")
         .refuses(122, "outside");
 }
+
+#[test]
+fn what_was_started_before_the_attach_is_not_inside_the_claim() {
+    let rig = Rig::of(1, A6000);
+    let script = "mkfifo go; (cat go; gpurun true; echo before $?) &
+        gpurun --attach $$ > /dev/null; : > go; wait
+        (gpurun true; echo after $?)";
+    rig.sh(script).prints("before 121").prints("after 0");
+}

@@ -82,7 +82,8 @@ fn all_does_not_leave_a_withheld_gpu_out_and_its_advice_works() {
 fn a_reservation_spares_its_users_and_ends_at_its_time() {
     let launch = |text: &str| on_host(Rig::of(1, A6000), text).launch("");
     launch(&withhold("0", &format!("except = ['{}', 'b']", user()))).gets("0");
-    launch(&withhold("0", "except = 'somebody'")).refuses(122, "withheld for somebody: fan");
+    launch(&withhold("0", "except = 'somebody'"))
+        .refuses(122, "withheld from all but somebody: fan");
     launch(&withhold("0", "until = 2020-01-01T00:00:00Z"))
         .gets("0")
         .lacks("warning");
@@ -269,5 +270,5 @@ fn the_stored_samples_open() {
         .ok()
         .prints("GPURUN_UUIDS")
         .lacks(&uuid(2))
-        .lacks("withheld for");
+        .lacks("withheld from all but");
 }

@@ -87,7 +87,8 @@ impl Group<'_> {
         // Here such a waiter's number would be some other process's.
         let elsewhere = match self.waiters.len() - pids.len() {
             0 => String::new(),
-            count => format!(" ({count} in another container)"),
+            count if pids.is_empty() => format!(" unknown ({count} in another container)"),
+            count => format!(" (and {count} in another container)"),
         };
         let noun = if self.waiters.len() == 1 {
             "pid"

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use crate::acquire::lineage;
 use crate::cli::particulars;
 use crate::environment::{Environment, RUN_ID};
 use crate::gpu::{Inventory, Process};
-use crate::os::process::{has_host_pids, lineage, variables_of};
+use crate::os::process::{has_host_pids, variables_of};
 use crate::select::{Booking, Bookings, Lineages, Particulars};
 
 /// Their containers run under a daemon, and so do not descend from the claim.

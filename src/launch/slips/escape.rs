@@ -100,7 +100,8 @@ impl Escape {
                 needed.retain(|name| env.raw(name).is_some());
                 Some(Self::EmptyEnvironment(needed))
             }
-            "sudo" if !sudo_keeps_masks(words) => Some(Self::Sudo),
+            // The advice for Docker is the one that helps.
+            "sudo" if !sudo_keeps_masks(words) && !words.contains(&"docker") => Some(Self::Sudo),
             "su" if has_option(words, &['l'], &["-", "--login"]) => Some(Self::NewLogin("su -")),
             "doas" => Some(Self::NewLogin("doas")),
             "pkexec" => Some(Self::NewLogin("pkexec")),

@@ -5,6 +5,7 @@ use std::path::Path;
 use nix::errno::Errno;
 
 use crate::environment::Environment;
+use crate::gpu::masks;
 use crate::os::exec::{self, ExecError};
 use crate::os::shown;
 use crate::policy::{builtin, parse_duration};
@@ -49,6 +50,8 @@ pub enum Typo {
     CommandInOneWord,
     #[error("set variables before gpurun, or after it with env: gpurun -- env {0} COMMAND")]
     Assignment(String),
+    #[error("a mask goes before gpurun, which then chooses within it: {0} gpurun -- COMMAND")]
+    Mask(String),
     #[error("did you mean gpurun {0}?")]
     OwnWord(&'static str),
     #[error("that is a profile: gpurun -p {0} -- COMMAND")]
@@ -99,6 +102,8 @@ impl Typo {
             None
         } else if word.contains(' ') {
             Some(Self::CommandInOneWord)
+        } else if masks::all().any(|mask| word.starts_with(&format!("{mask}="))) {
+            Some(Self::Mask(word))
         } else if word.contains('=') {
             Some(Self::Assignment(word))
         } else if WORDS_FOR_ENDING.contains(&word.as_str()) {

@@ -272,7 +272,7 @@ fn a_withheld_gpu_shows_why_even_to_those_who_may_use_it() {
     rig.sh("gpurun list")
         .prints("  withheld: fan is broken\n")
         .prints("  withheld until 2999-01-04T18:00:00Z: demo\n")
-        .prints(&format!("  free; withheld for {user}: deadline\n"));
+        .prints(&format!("  free; withheld from all but {user}: deadline\n"));
     assert_eq!(
         rig.sh("gpurun list --json").json()["gpus"][1]["withheld"],
         json!({"reason": "demo", "except": [], "until": "2999-01-04T18:00:00Z"})

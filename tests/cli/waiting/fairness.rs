@@ -29,6 +29,24 @@ fn one_users_sweep_does_not_keep_another_waiting() {
 }
 
 #[test]
+fn nor_does_it_regain_the_lead_when_its_last_job_ends() {
+    for gpus in [1, 3] {
+        let rig = Rig::of(gpus, A6000);
+        let running: Vec<_> = (0..gpus).map(|_| rig.hold("STANDIN_USER=ana")).collect();
+        let sweep = [(); 4].map(|()| rig.queue("STANDIN_USER=ana --wait"));
+        let whole = rig.queue(&format!("STANDIN_USER=bo --wait -n {gpus}"));
+        let next = rig.queue(&format!("STANDIN_USER=bo --wait -n {gpus}"));
+        drop(running);
+        let mut whole = whole.started();
+        assert!(!sweep.iter().any(Background::has_started));
+        // And then it is the sweep's turn.
+        whole.release();
+        eventually("the sweep", || sweep[0].has_started());
+        assert!(!next.has_started());
+    }
+}
+
+#[test]
 fn a_launch_that_does_not_wait_never_overtakes() {
     let rig = Rig::of(3, A6000);
     let _held = rig.hold("STANDIN_USER=ana -n 2");

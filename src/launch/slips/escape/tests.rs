@@ -20,6 +20,7 @@ fn each_way_to_lose_the_mask_is_found_behind_any_wrapper() {
         ("systemd-run --user job", Elsewhere("systemd-run")),
         ("sudo -u ana python -E t.py", Sudo),
         ("sudo --preserve-env=HOME job", Sudo),
+        ("sudo docker run image", Elsewhere("docker")),
         ("sudo -E docker run image", Elsewhere("docker")),
         ("sudo sh -c echo $CUDA_VISIBLE_DEVICES", Sudo),
         ("su - ana", NewLogin("su -")),
