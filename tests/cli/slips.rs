@@ -44,6 +44,7 @@ fn the_words_of_other_tools_lead_to_gpuruns() {
         ("run python t.py", "did you mean gpurun -- COMMAND?"),
         ("stop 7", "kill the pid"),
         ("A6000 python t.py", "gpurun -p a6000 -- COMMAND"),
+        ("CUDA_VISIBLE_DEVICES=0 t.py", "a mask goes before gpurun"),
     ] {
         rig.sh(&format!("PATH={} gpurun {typed}", tools().display()))
             .refuses(127, hint);

@@ -67,11 +67,17 @@ pub enum Escape {
 impl Escape {
     /// The first in `command`. `env` is what gpurun was started with.
     pub fn find(command: &[&str], env: &Environment) -> Option<Self> {
-        steps(command).iter().find_map(|step| {
+        let steps = steps(command);
+        let mut escapes = steps.iter().filter_map(|step| {
             let loss = Self::by_program(step, env)
                 .filter(|_| step.leads_to_job && !hands_gpus_on(step.script));
             Self::by_variable(step).or(loss)
-        })
+        });
+        match (escapes.next(), escapes.next()) {
+            // In `sudo docker run`, keeping the variables through sudo would not help.
+            (Some(Self::Sudo), Some(elsewhere @ Self::Elsewhere(_))) => Some(elsewhere),
+            (first, _) => first,
+        }
     }
 
     fn by_variable(step: &Step) -> Option<Self> {
@@ -100,8 +106,7 @@ impl Escape {
                 needed.retain(|name| env.raw(name).is_some());
                 Some(Self::EmptyEnvironment(needed))
             }
-            // The advice for Docker is the one that helps.
-            "sudo" if !sudo_keeps_masks(words) && !words.contains(&"docker") => Some(Self::Sudo),
+            "sudo" if !sudo_keeps_masks(words) => Some(Self::Sudo),
             "su" if has_option(words, &['l'], &["-", "--login"]) => Some(Self::NewLogin("su -")),
             "doas" => Some(Self::NewLogin("doas")),
             "pkexec" => Some(Self::NewLogin("pkexec")),
