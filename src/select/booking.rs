@@ -68,8 +68,8 @@ pub struct Waiting {
     pub reach: Reach,
     /// It has been passed so often that it now goes by its arrival.
     pub overdue: bool,
-    /// It has been ahead of a waiter that came before it.
-    pub has_moved_ahead: bool,
+    /// It has been first in the order, though another waiter came before it.
+    pub has_taken_the_lead: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,10 +117,10 @@ impl Booking {
         self.waiting.as_ref().is_some_and(|waiting| waiting.overdue)
     }
 
-    pub(super) fn has_moved_ahead(&self) -> bool {
+    pub(super) fn has_taken_the_lead(&self) -> bool {
         self.waiting
             .as_ref()
-            .is_some_and(|waiting| waiting.has_moved_ahead)
+            .is_some_and(|waiting| waiting.has_taken_the_lead)
     }
 
     /// Whether the process at `place` in `lineage` has this claim, and the first one runs under it.

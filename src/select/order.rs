@@ -82,13 +82,13 @@ struct User<'a> {
 
 /// The earliest waiter of the user who holds the fewest GPUs.
 ///
-/// One that has moved ahead stays ahead in a tie. Otherwise a sweep would be first again each time
+/// One that has taken the lead keeps it in a tie. Otherwise a sweep would be first again each time
 /// that its last job ended, and the GPUs that were kept for a large waiter would idle in vain.
 fn next_in_fairness(users: &mut BTreeMap<&str, User>, queue: &[Contender]) -> Option<usize> {
     let waiting = users.values_mut().filter(|user| !user.waiters.is_empty());
     let next = waiting.min_by_key(|user| {
         let position = user.waiters[0];
-        let loses_ties = !queue[position].booking.has_moved_ahead();
+        let loses_ties = !queue[position].booking.has_taken_the_lead();
         (user.gpus.len(), loses_ties, position)
     })?;
     next.waiters.pop_front()
@@ -121,7 +121,7 @@ pub struct Passes {
     /// The launches that have gone before it. `None` until the waiter is its user's next.
     seen: Option<BTreeSet<String>>,
     count: usize,
-    has_moved_ahead: bool,
+    has_taken_the_lead: bool,
 }
 
 impl Passes {
@@ -129,7 +129,7 @@ impl Passes {
         let Some(rivals) = outlook.rivals.as_ref().filter(|_| !self.is_overdue()) else {
             return;
         };
-        self.has_moved_ahead |= outlook.is_ahead_of_an_earlier;
+        self.has_taken_the_lead |= outlook.has_taken_the_lead;
         let seen = self.seen.get_or_insert_with(|| rivals.clone());
         for run_id in rivals {
             self.count += usize::from(seen.insert(run_id.clone()));
@@ -139,7 +139,7 @@ impl Passes {
     pub fn mark(&self, waiter: &mut Booking) {
         if let Some(waiting) = &mut waiter.waiting {
             waiting.overdue = self.is_overdue();
-            waiting.has_moved_ahead = self.has_moved_ahead;
+            waiting.has_taken_the_lead = self.has_taken_the_lead;
         }
     }
 

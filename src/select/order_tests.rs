@@ -142,7 +142,7 @@ impl Machine {
             let me = self.bookings.queue[position].clone();
             let mut passes = Passes::default();
             passes.note(&self.ask(&me, &self.bookings, |it| it.outlook()));
-            if !me.has_moved_ahead() && !me.is_overdue() {
+            if !me.has_taken_the_lead() && !me.is_overdue() {
                 passes.mark(&mut self.bookings.queue[position]);
             }
         }

@@ -24,8 +24,8 @@ pub struct Outlook {
     pub rivals: Option<BTreeSet<String>>,
     /// Counted from 1, among those that could use one of the same GPUs.
     pub place: usize,
-    /// Whether one of those came before it, and is now behind it.
-    pub is_ahead_of_an_earlier: bool,
+    /// Whether it is the first of those, though another came before it.
+    pub has_taken_the_lead: bool,
 }
 
 /// How one GPU stands for one waiter.
@@ -78,10 +78,8 @@ impl<'a> Occupancy<'a> {
         outlook.place = in_competition.count() + 1;
         let queue = self.bookings.queue.iter();
         let mut earlier = queue.take_while(|waiter| waiter.run_id != self.me.run_id);
-        outlook.is_ahead_of_an_earlier = earlier.any(|waiter| {
-            let is_ahead = ahead.iter().any(|turn| turn.waiter.run_id == waiter.run_id);
-            !is_ahead && waiter.overlaps(self.me) && self.gives_way_to(waiter)
-        });
+        outlook.has_taken_the_lead = outlook.place == 1
+            && earlier.any(|waiter| waiter.overlaps(self.me) && self.gives_way_to(waiter));
         outlook
     }
 
