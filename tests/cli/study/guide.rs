@@ -8,15 +8,21 @@ const GUIDE: &str = "docs/audit.md";
 /// before the last.
 const TRAINING: &str = r#"
 card 0 procs=$$:18640; sampled; card 0 procs=
-[ "$3 $5" != "method 1" ] || { echo edited > train.py; exit 1; }
+[ "$2 $4" != "method 1" ] || { echo '# edited' >> train.py; exit 1; }
 "#;
 
 /// Runs the guide's sweep, and stretches each run's seconds to the hours that the guide shows.
 fn swept() -> Rig {
     let rig = Rig::live(&cards![A6000 + "watts=250"], "");
     rig.job(TRAINING);
-    rig.script("bin/python", "#!/bin/sh\nexec sh job \"$@\"");
-    rig.write("train.py", "");
+    // A shell plays the Python of a virtual environment.
+    rig.sh("install -D /bin/sh bin/python").ok();
+    rig.write("pyvenv.cfg", "version = 3.12.3\n");
+    rig.write(
+        "lib/python3.12/site-packages/torch-2.5.1.dist-info/METADATA",
+        "Name: torch\nVersion: 2.5.1\n",
+    );
+    rig.write("train.py", ". ./job\n");
     let commit = "git -c user.name=a -c user.email=a@example.org commit -qm first";
     rig.sh(&format!("git init -q && git add train.py && {commit}"))
         .ok();
