@@ -146,13 +146,20 @@ impl Folder {
     /// Writes a new file that all can read, and returns it locked and read-only.
     pub(super) fn publish(&self, name: &Name, contents: &[u8]) -> Result<File, ClaimError> {
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-        let file = self
-            .open_own(name, flags)
-            .map_err(|error| self.unusable(error))?;
-        self.fill(name, file, contents).map_err(|error| {
-            self.remove(name);
-            self.unusable(error)
-        })
+        loop {
+            let file = self
+                .open_own(name, flags)
+                .map_err(|error| self.unusable(error))?;
+            match self.fill(name, file, contents) {
+                Ok(held) => return Ok(held),
+                // A ticket is written without the folder's lock, whose holder clears empty files away.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => {
+                    self.remove(name);
+                    return Err(self.unusable(error));
+                }
+            }
+        }
     }
 
     fn fill(&self, name: &Name, mut file: File, contents: &[u8]) -> io::Result<File> {

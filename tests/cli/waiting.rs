@@ -199,6 +199,32 @@ fn a_waiter_outlives_the_deletion_of_the_folder() {
 }
 
 #[test]
+fn a_ticket_that_is_cleared_away_before_it_is_written_is_made_again() {
+    for (moment, call) in [("before it is locked", "chmod"), ("after", "write")] {
+        let rig = Rig::of(2, A6000);
+        let mut holder = rig.hold("-d 0");
+        rig.write("pause", "");
+        let waiter = rig.spawn(&format!(
+            "STANDIN_FAIL={call}:.ticket:-19 STANDIN_FAIL_WHILE=pause \
+             exec gpurun -d 0 --wait sh -c 'echo STARTED; exec cat'"
+        ));
+        let stat = format!("/proc/{}/stat", waiter.pid());
+        eventually(moment, || {
+            std::fs::read_to_string(&stat).unwrap().contains(") T ")
+        });
+        let has_ticket = || rig.files("claims").iter().any(|it| it.ends_with(".ticket"));
+        rig.launch("-d 1").gets("1");
+        assert!(!has_ticket());
+
+        rig.sh("rm pause").ok();
+        waiter.signal(Signal::SIGCONT);
+        eventually("a new ticket", has_ticket);
+        holder.release();
+        waiter.started();
+    }
+}
+
+#[test]
 fn nor_do_they_block_an_inner_launch_on_another_gpu() {
     let rig = Rig::of(2, A6000);
     let script =

@@ -1,7 +1,7 @@
 /* Preloaded into the unmodified binary, this moves the host's GPU-related paths under $STANDIN_ROOT, so that the
  * tests mean the same on any machine, and injects faults:
- *   STANDIN_FAIL="CALL:PATH_PART:ERRNO ..."   CALL is open, read, write, fsync, link, noreplace, access, mkfifo, or pidfd
- *                                             or kill (whose path is "any"). A negative ERRNO raises that signal instead
+ *   STANDIN_FAIL="CALL:PATH_PART:ERRNO ..."   CALL is open, read, write, fsync, chmod, link, noreplace, access, mkfifo,
+ *                                             or pidfd or kill (whose path is "any"). A negative ERRNO raises that signal
  *   STANDIN_FAIL_WHILE=FILE                   those rules apply only while FILE exists
  *   STANDIN_USER=NAME                         the user's name
  *   STANDIN_CLOCK=FILE                        the wall clock is ahead by the seconds in FILE
@@ -87,6 +87,7 @@ int unlink(const char *path) { return fails("unlink", path) ? -1 : REAL(unlink)(
 int linkat(int a, const char *from, int b, const char *to, int flags) { return fails("link", to) ? -1 : REAL(linkat)(a, from, b, to, flags); }
 ssize_t read(int fd, void *buffer, size_t size) { return fails_on("read", fd) ? -1 : REAL(read)(fd, buffer, size); }
 ssize_t write(int fd, const void *buffer, size_t size) { return fails_on("write", fd) ? -1 : REAL(write)(fd, buffer, size); }
+int fchmod(int fd, mode_t mode) { return fails_on("chmod", fd) ? -1 : REAL(fchmod)(fd, mode); }
 int fsync(int fd) { return fails_on("fsync", fd) ? -1 : REAL(fsync)(fd); }
 
 ssize_t readlink(const char *path, char *buffer, size_t size) {
