@@ -14,7 +14,8 @@ VENDORS = (("nvidia", nvidia.check, ["nvidia-smi", "-L"]), ("amd", amd.check, ["
 
 
 def main(checker):
-    table = run([checker.gpurun, "list"])
+    # This narrow, the table leaves out UUIDs, which people may not want in a bug report.
+    table = run([checker.gpurun, "list", "--width", "100"])
     print(table.stdout + table.stderr)
     listing = checker.listing()
     # nvidia-smi knows nothing of the host file, so its only part in this is to keep the checks off withheld GPUs.
