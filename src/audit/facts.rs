@@ -108,6 +108,7 @@ pub fn of_gpu(gpu: &Gpu) -> Vec<Fact> {
         uncorrected_ecc_errors: _,
         deferred_errors: _,
         retirement_pending: _,
+        fabric_failed: _,
         remap_pending: _,
         remap_failed: _,
         throttled: _,

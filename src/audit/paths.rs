@@ -5,8 +5,7 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 
-use crate::report::SCHEMA;
-use crate::text::json;
+use crate::report::schema;
 
 #[derive(Default)]
 pub struct KnownPaths {
@@ -21,7 +20,7 @@ impl KnownPaths {
     pub fn of_reports() -> &'static Self {
         static KNOWN: OnceLock<KnownPaths> = OnceLock::new();
         KNOWN.get_or_init(|| {
-            let schema: Value = json::parse(SCHEMA).unwrap_or_default();
+            let schema = schema();
             let mut known = Self::default();
             known.add_below("", &schema, &schema);
             known

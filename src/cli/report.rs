@@ -16,8 +16,9 @@ use crate::environment::Environment;
 use crate::error::Error;
 use crate::os::output::{print, warn};
 use crate::os::shown;
-use crate::report::{Kind, Report, SCHEMA};
+use crate::report::{Kind, Report, schema};
 use crate::store::input::read_report;
+use crate::text::json;
 
 pub fn run(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
     match action {
@@ -33,7 +34,7 @@ pub fn run(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
         }
         ReportAction::Diff { a, b } => return diff::run(a, b),
         ReportAction::Export(args) => export::run(args, env)?,
-        ReportAction::Schema => print(SCHEMA)?,
+        ReportAction::Schema => print(json::pretty(&schema()))?,
     }
     Ok(0)
 }

@@ -140,6 +140,8 @@ pub struct Gpu {
     pub retirement_pending: Option<bool>,
     pub remap_pending: Option<bool>,
     pub remap_failed: Option<bool>,
+    /// Whether it failed to join its NVSwitch fabric. It then computes, but has no peer links.
+    pub fabric_failed: Option<bool>,
     /// Whether the hardware is slowing itself for heat or power.
     pub throttled: Option<bool>,
     pub vbios_version: Option<String>,

@@ -3,8 +3,9 @@
 use super::{Gpu, Vendor};
 
 /// The starts of the targets of Radeons that are built into a processor and use its memory.
-const INTEGRATED_RADEONS: [&str; 9] = [
+const INTEGRATED_RADEONS: [&str; 10] = [
     "gfx902", "gfx909", "gfx90c", "gfx1033", "gfx1035", "gfx1036", "gfx1037", "gfx1103", "gfx115",
+    "gfx117",
 ];
 /// Strix Point and Strix Halo, which people do buy for computing.
 const CAPABLE_INTEGRATED_RADEONS: &str = "gfx115";
@@ -83,9 +84,9 @@ impl Gpu {
         self.has_word_in_name(&["gb10", "(nvgpu)", "thor"])
     }
 
-    /// The GH200 and GB200, whose memory the kernel also fills with its page cache.
+    /// The Grace superchips, whose memory the kernel also fills with its page cache.
     pub fn counts_page_cache_as_used(&self) -> bool {
-        self.has_word_in_name(&["gh200", "gb200"])
+        self.has_word_in_name(&["gh200", "gb200", "gb300"])
     }
 
     fn is_mi300a(&self) -> bool {

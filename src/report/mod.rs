@@ -8,7 +8,6 @@ mod read;
 mod record;
 mod redact;
 mod run;
-mod schema;
 pub mod secrets;
 mod six_fields;
 
@@ -16,6 +15,5 @@ pub use file_name::is_generated as is_generated_name;
 pub use host_file::HostFileRecord;
 pub use provenance::{Code, Software};
 pub use read::{Document, Kind, is_finder_litter};
-pub use record::{Failure, Host, MaskRecord, Outcome, Report, Text};
+pub use record::{Failure, Host, MaskRecord, Outcome, Report, Text, schema};
 pub use run::{GpuUsage, Points, Run, RunState, Series};
-pub use schema::SCHEMA;

@@ -7,7 +7,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Code, HostFileRecord, Run, Software};
+use super::{Code, HostFileRecord, Run, Software, six_fields};
 use crate::environment::{Device, Job, Masks, Rank};
 use crate::gpu::masks;
 use crate::gpu::{CpuList, Driver, Gpu};
@@ -232,4 +232,18 @@ impl Report {
             ..Driver::default()
         }
     }
+}
+
+/// The JSON Schema of a report. It requires only the fields that every report of any release has.
+pub fn schema() -> serde_json::Value {
+    let mut schema = schemars::schema_for!(Report).to_value();
+    if let Some(required) = schema["required"].as_array_mut() {
+        // The derive requires no `Option`, but every report has the six fields, if only as null.
+        for field in six_fields::NAMES {
+            if !required.contains(&field.into()) {
+                required.push(field.into());
+            }
+        }
+    }
+    schema
 }
