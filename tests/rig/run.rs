@@ -105,6 +105,30 @@ impl Run {
         self
     }
 
+    /// A value that the test has planted, such as a secret, is nowhere in the output. This is not for
+    /// gpurun's own wording, since such a check would pass for ever once that wording changed.
+    #[track_caller]
+    pub fn hides(self, planted: &str) -> Self {
+        assert!(
+            !self.stdout.contains(planted) && !self.stderr.contains(planted),
+            "found {planted:?}{}",
+            self.transcript()
+        );
+        self
+    }
+
+    /// The command ran, and gpurun said nothing but its one line on the GPUs and the report.
+    #[track_caller]
+    pub fn says_only_the_launch_line(self) -> Self {
+        let lines: Vec<&str> = self.stderr.lines().collect();
+        assert!(
+            matches!(lines[..], [line] if line.starts_with("gpurun: ") && line.contains(" report")),
+            "more than the launch line{}",
+            self.transcript()
+        );
+        self.ok()
+    }
+
     /// A variable that `env` printed.
     pub fn var(&self, name: &str) -> Option<&str> {
         self.stdout
