@@ -28,7 +28,7 @@ use crate::gpu::{
 use crate::launch::Escape;
 use crate::policy::{Count, NamePattern, Policy, Request, Wait};
 use crate::probe::{Properties, snapshot};
-use crate::provenance::metadata::{self, Interpreter};
+use crate::report::python::{self, Interpreter};
 use crate::report::{Document, Points, secrets};
 use crate::text::{portable_shell_word, printable, shell_word, spreadsheet_cell};
 
@@ -153,7 +153,7 @@ fn python(bytes: &[u8]) {
         assert!(text.lines().take(2).any(|line| line.contains(named)));
     }
     let (stem, described) = text.split_once('\n').unwrap_or((&text, ""));
-    if let Some((name, version)) = metadata::package(stem, || Some(described.into())) {
+    if let Some((name, version)) = python::package(stem, || Some(described.into())) {
         assert!(!name.contains(['_', '.', '\n']) && text.contains(&version));
     }
 }

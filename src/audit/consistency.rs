@@ -10,7 +10,7 @@ use crate::policy::{Count, VisibleAs};
 use crate::report::{Outcome, Report};
 use crate::text::{join, or_unknown};
 
-/// The ways in which a full report contradicts itself.
+/// The ways in which a report contradicts itself.
 pub fn contradictions(report: &Report) -> Vec<Problem> {
     let mut problems = Problems::default();
     check_consistency(report, &mut problems);
@@ -18,6 +18,10 @@ pub fn contradictions(report: &Report) -> Vec<Problem> {
 }
 
 pub(super) fn check_consistency(report: &Report, problems: &mut Problems) {
+    // A six-field report has too little to check; `verify` holds it against a profile.
+    if report.has_only_six_fields {
+        return;
+    }
     // Every field is named here, without `..`, so that a new one does not compile until it has a
     // check or is known to need none.
     let Report {
@@ -44,6 +48,7 @@ pub(super) fn check_consistency(report: &Report, problems: &mut Problems) {
         run,
         // Held against the rules and the auditor's flags, in `verify`.
         simulated: _,
+        has_only_six_fields: _,
         driver_version: _,
         cuda_version: _,
         // Nothing else in a report can confirm or contradict these.

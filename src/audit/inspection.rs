@@ -13,7 +13,7 @@ use super::study::{Novelty, Run, Study};
 use super::summary::{FileResult, Hardware, ManifestResult, Summary};
 use super::verify::{Origin, Requirements, SkipReason, Verdict};
 use crate::environment::Rank;
-use crate::report::{Document, Kind, Outcome, Report};
+use crate::report::{Document, Outcome, Report};
 
 pub struct Inspection<'a> {
     requirements: &'a Requirements,
@@ -65,7 +65,7 @@ impl<'a> Inspection<'a> {
     }
 
     pub fn add(&mut self, path: &str, document: Document, origin: Origin) {
-        if let Document::Report(report, _) = &document
+        if let Document::Report(report) = &document
             && report.outcome != Outcome::Launched
             && report
                 .rank
@@ -78,9 +78,9 @@ impl<'a> Inspection<'a> {
         match self.requirements.judge(document, origin) {
             Verdict::Skipped(reason) => self.skip(path, reason),
             Verdict::Failed(problems) => self.files.push(FileResult::judged(path, problems)),
-            Verdict::Launch(problems, report, kind) => {
+            Verdict::Launch(problems, report) => {
                 self.files.push(FileResult::judged(path, problems));
-                self.add_launch(path, *report, kind);
+                self.add_launch(path, *report);
             }
         }
     }
@@ -121,11 +121,11 @@ impl<'a> Inspection<'a> {
     }
 
     /// For the file that was added last.
-    fn add_launch(&mut self, path: &str, report: Report, kind: Kind) {
+    fn add_launch(&mut self, path: &str, report: Report) {
         let file = self.files.len() - 1;
         let alike = self.files_by_hardware.entry(Hardware::of_report(&report));
         alike.or_default().push(file);
-        let lapses = self.lapses(&report, kind);
+        let lapses = self.lapses(&report);
         let setup = self.setups.as_mut().map(|setups| setups.classify(&report));
         let added = self.study.add(path, report);
         if added.novelty == Novelty::First {
@@ -155,13 +155,13 @@ impl<'a> Inspection<'a> {
     }
 
     /// Those that are required, and those that are known to be amiss.
-    fn lapses(&self, report: &Report, kind: Kind) -> Vec<Lapse> {
+    fn lapses(&self, report: &Report) -> Vec<Lapse> {
         let Requirements {
             profile, checks, ..
         } = self.requirements;
         let lapses = Check::ALL
             .iter()
-            .flat_map(|check| check.lapses(report, kind, profile.as_ref()));
+            .flat_map(|check| check.lapses(report, profile.as_ref()));
         let matters =
             |lapse: &Lapse| checks.contains(&lapse.check) || matches!(lapse.unmet, Unmet::Amiss(_));
         lapses.filter(matters).collect()

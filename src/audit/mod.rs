@@ -3,7 +3,6 @@
 pub mod anonymize;
 mod consistency;
 pub mod diff;
-mod facts;
 pub mod field;
 pub mod filter;
 pub mod inspection;

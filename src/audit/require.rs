@@ -11,7 +11,7 @@ use super::study;
 use crate::environment::recorded;
 use crate::gpu::{Gpu, Process};
 use crate::policy::Policy;
-use crate::report::{Kind, Report, RunState, secrets};
+use crate::report::{Report, RunState, secrets};
 use crate::text::{Invalid, clip, join, nearest, ranges};
 
 #[derive(
@@ -123,7 +123,7 @@ impl Check {
     pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
 
     /// Holds one launch against the check. `profile` is the auditor's.
-    pub fn lapses(self, report: &Report, kind: Kind, profile: Option<&Policy>) -> Vec<Lapse> {
+    pub fn lapses(self, report: &Report, profile: Option<&Policy>) -> Vec<Lapse> {
         let of_whole = |outcome: Outcome| vec![(None, outcome)];
         let of_each_gpu = |check: fn(&Report, usize) -> Outcome| {
             let places = 0..report.gpus.len();
@@ -132,7 +132,7 @@ impl Check {
         let outcomes = match self {
             // It takes all of a job's reports to tell; see `complete`.
             Self::Complete => Vec::new(),
-            _ if kind == Kind::SixFields => of_whole(unknown(ONLY_SIX_FIELDS)),
+            _ if report.has_only_six_fields => of_whole(unknown(ONLY_SIX_FIELDS)),
             Self::Finished => of_whole(finished(report)),
             Self::Used if report.gpus.is_empty() => of_whole(amiss("a run with no GPU")),
             Self::Used => of_each_gpu(used),

@@ -1,10 +1,10 @@
 //! Whether the record of a watched run agrees with its launch.
 
 use super::problem::Problems;
-use crate::report::{Outcome, Report, Run, RunState};
+use crate::report::{Outcome, Report, RunRecord, RunState};
 use crate::text::join;
 
-pub(super) fn check_run(run: &Run, report: &Report, problems: &mut Problems) {
+pub(super) fn check_run(run: &RunRecord, report: &Report, problems: &mut Problems) {
     if report.outcome != Outcome::Launched {
         let against = format!("the outcome is {}", report.outcome);
         return problems.add("run", "none", run.ending(), &against);

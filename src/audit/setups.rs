@@ -6,11 +6,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Map, Value};
 
-use super::diff::{Comparison, OPTIONAL_PARTS, recorded_parts};
-use super::facts::{self, Fact};
 use super::same::{Finding, Group, SameField, Sameness};
 use super::study::{Run, fingerprint};
 use crate::report::Report;
+use crate::report::compare::{Comparison, OPTIONAL_PARTS, deciding_values, recorded_parts};
 
 #[derive(Default)]
 pub struct Setups {
@@ -32,13 +31,7 @@ struct Key {
 impl Setups {
     /// Gives the number of the report's setup, for `add_entry`.
     pub fn classify(&mut self, report: &Report) -> usize {
-        let of_gpus = report.gpus.iter().flat_map(facts::of_gpu);
-        let facts = facts::of_report(report).into_iter().chain(of_gpus);
-        let values: Vec<Value> = facts
-            .filter(Fact::can_be_a_difference)
-            .map(|fact| fact.value)
-            .collect();
-        let key = fingerprint(&(values, &report.driver_version, &report.cuda_version));
+        let key = fingerprint(&deciding_values(report));
         *self.by_fingerprint.entry(key).or_insert_with(|| {
             self.examples.push(report.clone());
             self.examples.len() - 1

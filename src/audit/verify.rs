@@ -7,8 +7,8 @@ use super::problem::{Problem, Problems};
 use super::require::Check;
 use super::same::SameField;
 use crate::gpu::{Vendor, is_whole_uuid, masks};
-use crate::policy::{Policy, TestedField};
-use crate::report::{Document, Kind, Outcome, Report};
+use crate::policy::Policy;
+use crate::report::{Document, Outcome, Report};
 use crate::text::{counted, json, or_unknown};
 
 /// What the auditor asks.
@@ -34,7 +34,7 @@ pub enum Origin {
 #[derive(Debug)]
 pub enum Verdict {
     /// It records a launch. With no problems, it has passed so far.
-    Launch(Vec<Problem>, Box<Report>, Kind),
+    Launch(Vec<Problem>, Box<Report>),
     Failed(Vec<Problem>),
     Skipped(SkipReason),
 }
@@ -67,7 +67,7 @@ pub enum SkipReason {
 impl Requirements {
     pub fn judge(&self, document: Document, origin: Origin) -> Verdict {
         match document {
-            Document::Report(report, kind) => self.judge_report(report, kind, origin),
+            Document::Report(report) => self.judge_report(report, origin),
             Document::Other(_) if origin == Origin::InFolder => {
                 Verdict::Skipped(SkipReason::NotAReport)
             }
@@ -77,15 +77,13 @@ impl Requirements {
         }
     }
 
-    fn judge_report(&self, report: Box<Report>, kind: Kind, origin: Origin) -> Verdict {
+    fn judge_report(&self, report: Box<Report>, origin: Origin) -> Verdict {
         let mut problems = Problems::default();
-        if kind == Kind::Full {
-            check_consistency(&report, &mut problems);
-        }
+        check_consistency(&report, &mut problems);
         let not_launched = match report.outcome {
             Outcome::Launched => {
-                self.check_launch(&report, kind, &mut problems);
-                return Verdict::Launch(problems.into_vec(), report, kind);
+                self.check_launch(&report, &mut problems);
+                return Verdict::Launch(problems.into_vec(), report);
             }
             Outcome::Refused => SkipReason::Refused,
             Outcome::ExecFailed => SkipReason::ExecFailed,
@@ -99,15 +97,16 @@ impl Requirements {
         Verdict::Failed(problems.into_vec())
     }
 
-    fn check_launch(&self, report: &Report, kind: Kind, problems: &mut Problems) {
+    fn check_launch(&self, report: &Report, problems: &mut Problems) {
         if report.simulated && !self.allow_simulated {
             let against = "no real GPU was checked; --allow-simulated accepts that";
             problems.add("simulated", "false", "true", against);
         }
         check_grant(report, problems);
-        match kind {
-            Kind::Full => check_rules(report, &report.policy, "its own policy", problems),
-            Kind::SixFields => check_six_fields(report, self.profile.as_ref(), problems),
+        if report.has_only_six_fields {
+            check_six_fields(report, self.profile.as_ref(), problems);
+        } else {
+            check_rules(report, &report.policy, "its own policy", problems);
         }
         if let Some(profile) = &self.profile {
             check_rules(
@@ -143,10 +142,7 @@ fn check_rules(report: &Report, policy: &Policy, against: &str, problems: &mut P
     let driver = report.driver();
     for (index, gpu) in report.gpus.iter().enumerate() {
         for violation in policy.rules.violations(gpu, Some(&driver)) {
-            let field = match violation.field() {
-                TestedField::OfGpu(name) => format!("gpus[{index}].{name}"),
-                TestedField::OfReport(name) => name.into(),
-            };
+            let field = violation.field(index);
             problems.add(&field, violation.wanted(), violation.found(), against);
         }
     }

@@ -9,11 +9,10 @@ use crate::environment::Environment;
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::os::output::{print, warn};
+use crate::policy::load::{FoundProfile, Project, all_profiles, find_profile};
 use crate::policy::template;
 use crate::probe::Probe;
 use crate::select::Refusal;
-use crate::store::profiles::{self, Entry};
-use crate::store::project::Project;
 use crate::text::{self, clip, columns, join, printable};
 
 pub fn run(action: &ProfileAction, env: &Environment) -> Result<(), Error> {
@@ -31,7 +30,7 @@ pub fn run(action: &ProfileAction, env: &Environment) -> Result<(), Error> {
 
 fn list(env: &Environment) -> String {
     let mut rows = Vec::new();
-    for entry in profiles::all(env, resolve::project_folder()) {
+    for entry in all_profiles(env, resolve::project_folder()) {
         let description = match entry.load() {
             _ if !is_in_force(&entry, env, nearest_project) => "(hidden by the one above)".into(),
             Ok((policy, _)) => clip(&policy.description.unwrap_or_default(), 100),
@@ -50,7 +49,7 @@ fn list(env: &Environment) -> String {
 /// Those that can be typed after `-p`, one a line.
 fn names(env: &Environment, project: fn() -> Option<PathBuf>) -> String {
     let mut lines = Vec::new();
-    for entry in profiles::all(env, project()) {
+    for entry in all_profiles(env, project()) {
         // A shell shows its candidates on the terminal, and reads one from each line.
         let is_plain = printable(&entry.name) == entry.name && !entry.name.starts_with('-');
         if is_plain && is_in_force(&entry, env, project) {
@@ -66,8 +65,8 @@ fn nearest_project() -> Option<PathBuf> {
 }
 
 /// Whether its name finds it, and not one that is looked for earlier.
-fn is_in_force(entry: &Entry, env: &Environment, project: fn() -> Option<PathBuf>) -> bool {
-    let found = profiles::find(entry.name.as_ref(), env, project);
+fn is_in_force(entry: &FoundProfile, env: &Environment, project: fn() -> Option<PathBuf>) -> bool {
+    let found = find_profile(entry.name.as_ref(), env, project);
     found.is_ok_and(|found| found.source() == entry.source())
 }
 

@@ -4,7 +4,7 @@ mod diff;
 mod export;
 mod list;
 mod lookup;
-mod repeat;
+pub mod repeat;
 pub mod show;
 mod statement;
 
@@ -16,8 +16,7 @@ use crate::environment::Environment;
 use crate::error::Error;
 use crate::os::output::{print, warn};
 use crate::os::shown;
-use crate::report::{Kind, Report, schema};
-use crate::store::input::read_report;
+use crate::report::{Report, read_report, schema};
 use crate::text::json;
 
 pub fn run(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
@@ -25,11 +24,11 @@ pub fn run(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
         ReportAction::List(args) => list::run(args, env)?,
         ReportAction::Show(args) => {
             let lookup::ToShow { path, whole_run } = lookup::report_to_show(args, env)?;
-            let (report, kind) = read(&path)?;
+            let report = read(&path)?;
             if args.command {
                 repeat::print_line(&report, &path, env)?;
             } else {
-                print(show::page(&report, kind, whole_run))?;
+                print(show::page(&report, whole_run))?;
             }
         }
         ReportAction::Diff { a, b } => return diff::run(a, b),
@@ -40,12 +39,10 @@ pub fn run(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
 }
 
 /// Reads a report, with a warning if it contradicts itself.
-fn read(path: &Path) -> Result<(Report, Kind), Error> {
-    let (report, kind) = read_report(path)?;
-    if kind == Kind::Full
-        && let Some(problem) = contradictions(&report).first()
-    {
+fn read(path: &Path) -> Result<Report, Error> {
+    let report = read_report(path)?;
+    if let Some(problem) = contradictions(&report).first() {
         warn(&format!("{} contradicts itself: {problem}", shown(path)));
     }
-    Ok((report, kind))
+    Ok(report)
 }

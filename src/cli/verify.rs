@@ -14,14 +14,15 @@ use crate::audit::summary::Summary;
 use crate::audit::verify::{Requirements, SkipReason};
 use crate::environment::Environment;
 use crate::error::{CHECK_FAILED, Error};
+use crate::policy::load::find_profile_for_audit;
 use crate::report::{Document, Outcome};
+use crate::store::artifact;
 use crate::store::finder::{Content, Finder, Found};
-use crate::store::{artifact, profiles};
 
 pub fn run(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
     // GPURUN_PROFILE is not used: what an audit demands must be on its command line.
     let profile = match &args.profile {
-        Some(name) => Some(profiles::find_for_audit(name, env)?.load()?.0),
+        Some(name) => Some(find_profile_for_audit(name, env)?.load()?.0),
         None => None,
     };
     let requirements = Requirements {
@@ -97,7 +98,7 @@ fn has_launch(folder: &PathBuf, finder: &Finder) -> bool {
 }
 
 fn is_launch(found: &Found) -> bool {
-    let Content::Document(Document::Report(report, _)) = &found.content else {
+    let Content::Document(Document::Report(report)) = &found.content else {
         return false;
     };
     report.outcome == Outcome::Launched

@@ -4,15 +4,15 @@ use serde_json::Value;
 use strum::VariantArray;
 
 use crate::audit::anonymize::Survey;
-use crate::audit::diff::Comparison;
 use crate::audit::inspection::Inspection;
 use crate::audit::require::Check;
 use crate::audit::same::SameField;
 use crate::audit::study::Study;
 use crate::audit::table::Table;
 use crate::audit::verify::{Origin, Requirements};
-use crate::cli::report::show;
+use crate::cli::report::{repeat, show};
 use crate::environment::Environment;
+use crate::report::compare::Comparison;
 use crate::report::{Document, Report};
 
 const WATCHED: &str = include_str!("../../tests/formats/1-watched/exited.json");
@@ -21,12 +21,12 @@ const WATCHED: &str = include_str!("../../tests/formats/1-watched/exited.json");
 pub(super) fn studies(bytes: &[u8]) {
     let tree = tampered(&String::from_utf8_lossy(bytes));
     let text = tree.to_string();
-    let Ok((report, kind)) = read(&text).into_report() else {
+    let Ok(report) = read(&text).into_report() else {
         return;
     };
-    let (original, _) = read(WATCHED).into_report().unwrap();
-    let page = show::page(&report, kind, None).replace('\n', "");
-    let line = report.repeating_line("p", &Environment::default());
+    let original = read(WATCHED).into_report().unwrap();
+    let page = show::page(&report, None).replace('\n', "");
+    let line = repeat::repeating_line(&report, "p", &Environment::default());
     assert!(!(page + &line).contains(char::is_control));
     assert!(
         Comparison::of_reports(&report, &report)

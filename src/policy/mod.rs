@@ -1,31 +1,24 @@
 //! What a launch wants: a profile's rules and requests, with the flags laid over them, and the host file.
 
 pub mod builtin;
-mod document;
 mod host_file;
+pub mod load;
 mod name;
 mod profile;
 mod request;
 mod rules;
 mod syntax;
 pub mod template;
-mod unknown_key;
-mod violation;
-mod withholding;
+mod values;
 
-pub use document::FileError;
-pub use host_file::{HostFile, JobGpus};
+pub use host_file::{HostFile, JobGpus, Withholding};
 pub use name::{NamePattern, ProgramPattern};
-pub use profile::MAX_BYTES;
 #[cfg(test)]
 pub use request::Conflict;
-pub use request::{
-    Count, REQUEST_KEYS, Request, RequestError, Sharing, VisibleAs, WHICH_GPUS, Wait, Weight,
-    parse_duration,
-};
-pub use rules::Rules;
-pub use violation::{TestedField, Violation};
-pub use withholding::Withholding;
+pub use request::{REQUEST_KEYS, Request, RequestError, Sharing, WHICH_GPUS, Weight};
+pub use rules::{Rules, Violation};
+pub use syntax::FileError;
+pub use values::{Count, VisibleAs, Wait, parse_duration};
 
 use std::collections::BTreeMap;
 

@@ -3,16 +3,13 @@
 use sha2::{Digest, Sha256};
 use toml::de::DeValue;
 
-use super::document::{self, FileError, Mistake};
 use super::syntax::{
-    boolean, choices, index, list, name, parsed, scalar, string, version_choices, wrong_type,
+    self, FileError, Mistake, boolean, choices, index, list, name, parsed, scalar, string,
+    version_choices, wrong_type,
 };
-use super::{Policy, REQUEST_KEYS, unknown_key};
+use super::{Policy, REQUEST_KEYS};
 use crate::gpu::masks;
-use crate::text::Invalid;
-
-/// The largest profile that is read. Real ones are under a kilobyte.
-pub const MAX_BYTES: usize = 1 << 20;
+use crate::text::{self, Invalid, clip};
 
 type Setter = fn(&mut Policy, &DeValue) -> Result<(), Invalid>;
 
@@ -96,13 +93,13 @@ impl Policy {
             sha256: hex::encode(Sha256::digest(bytes)),
             ..Self::default()
         };
-        document::read(source, bytes, |text| policy.read_keys(text))?;
+        syntax::read(source, bytes, |text| policy.read_keys(text))?;
         Ok(policy)
     }
 
     fn read_keys(&mut self, text: &str) -> Result<(), Mistake> {
-        let table = document::parse(text)?;
-        for (key, value) in document::in_order(&table) {
+        let table = syntax::parse(text)?;
+        for (key, value) in syntax::in_order(&table) {
             match value.get_ref() {
                 DeValue::Table(variables) if key.get_ref() == ENV_KEY => {
                     for (name, value) in variables {
@@ -171,15 +168,6 @@ impl Policy {
     }
 }
 
-fn unknown_key(name: &str, value: &DeValue) -> Invalid {
-    if value.is_table() {
-        return Invalid(format!(
-            "a profile is flat, and its only table is [env]; remove [{name}]"
-        ));
-    }
-    unknown_key::explain(name, key_names())
-}
-
 fn variable_name(name: &str) -> Result<String, Invalid> {
     if name.is_empty() || name.contains(['=', '\0']) {
         Err(Invalid(format!("{name:?} is not a variable name")))
@@ -193,6 +181,76 @@ fn variable_name(name: &str) -> Result<String, Invalid> {
     } else {
         Ok(name.into())
     }
+}
+
+/// Words that turn a key into its opposite, to which it is still the nearest in spelling.
+const NEGATIONS: [&str; 19] = [
+    "avoid",
+    "banned",
+    "blacklist",
+    "block",
+    "blocked",
+    "denied",
+    "deny",
+    "denylist",
+    "disable",
+    "disallow",
+    "disallowed",
+    "except",
+    "exclude",
+    "excluded",
+    "forbidden",
+    "no",
+    "not",
+    "skip",
+    "without",
+];
+
+fn unknown_key(name: &str, value: &DeValue) -> Invalid {
+    if value.is_table() {
+        return Invalid(format!(
+            "a profile is flat, and its only table is [env]; remove [{name}]"
+        ));
+    }
+    if name == "device" {
+        return Invalid(
+            "`device` is a flag only; a profile has allowed_physical_gpu_indices".into(),
+        );
+    }
+    let advice = advice_for(&name.to_lowercase());
+    Invalid(format!("unknown key `{}`; {advice}", clip(name, 60)))
+}
+
+fn advice_for(name: &str) -> String {
+    let words: Vec<&str> = name.split(['_', '-', ' ']).collect();
+    let mut subject = words.clone();
+    subject.retain(|word| !NEGATIONS.contains(word));
+    let is_negated = subject.len() < words.len();
+    let subject = subject.join("_");
+    let nearest = match subject.as_str() {
+        "model" | "models" | "name" | "names" => "allowed_device_names",
+        "set_env" | "setenv" => "env",
+        _ => text::nearest(&subject, key_names()).map_or("description", |(key, _)| key),
+    };
+    match nearest {
+        "min_total_memory" if words.contains(&"max") => {
+            "a profile sets no upper limit on a GPU's size; name the models that will do with `allowed_device_names`".into()
+        }
+        _ if !is_negated => format!("the nearest valid key is `{nearest}`"),
+        _ if is_about_gpus(&subject) => {
+            "a profile can only list the GPUs that it allows; to keep one out of use, withhold it in the host file (/etc/gpurun/host.toml)".into()
+        }
+        "env" | "unset_env" => "variables are removed with `unset_env`".into(),
+        "ignore_processes" => format!("the nearest valid key is `{nearest}`"),
+        _ => format!("no key has a negative form: say what is wanted with `{nearest}`, or leave it out"),
+    }
+}
+
+/// An empty subject is that of a bare `exclude` or `blacklist`.
+fn is_about_gpus(subject: &str) -> bool {
+    let parts = ["gpu", "device", "uuid", "ind", "name", "model", "card"];
+    let mut words = subject.split('_');
+    subject.is_empty() || words.any(|word| parts.iter().any(|part| word.starts_with(part)))
 }
 
 #[cfg(test)]

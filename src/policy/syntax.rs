@@ -1,11 +1,169 @@
-//! Reading a profile's values in whichever TOML type people typed them.
+//! The TOML of profiles and the host file, as people type it, with a hint for each common slip.
+//!
+//! Values are read from the parser's tree and not through serde, which hands over numbers without
+//! their text: the version 12.10 would become 12.1, and `RATE = 0.10` would reach the command as 0.1.
 
+use std::ops::Range;
 use std::str::FromStr;
 
-use toml::de::DeValue;
+use toml::Spanned;
+use toml::de::{DeString, DeTable, DeValue};
 
 use crate::gpu::VersionRange;
-use crate::text::Invalid;
+use crate::text::{Invalid, clip, decode, printable};
+
+/// The keys whose values are versions, which people often leave unquoted.
+const VERSION_KEYS: [&str; 3] = ["architecture", "driver_version", "cuda_version"];
+
+/// A mistake, with its file and line.
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}: {}", printable(.file), .line.map(|line| format!(":{line}")).unwrap_or_default(), printable(.cause))]
+pub struct FileError {
+    file: String,
+    line: Option<usize>,
+    cause: String,
+}
+
+impl FileError {
+    fn new(file: &str, line: Option<usize>, cause: &str) -> Self {
+        Self {
+            file: file.into(),
+            line,
+            cause: clip(cause, 400),
+        }
+    }
+}
+
+/// Something wrong in a file's text.
+pub struct Mistake {
+    /// Where it starts in the text, in bytes.
+    offset: Option<usize>,
+    cause: String,
+}
+
+impl Mistake {
+    pub fn at<T>(place: &Spanned<T>, cause: String) -> Self {
+        Self {
+            offset: Some(place.span().start),
+            cause,
+        }
+    }
+
+    /// The number of its line in `text`, from 1.
+    fn line(&self, text: &str) -> Option<usize> {
+        self.offset.map(|offset| 1 + lines_before(text, offset))
+    }
+}
+
+/// Gives `read_keys` the text of `bytes`, which came from `source`, however an editor saved them.
+pub fn read(
+    source: &str,
+    bytes: &[u8],
+    read_keys: impl FnOnce(&str) -> Result<(), Mistake>,
+) -> Result<(), FileError> {
+    let mut text = decode(bytes).map_err(|why| FileError::new(source, None, &why.0))?;
+    // Some old editors end lines with a carriage return alone.
+    if !text.contains('\n') {
+        text = text.replace('\r', "\n").into();
+    }
+    read_keys(&text).map_err(|mistake| FileError::new(source, mistake.line(&text), &mistake.cause))
+}
+
+/// A table's entries as the file has them, so that the first mistake is the one reported.
+pub fn in_order<'t, 'a>(
+    table: &'t DeTable<'a>,
+) -> Vec<(&'t Spanned<DeString<'a>>, &'t Spanned<DeValue<'a>>)> {
+    let mut entries: Vec<_> = table.iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+    entries
+}
+
+/// Parses TOML, with one extension: `driver_version = 535.104.05` needs no quotes.
+pub fn parse(text: &str) -> Result<DeTable<'_>, Mistake> {
+    let (table, errors) = DeTable::parse_recoverable(text);
+    let mut table = table.into_inner();
+    let versions = accept_unquoted_versions(&mut table, text);
+    match errors.iter().find(|error| !is_within(error, &versions)) {
+        Some(error) => Err(explain(error, text)),
+        None => Ok(table),
+    }
+}
+
+/// The parser takes 535.104.05 for a malformed number, reports it and goes on. This puts the typed
+/// text in that value's place, and returns the spans whose errors no longer count.
+fn accept_unquoted_versions<'a>(table: &mut DeTable<'a>, text: &'a str) -> Vec<Range<usize>> {
+    let mut spans = Vec::new();
+    for key in VERSION_KEYS {
+        if let Some(value) = table.get_mut(key)
+            && let Some(typed) = text.get(value.span())
+            && is_long_version(typed)
+        {
+            *value.get_mut() = DeValue::String(typed.into());
+            spans.push(value.span());
+        }
+    }
+    spans
+}
+
+/// Numbers with more than one point between them, which TOML has no type for.
+fn is_long_version(text: &str) -> bool {
+    text.matches('.').count() > 1 && text.chars().all(|c| c.is_ascii_digit() || c == '.')
+}
+
+fn is_within(error: &toml::de::Error, spans: &[Range<usize>]) -> bool {
+    error
+        .span()
+        .is_some_and(|at| spans.iter().any(|span| span.contains(&at.start)))
+}
+
+fn explain(error: &toml::de::Error, text: &str) -> Mistake {
+    let offset = error.span().map(|span| span.start);
+    let line = offset.and_then(|offset| text.lines().nth(lines_before(text, offset)));
+    let cause = line.and_then(hint_for_line).unwrap_or(error.message());
+    Mistake {
+        offset,
+        cause: format!("not valid TOML: {cause}"),
+    }
+}
+
+fn lines_before(text: &str, offset: usize) -> usize {
+    text.bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count()
+}
+
+/// What to do about a line that is not TOML, where the cause is a common one.
+fn hint_for_line(line: &str) -> Option<&'static str> {
+    if line.trim_start().starts_with("```") {
+        Some("remove the ``` lines, which come from Markdown")
+    } else if line.contains(['“', '”', '‘', '’', '„']) {
+        Some("it has curly quotes; replace them with straight ones")
+    } else if line.contains(['\u{a0}', '\u{202f}', '\u{200b}', '\u{feff}']) {
+        Some("it has a non-breaking or invisible space; retype the spaces")
+    } else if let Some((_, rest)) = line.split_once('=') {
+        let before_comment = rest.split('#').next().unwrap_or_default();
+        hint_for_value(before_comment.trim())
+    } else if line.contains(':') {
+        Some("write key = value, with an equals sign")
+    } else {
+        None
+    }
+}
+
+fn hint_for_value(value: &str) -> Option<&'static str> {
+    let is_text = !matches!(value, "true" | "false")
+        && value.contains(|c: char| c.is_alphabetic() || "<>*-".contains(c));
+    if matches!(value, "True" | "False" | "TRUE" | "FALSE") {
+        Some("write true and false in lower case")
+    } else if value.contains(',') && !value.starts_with(['[', '{']) {
+        Some("it has a comma: a list goes in [brackets], and decimals take a point")
+    } else if is_long_version(value) || (is_text && !value.contains(['"', '\''])) {
+        Some("text goes in \"quotes\"")
+    } else {
+        None
+    }
+}
 
 /// A string, number or boolean, as the text that was typed.
 pub fn scalar(value: &DeValue) -> Result<String, Invalid> {

@@ -6,7 +6,7 @@ use crate::gpu::{Driver, Gpu, Size};
 use crate::text::{join, printable};
 
 /// One rule of the template.
-struct Line {
+struct RuleLine {
     key: &'static str,
     /// The TOML value that this machine's GPUs meet, if they have one.
     found: Option<String>,
@@ -14,7 +14,7 @@ struct Line {
     example: &'static str,
 }
 
-impl Line {
+impl RuleLine {
     fn new(key: &'static str, found: Option<String>, example: &'static str) -> Self {
         Self {
             key,
@@ -39,10 +39,10 @@ impl Line {
 
 /// Rules that every one of `gpus` meets. Only the basic ones are in force; the rest are there to uncomment.
 pub fn describe(gpus: &[&Gpu], driver: Option<&Driver>) -> String {
-    let basic: String = basic_rules(gpus).iter().map(Line::in_force).collect();
+    let basic: String = basic_rules(gpus).iter().map(RuleLine::in_force).collect();
     let further: String = further_rules(gpus, driver)
         .iter()
-        .map(Line::commented_out)
+        .map(RuleLine::commented_out)
         .collect();
     format!(
         "# A gpurun profile. Save it as ~/.config/gpurun/profiles/NAME.toml and use it with -p NAME.\n\
@@ -55,22 +55,22 @@ pub fn describe(gpus: &[&Gpu], driver: Option<&Driver>) -> String {
     )
 }
 
-fn basic_rules(gpus: &[&Gpu]) -> [Line; 3] {
+fn basic_rules(gpus: &[&Gpu]) -> [RuleLine; 3] {
     let vendor = gpus.first().map(|gpu| quoted(gpu.vendor.key()));
     let names = list_of(gpus, |gpu| gpu.name.as_deref().map(quoted));
     let all_mig = !gpus.is_empty() && gpus.iter().all(|gpu| gpu.mig_instance.is_some());
     [
-        Line::new("vendor", vendor, r#""nvidia""#),
-        Line::new(
+        RuleLine::new("vendor", vendor, r#""nvidia""#),
+        RuleLine::new(
             "allowed_device_names",
             names,
             r#"["NVIDIA RTX A6000", "A100-*"]"#,
         ),
-        Line::new("mig", all_mig.then(|| "true".into()), "true"),
+        RuleLine::new("mig", all_mig.then(|| "true".into()), "true"),
     ]
 }
 
-fn further_rules(gpus: &[&Gpu], driver: Option<&Driver>) -> [Line; 8] {
+fn further_rules(gpus: &[&Gpu], driver: Option<&Driver>) -> [RuleLine; 8] {
     let indices = list_of(gpus, |gpu| Some(gpu.physical_index?.to_string()));
     let uuids = list_of(gpus, |gpu| gpu.uuid.as_deref().map(quoted));
     let architectures = list_of(gpus, |gpu| gpu.architecture.as_deref().map(quoted));
@@ -80,18 +80,18 @@ fn further_rules(gpus: &[&Gpu], driver: Option<&Driver>) -> [Line; 8] {
     let first_ecc = gpus.first().and_then(|gpu| gpu.ecc);
     let common_ecc = first_ecc.filter(|_| gpus.iter().all(|gpu| gpu.ecc == first_ecc));
     [
-        Line::new("allowed_physical_gpu_indices", indices, "[0, 1]"),
-        Line::new("allowed_uuids", uuids, r#"["GPU-..."]"#),
-        Line::new("architecture", architectures, r#"">=8.0""#),
-        Line::new(
+        RuleLine::new("allowed_physical_gpu_indices", indices, "[0, 1]"),
+        RuleLine::new("allowed_uuids", uuids, r#"["GPU-..."]"#),
+        RuleLine::new("architecture", architectures, r#"">=8.0""#),
+        RuleLine::new(
             "min_total_memory",
             smallest_mib.map(memory_floor),
             r#""44GiB""#,
         ),
-        Line::new("driver_version", driver_version.map(at_least), r#"">=535""#),
-        Line::new("cuda_version", cuda_version.map(at_least), r#"">=12.2""#),
-        Line::new("ecc", common_ecc.map(|ecc| ecc.to_string()), "true"),
-        Line::new("single_gpu_per_process", None, "true"),
+        RuleLine::new("driver_version", driver_version.map(at_least), r#"">=535""#),
+        RuleLine::new("cuda_version", cuda_version.map(at_least), r#"">=12.2""#),
+        RuleLine::new("ecc", common_ecc.map(|ecc| ecc.to_string()), "true"),
+        RuleLine::new("single_gpu_per_process", None, "true"),
     ]
 }
 

@@ -4,11 +4,6 @@
 //! system that hangs, costs a value and never the launch.
 #![allow(unsafe_code)]
 
-mod git;
-pub mod metadata;
-mod python;
-mod system;
-
 use std::ffi::OsStr;
 use std::time::Duration;
 
@@ -18,9 +13,9 @@ use serde::de::DeserializeOwned;
 
 use crate::environment::Environment;
 use crate::os::child::{Child, ChildError, Parent};
-use crate::os::{describe, exec};
-use crate::report::{Code, Host, Software};
-use git::GitError;
+use crate::os::describe;
+use crate::report::provenance::{self, GitError};
+use crate::report::{Code, HostRecord, Software};
 
 /// How long a launch waits for the software, and then for git, once it has its GPUs.
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -28,7 +23,7 @@ const DEADLINE: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Provenance {
     /// Only the fields that `provenance` adds.
-    pub host: Host,
+    pub host: HostRecord,
     pub software: Option<Software>,
     pub code: Option<Code>,
     pub warning: Option<Gap>,
@@ -112,19 +107,7 @@ fn search(parent: &'static Parent, program: Option<&OsStr>, env: &Environment) {
             let _ = killpg(group, Signal::SIGKILL);
         });
     }
-    parent.send(&system::host());
-    parent.send(&software(program, env));
-    parent.send(&git::code(env));
-}
-
-fn software(program: Option<&OsStr>, env: &Environment) -> Software {
-    let found = program.and_then(|program| exec::find(program, env).ok());
-    // Links stay as they are: the one in a virtual environment is what selects its packages.
-    let Some(executable) = found.and_then(|path| std::path::absolute(path).ok()) else {
-        return Software::default();
-    };
-    Software {
-        python_packages: python::packages(&executable, env),
-        executable: Some(executable.as_os_str().into()),
-    }
+    parent.send(&provenance::host());
+    parent.send(&provenance::software(program, env));
+    parent.send(&provenance::code(env));
 }

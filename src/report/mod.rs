@@ -1,19 +1,21 @@
-//! One report: its fields, reading it back, and keeping secrets out of it.
+//! One report: its fields, its provenance, keeping secrets out of it, writing it, reading it back,
+//! and comparing it with another.
 
-mod command_line;
-mod file_name;
-mod host_file;
-mod provenance;
+pub mod compare;
+pub mod durable;
+pub mod provenance;
+pub mod python;
 mod read;
 mod record;
 mod redact;
 mod run;
 pub mod secrets;
-mod six_fields;
+pub mod write;
 
-pub use file_name::is_generated as is_generated_name;
-pub use host_file::HostFileRecord;
-pub use provenance::{Code, Software};
-pub use read::{Document, Kind, is_finder_litter};
-pub use record::{Failure, Host, MaskRecord, Outcome, Report, Text, schema};
-pub use run::{GpuUsage, Points, Run, RunState, Series};
+pub use read::{Document, is_finder_litter, read_report};
+pub use record::{
+    Code, Failure, HostFileRecord, HostRecord, MaskRecord, Outcome, Report, Software, Text,
+    is_generated_name, schema,
+};
+pub use run::{GpuUsage, Points, RunRecord, RunState, Series};
+pub use {HostRecord as Host, RunRecord as Run};

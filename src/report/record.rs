@@ -7,12 +7,22 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Code, HostFileRecord, Run, Software, six_fields};
+use super::RunRecord;
 use crate::environment::{Device, Job, Masks, Rank};
-use crate::gpu::masks;
-use crate::gpu::{CpuList, Driver, Gpu};
-use crate::policy::Policy;
+use crate::gpu::{CpuList, Driver, Gpu, masks};
+use crate::policy::{HostFile, JobGpus, Policy};
 use crate::select::PassedOver;
+use crate::text::{join, shell_word};
+
+/// The fields that users' own scripts write. Every report of gpurun's has them too.
+pub(super) const SIX_FIELDS: [&str; 6] = [
+    "hardware_profile",
+    "cuda_visible_devices",
+    "physical_gpu_index",
+    "physical_gpu_uuid",
+    "physical_gpu_name",
+    "total_memory_mib",
+];
 
 #[derive(
     Clone,
@@ -63,6 +73,16 @@ impl Text {
         text
     }
 
+    /// The exact bytes, as one word of a shell line.
+    pub fn shell_word(&self) -> String {
+        match self {
+            Self::Unicode(text) => shell_word(text),
+            Self::Bytes { text, hex } => {
+                shell_word(hex::decode(hex).unwrap_or_else(|_| text.clone().into()))
+            }
+        }
+    }
+
     /// Itself if `masked` is no different. Otherwise only `masked`, without the exact bytes, which
     /// would give the secret away again.
     pub(super) fn masked_as(self, masked: String) -> Self {
@@ -89,7 +109,8 @@ pub struct MaskRecord {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Host {
+#[schemars(rename = "Host")]
+pub struct HostRecord {
     pub name: Option<String>,
     pub os: Option<String>,
     pub kernel: Option<String>,
@@ -100,6 +121,56 @@ pub struct Host {
     pub cpu_count: Option<u32>,
     pub memory_mib: Option<u64>,
     pub distribution: Option<String>,
+}
+
+/// It is apart from the policy, because a run that is repeated on another host should not take it along.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HostFileRecord {
+    /// The file's path.
+    pub source: String,
+    /// Of its bytes.
+    pub sha256: String,
+    /// Ignored as well as those of the request.
+    pub ignore_processes: Vec<String>,
+    pub job_gpus: Option<String>,
+}
+
+impl HostFileRecord {
+    /// `None` if the file asks for nothing. What it withholds shows in `passed_over`.
+    pub fn of(file: &HostFile) -> Option<Self> {
+        let is_empty = file.ignore_processes.is_empty()
+            && file.job_gpus.is_none()
+            && file.withholdings.is_empty();
+        (!is_empty).then(|| Self {
+            source: file.source.clone(),
+            sha256: file.sha256.clone(),
+            ignore_processes: file
+                .ignore_processes
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+            job_gpus: file.job_gpus.as_ref().map(JobGpus::to_string),
+        })
+    }
+}
+
+/// The state of the git repository around the working folder. Only tracked files count.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Code {
+    pub commit: Option<String>,
+    /// Whether any tracked file differs from the commit.
+    pub dirty: Option<bool>,
+    /// Of the patch from the commit to the files. Two dirty runs with one value had the same edits.
+    pub diff_sha256: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Software {
+    /// The file that the command's first word names.
+    pub executable: Option<Text>,
+    /// Each package's version, by name. Null unless the command is Python or a script of its.
+    pub python_packages: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -159,7 +230,7 @@ pub struct Report {
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
     #[serde(default)]
-    pub host: Host,
+    pub host: HostRecord,
     pub user: Option<String>,
     pub uid: Option<u32>,
     /// The command's.
@@ -194,7 +265,10 @@ pub struct Report {
     pub anonymized: bool,
     /// Left out unless the launch had `watch`. It alone changes once the command has started.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub run: Option<Run>,
+    pub run: Option<RunRecord>,
+    /// A user's script wrote it, so every value outside the six fields is unknown. This is not stored.
+    #[serde(skip)]
+    pub has_only_six_fields: bool,
 }
 
 impl Report {
@@ -232,6 +306,54 @@ impl Report {
             ..Driver::default()
         }
     }
+
+    /// The command, quoted so that the boundaries of its arguments show.
+    pub fn command_line(&self) -> String {
+        join(self.command.iter().map(Text::shell_word), " ")
+    }
+
+    /// A name that sorts by time, says whose report it is, and is no other report's:
+    /// `20270104T180000.000Z-node7-job812-step0-rank3-5f1c0005a2b4.json`.
+    pub fn file_name(&self) -> String {
+        let mut parts = vec![self.time.replace(['-', ':'], "")];
+        let node = self.job.as_ref().and_then(|job| job.node.as_deref());
+        parts.extend(node.or(self.host.name.as_deref()).map(safe_word));
+        if let Some(job) = &self.job {
+            parts.push(format!("job{}", safe_word(&job.id)));
+            if let Some(task) = &job.array_task {
+                parts.push(format!("task{}", safe_word(task)));
+            }
+            if let Some(count @ 1..) = job.restart_count {
+                parts.push(format!("restart{count}"));
+            }
+            if let Some(step) = &job.step {
+                parts.push(format!("step{}", safe_word(step)));
+            }
+        }
+        if let Some(rank) = &self.rank {
+            parts.push(format!("rank{}", rank.global.unwrap_or(rank.local)));
+        }
+        parts.push(self.run_id.chars().take(12).collect());
+        parts.join("-") + ".json"
+    }
+}
+
+/// Whether `Report::file_name` could have made this name, which it starts with a time.
+pub fn is_generated_name(name: &str) -> bool {
+    const SHAPE: &str = "00000000T000000.000Z-";
+    let shape = name.replace(|c: char| c.is_ascii_digit(), "0");
+    shape.len() > SHAPE.len() && shape.starts_with(SHAPE)
+}
+
+/// The short form of a host's name or a job's id, in characters that any file system takes. These
+/// come from variables, and can hold a path, a domain or anything else.
+fn safe_word(value: &str) -> String {
+    let last_segment = value.rsplit('/').next().unwrap_or_default();
+    let without_domain = last_segment.split('.').next().unwrap_or_default();
+    let short = without_domain.chars().take(32);
+    short
+        .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
+        .collect()
 }
 
 /// The JSON Schema of a report. It requires only the fields that every report of any release has.
@@ -239,7 +361,7 @@ pub fn schema() -> serde_json::Value {
     let mut schema = schemars::schema_for!(Report).to_value();
     if let Some(required) = schema["required"].as_array_mut() {
         // The derive requires no `Option`, but every report has the six fields, if only as null.
-        for field in six_fields::NAMES {
+        for field in SIX_FIELDS {
             if !required.contains(&field.into()) {
                 required.push(field.into());
             }

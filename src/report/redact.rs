@@ -78,6 +78,7 @@ impl Report {
             cuda_checked: report.cuda_checked,
             gpurun_version: report.gpurun_version,
             run: report.run,
+            has_only_six_fields: report.has_only_six_fields,
         }
     }
 }

@@ -27,7 +27,8 @@ pub enum RunState {
 
 /// How the command's run went. A figure that could not be measured is null.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Run {
+#[schemars(rename = "Run")]
+pub struct RunRecord {
     pub state: RunState,
     /// Set if it exited.
     pub exit_code: Option<u8>,
@@ -112,7 +113,7 @@ impl FromStr for Points {
     }
 }
 
-impl Run {
+impl RunRecord {
     /// A run on these GPUs of which nothing is known yet.
     pub fn starting(gpus: &[Gpu], time: String) -> Self {
         let unknown = gpus.iter().map(|gpu| GpuUsage {

@@ -8,12 +8,11 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::digest::sha256_of;
 use super::finder::Finder;
-use super::input::{read_input, read_report};
+use super::input::{read_input, sha256_of};
 use crate::audit::manifest::{Discrepancy, FILE_NAME, Manifest};
 use crate::os::{describe, shown};
-use crate::report::is_finder_litter;
+use crate::report::{durable, is_finder_litter, read_report};
 use crate::text::Invalid;
 
 const DRAFT_PREFIX: &str = ".gpurun-export-";
@@ -90,7 +89,7 @@ fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     let mut file = File::create_new(path)?;
     file.write_all(bytes)?;
-    super::durable::sync(&file)
+    durable::sync(&file)
 }
 
 /// How the folder around `manifest_path` departs from that manifest.

@@ -10,11 +10,9 @@ use std::path::{Path, PathBuf};
 use glob::Pattern;
 use walkdir::WalkDir;
 
-use super::input::{read_document, unopenable};
-use super::{artifact, project_folder, report_file};
+use super::{artifact, report_file};
 use crate::audit::manifest;
 use crate::audit::verify::Origin;
-use crate::environment::Environment;
 use crate::os::files::read_up_to;
 use crate::report::Document;
 use crate::text::{Invalid, json};
@@ -45,12 +43,6 @@ impl Found<'_> {
     }
 }
 
-/// The folder that a launch would write its report to.
-pub fn default_folder(env: &Environment) -> PathBuf {
-    let chosen = env.setting("GPURUN_REPORT_DIR");
-    chosen.map_or_else(project_folder::for_this_user, PathBuf::from)
-}
-
 #[derive(Default)]
 pub struct Finder<'a> {
     exclude: &'a [Pattern],
@@ -79,7 +71,7 @@ impl<'a> Finder<'a> {
                 let content = if self.excludes(path) {
                     Content::Excluded
                 } else {
-                    Content::Document(read_document(path))
+                    Content::Document(Document::open(path))
                 };
                 let root = path;
                 visit(Found {
@@ -115,7 +107,10 @@ impl<'a> Finder<'a> {
                     if let Some(error) = error.io_error()
                         && may_hide_a_report(path)
                     {
-                        visit(path, self.unless_excluded(path, || unopenable(error)));
+                        visit(
+                            path,
+                            self.unless_excluded(path, || Document::unopenable(error)),
+                        );
                     }
                     continue;
                 }
@@ -153,7 +148,7 @@ impl<'a> Finder<'a> {
             Ok(file) => (is_json(path) || begins_as_a_report(path, &file)) && seen.is_new(&file),
             Err(_) => is_json(path),
         };
-        is_candidate.then(|| self.unless_excluded(path, || read_document(path)))
+        is_candidate.then(|| self.unless_excluded(path, || Document::open(path)))
     }
 
     fn unless_excluded(&self, path: &Path, read: impl FnOnce() -> Document) -> Content {

@@ -1,13 +1,14 @@
-//! Reading a file that the user named.
+//! Reading a file that the user named, and hashing one of any size.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
 
 use crate::os::files::read_up_to;
 use crate::os::{describe, shown};
-use crate::report::{Document, Kind, Report};
-use crate::text::{Invalid, json, printable};
+use crate::text::{Invalid, printable};
 
 /// A file that the user named cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -42,23 +43,18 @@ pub fn read_input(what: &'static str, path: &Path, limit: usize) -> Result<Vec<u
     })
 }
 
-/// Reads a file that may be a report. One that cannot be opened counts as damaged.
-pub fn read_document(path: &Path) -> Document {
-    match File::open(path).and_then(|file| read_up_to(&file, json::MAX_BYTES)) {
-        Ok(bytes) => Document::read(
-            &path.file_name().unwrap_or_default().to_string_lossy(),
-            &bytes,
-        ),
-        Err(error) => unopenable(&error),
+/// The SHA-256 of all that can be read, in hex.
+pub fn sha256_of(mut input: impl Read) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    let mut block = vec![0; 1 << 16];
+    loop {
+        match input.read(&mut block)? {
+            0 => return Ok(hex::encode(hasher.finalize())),
+            count => hasher.update(&block[..count]),
+        }
     }
 }
 
-pub(super) fn unopenable(error: &io::Error) -> Document {
-    Document::Damaged(Invalid(format!("it cannot be opened: {}", describe(error))))
-}
-
-/// Reads a file that must be a report.
-pub fn read_report(path: &Path) -> Result<(Report, Kind), InputError> {
-    let report = read_document(path).into_report();
-    report.map_err(|cause| InputError::of_report(path, cause))
+pub fn read_report(path: &Path) -> Result<(crate::report::Report, ()), InputError> {
+    Ok((crate::report::read_report(path)?, ()))
 }

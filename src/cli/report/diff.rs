@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use super::read;
-use crate::audit::diff::{Change, Comparison, OPTIONAL_PARTS, recorded_parts};
 use crate::error::{CHECK_FAILED, Error};
 use crate::os::output::{print, warn};
-use crate::report::{Kind, Report};
+use crate::report::Report;
+use crate::report::compare::{Comparison, FieldChange, OPTIONAL_PARTS, recorded_parts};
 use crate::text::columns;
 
 pub fn run(path_a: &Path, path_b: &Path) -> Result<u8, Error> {
-    let (a, kind_a) = read(path_a)?;
-    let (b, kind_b) = read(path_b)?;
-    let are_full = kind_a == Kind::Full && kind_b == Kind::Full;
+    let a = read(path_a)?;
+    let b = read(path_b)?;
+    let are_full = !a.has_only_six_fields && !b.has_only_six_fields;
     let comparison = if are_full {
         Comparison::of_reports(&a, &b)
     } else {
@@ -40,12 +40,12 @@ pub fn run(path_a: &Path, path_b: &Path) -> Result<u8, Error> {
     Ok(if differ { CHECK_FAILED } else { 0 })
 }
 
-fn table(heading: &str, changes: &[Change]) -> String {
+fn table(heading: &str, changes: &[FieldChange]) -> String {
     let rows: Vec<_> = changes.iter().map(row).collect();
     format!("{heading}\n  {}\n", columns(&rows, &[]).join("\n  "))
 }
 
-fn row(change: &Change) -> Vec<String> {
+fn row(change: &FieldChange) -> Vec<String> {
     vec![
         change.field.clone(),
         format!("{} -> {}", change.a, change.b),

@@ -148,10 +148,8 @@ fn parse_tree(path: &Path, bytes: &[u8]) -> Result<Value, InputError> {
 }
 
 fn parse_report(path: &Path, bytes: &[u8]) -> Result<Report, InputError> {
-    match Document::read("", bytes).into_report() {
-        Ok((report, _)) => Ok(report),
-        Err(cause) => Err(InputError::of_report(path, cause)),
-    }
+    let report = Document::read("", bytes).into_report();
+    report.map_err(|cause| InputError::of_report(path, cause))
 }
 
 fn summary(totals: &Totals, args: &ExportArgs) -> String {

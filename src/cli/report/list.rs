@@ -16,7 +16,7 @@ use crate::cli::stream::{Lines, print_json, print_streamed};
 use crate::environment::Environment;
 use crate::error::{Error, StudyError};
 use crate::os::output::say;
-use crate::store::finder::default_folder;
+use crate::report::write::default_folder;
 
 pub fn run(args: &ListRunsArgs, env: &Environment) -> Result<(), Error> {
     let tested = args.conditions.iter().map(|condition| &condition.field);

@@ -11,7 +11,8 @@ use crate::error::{Error, StudyError};
 use crate::os::output::warn;
 use crate::os::shown;
 use crate::report::Document;
-use crate::store::finder::{Content, Finder, default_folder};
+use crate::report::write::default_folder;
+use crate::store::finder::{Content, Finder};
 use crate::store::input::InputError;
 
 /// `paths` or, if there are none, the default folder if it exists.
@@ -38,7 +39,7 @@ pub fn read_into(study: &mut Study, paths: &[PathBuf], env: &Environment) -> Res
             return;
         };
         match document {
-            Document::Report(report, _) => {
+            Document::Report(report) => {
                 let added = study.add(&found.path.to_string_lossy(), *report);
                 if let Some(other) = added.conflict() {
                     progress.wipe();

@@ -2,20 +2,22 @@
 
 use std::path::Path;
 
-use crate::environment::Environment;
+use serde_json::Value;
+
+use crate::environment::{Environment, recorded};
 use crate::error::{Error, StudyError};
 use crate::os::output::{print, warn};
+use crate::policy::load::{Project, find_profile};
 use crate::policy::{Policy, builtin};
 use crate::report::Report;
-use crate::store::profiles;
-use crate::store::project::Project;
+use crate::text::{join, json, shell_word};
 
 pub fn print_line(report: &Report, path: &Path, env: &Environment) -> Result<(), Error> {
     if report.command.is_empty() {
         return Err(StudyError::NoCommand(path.into()).into());
     }
     let profile = profile_word(&report.policy, env);
-    let line = report.repeating_line(profile, env);
+    let line = repeating_line(report, profile, env);
     if line.contains("***") {
         warn("the report has *** for each secret; put them back before running this");
     }
@@ -42,7 +44,7 @@ pub fn print_line(report: &Report, path: &Path, env: &Environment) -> Result<(),
 /// The profile's name if that finds the same profile here, and otherwise its path.
 fn profile_word<'a>(policy: &'a Policy, env: &Environment) -> &'a str {
     let is_unchanged = |word: &&String| {
-        let loaded = profiles::find(word.as_ref(), env, || Project::find().folder)
+        let loaded = find_profile(word.as_ref(), env, || Project::find().folder)
             .and_then(|entry| entry.load());
         loaded.is_ok_and(|(found, _)| found.sha256 == policy.sha256)
     };
@@ -60,5 +62,61 @@ fn profile_word<'a>(policy: &'a Policy, env: &Environment) -> &'a str {
         name
     } else {
         &policy.source
+    }
+}
+
+/// A line that launches the run again from a shell that has the variables `env`. `profile` is
+/// the name or path that finds the run's profile there.
+pub fn repeating_line(report: &Report, profile: &str, env: &Environment) -> String {
+    let mut words = variable_words(report, env);
+    words.push("gpurun".into());
+    words.push(flag("profile", profile));
+    for model in &report.policy.rules.models {
+        words.push(flag("model", &model.to_string()));
+    }
+    let request = json::tree(&report.policy.request);
+    for (key, value) in request.as_object().into_iter().flatten() {
+        words.extend(request_flag(key, value));
+    }
+    for (key, value) in &report.labels {
+        words.push(flag("label", &format!("{key}={value}")));
+    }
+    words.push("--".into());
+    words.push(report.command_line());
+    words.join(" ")
+}
+
+/// A call of `env` that leaves the recorded variables as the run had them, if one is needed.
+fn variable_words(report: &Report, env: &Environment) -> Vec<String> {
+    let mut words = Vec::new();
+    for name in env.names() {
+        if recorded::affects_numerics(&name) && !report.variables.contains_key(&*name) {
+            words.push(format!("-u {}", shell_word(&*name)));
+        }
+    }
+    // A report from elsewhere must not be able to set PATH or LD_PRELOAD.
+    for (name, value) in &report.variables {
+        if recorded::affects_numerics(name) {
+            words.push(format!("{}={}", shell_word(name), value.shell_word()));
+        }
+    }
+    if !words.is_empty() {
+        words.insert(0, "env".into());
+    }
+    words
+}
+
+/// With the equals sign, a value that starts with a dash is not taken for another flag.
+fn flag(name: &str, value: &str) -> String {
+    format!("--{name}={}", shell_word(value))
+}
+
+fn request_flag(key: &str, value: &Value) -> Option<String> {
+    let name = key.replace('_', "-");
+    match value {
+        Value::Bool(true) => Some(format!("--{name}")),
+        Value::Array(items) if items.is_empty() => None,
+        Value::Array(items) => Some(flag(&name, &join(items.iter().map(json::bare), ","))),
+        other => Some(flag(&name, &json::bare(other))),
     }
 }

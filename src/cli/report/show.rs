@@ -9,14 +9,14 @@ use serde::Serialize;
 
 use crate::environment::Job;
 use crate::gpu::Gpu;
-use crate::report::{Kind, Report};
+use crate::report::Report;
 use crate::select::grouped;
 use crate::text::{columns, counted, elapsed, join, json, or_unknown};
 
 /// `whole_run` says how the job ended, if the report is of one of its ranks.
-pub fn page(report: &Report, kind: Kind, whole_run: Option<String>) -> String {
+pub fn page(report: &Report, whole_run: Option<String>) -> String {
     let mut page = Page::default();
-    add_outcome(&mut page, report, kind);
+    add_outcome(&mut page, report);
     page.lines("whole run", whole_run);
     if let Some(run) = &report.run {
         run::add(&mut page, run, &report.gpus);
@@ -55,10 +55,11 @@ impl Page {
     }
 }
 
-fn add_outcome(page: &mut Page, report: &Report, kind: Kind) {
-    let outcome = match kind {
-        Kind::Full => report.outcome.to_string(),
-        Kind::SixFields => "not recorded: this is a six-field report".into(),
+fn add_outcome(page: &mut Page, report: &Report) {
+    let outcome = if report.has_only_six_fields {
+        "not recorded: this is a six-field report".into()
+    } else {
+        report.outcome.to_string()
     };
     let simulated = report.simulated.then(|| "on SIMULATED hardware".into());
     let anonymized = report.anonymized.then(|| "anonymized".into());

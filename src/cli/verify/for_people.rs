@@ -2,12 +2,12 @@
 
 use nix::errno::Errno;
 
-use crate::audit::diff::OPTIONAL_PARTS;
 use crate::audit::require::Check;
 use crate::audit::same::{Finding, Group, SameField, Sameness};
 use crate::audit::summary::{Hardware, Summary, Tally};
 use crate::audit::verify::Requirements;
 use crate::cli::stream::print_streamed;
+use crate::report::compare::OPTIONAL_PARTS;
 use crate::text::{Align, clip, columns, counted, join, json, printable};
 
 pub fn print(summary: &Summary, requirements: &Requirements) -> Result<(), Errno> {

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use super::{Page, join_known, named};
 use crate::gpu::Gpu;
-use crate::report::{GpuUsage, Points, Run, RunState};
+use crate::report::{GpuUsage, Points, RunRecord, RunState};
 use crate::text::{elapsed, join};
 
 /// The heights of a sparkline, from nothing to full.
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-pub(super) fn add(page: &mut Page, run: &Run, gpus: &[Gpu]) {
+pub(super) fn add(page: &mut Page, run: &RunRecord, gpus: &[Gpu]) {
     page.lines("run", [ending(run), host_usage(run)]);
     for (gpu, usage) in gpus.iter().zip(&run.gpus) {
         page.lines(&format!("on GPU {}", gpu.label()), gpu_lines(usage));
@@ -19,7 +19,7 @@ pub(super) fn add(page: &mut Page, run: &Run, gpus: &[Gpu]) {
     page.lines("run warnings", &run.warnings);
 }
 
-fn ending(run: &Run) -> String {
+fn ending(run: &RunRecord) -> String {
     let time = elapsed(run.duration());
     match run.state {
         RunState::Running => format!(
@@ -30,7 +30,7 @@ fn ending(run: &Run) -> String {
     }
 }
 
-fn host_usage(run: &Run) -> String {
+fn host_usage(run: &RunRecord) -> String {
     let cpu_time = run
         .cpu_seconds
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());

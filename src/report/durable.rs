@@ -1,4 +1,5 @@
-//! Renaming files without ever replacing one, even when several launches do it at once.
+//! File operations that survive a crash of the machine, and never replace a file even when several
+//! launches do them at once.
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
@@ -9,7 +10,47 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use super::parent;
+/// The folder that has `path`. The root is its own.
+pub fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+/// Creates a folder and its missing parents. Each is an entry in its own parent, which is synced.
+pub fn create_folder(folder: &Path) -> io::Result<()> {
+    let missing: Vec<&Path> = folder
+        .ancestors()
+        .take_while(|folder| !folder.exists())
+        .collect();
+    if !missing.is_empty() {
+        fs::create_dir_all(folder)?;
+    }
+    missing
+        .into_iter()
+        .try_for_each(|created| sync_folder(parent(created)))
+}
+
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    match File::open(folder) {
+        // A folder with write but no read permission takes reports, and cannot be opened to sync.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+        opened => sync(&opened?),
+    }
+}
+
+pub fn sync(file: &File) -> io::Result<()> {
+    match file.sync_all() {
+        // Some network and FUSE file systems have no such operation.
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::InvalidInput | ErrorKind::Unsupported
+            ) =>
+        {
+            Ok(())
+        }
+        result => result,
+    }
+}
 
 /// NAME.json becomes NAME.tag.json.
 pub fn tagged(path: &Path, tag: &str) -> PathBuf {
@@ -34,11 +75,11 @@ pub fn is_moved_form(other: &Path, path: &Path) -> bool {
 
 /// A file that no other gpurun moves or replaces while this lives. Without that, a run's update
 /// could land on the report that has just taken its place.
-pub struct Held {
+pub struct LockedFile {
     _lock: File,
 }
 
-impl Held {
+impl LockedFile {
     /// A holder that takes longer than this has been stopped, and must not stop others.
     const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -70,7 +111,7 @@ pub fn displace(draft: &Path, path: &Path, run_id: &str) -> io::Result<PathBuf> 
         // The earlier file first gets a name that only this launch uses. Of two launches that try
         // at once, one takes the file and the other finds it gone.
         let aside = tagged(path, &run_id[..12]);
-        let _held = Held::new(path);
+        let _locked = LockedFile::new(path);
         match fs::rename(path, &aside) {
             Ok(()) => drop(move_to_free_number(&aside, path)?),
             Err(error) if error.kind() == ErrorKind::NotFound => {}

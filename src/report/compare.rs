@@ -1,28 +1,178 @@
-//! The fields of a run that `report diff` compares, and how much each weighs.
+//! What differs between two runs, and whether it could change their results.
 //!
-//! Each function here takes its struct apart without `..`. A new field therefore does not compile
-//! until it is either listed as a fact or set aside with `_`, under the reason.
+//! The functions that list the facts take their structs apart without `..`. A new field therefore
+//! does not compile until it is either listed as a fact or set aside with `_`, under the reason.
+
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::gpu::Gpu;
+use super::Report;
+use crate::gpu::{Driver, Gpu, is_one_model, is_same_name};
 use crate::policy::Weight::{self, Difference, Note};
 use crate::policy::{Policy, REQUEST_KEYS};
-use crate::report::Report;
 use crate::text::join;
 use crate::text::json::{tree, words};
 
+/// The parts of a run that are compared only where both runs recorded them.
+pub const OPTIONAL_PARTS: [&str; 2] = ["code", "Python packages"];
+
+/// Whether the report has each of `OPTIONAL_PARTS`.
+pub fn recorded_parts(report: &Report) -> [bool; 2] {
+    [report.code.is_some(), report.python_packages().is_some()]
+}
+
+/// A field whose value was `a` in one run and `b` in the other, as a person reads them.
+#[derive(Debug)]
+pub struct FieldChange {
+    pub field: String,
+    pub a: String,
+    pub b: String,
+    /// False if one of the runs could not read the value.
+    both_known: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Comparison {
+    /// These could change results.
+    pub differences: Vec<FieldChange>,
+    /// These tell the runs apart, and should not change results.
+    pub notes: Vec<FieldChange>,
+}
+
+/// The GPUs of a run, and their driver.
+type Hardware<'a> = (&'a [Gpu], &'a Driver);
+
+impl Comparison {
+    pub fn of_reports(a: &Report, b: &Report) -> Self {
+        let mut comparison = Self::of_hardware((&a.gpus, &a.driver()), (&b.gpus, &b.driver()));
+        for (fact_a, fact_b) in facts_of_report(a).iter().zip(&facts_of_report(b)) {
+            comparison.compare_facts(fact_a.field, fact_a, fact_b, &[]);
+        }
+        comparison
+    }
+
+    pub fn of_hardware((gpus_a, driver_a): Hardware, (gpus_b, driver_b): Hardware) -> Self {
+        let mut comparison = Self::default();
+        comparison.compare_whole(
+            "gpus.length",
+            &gpus_a.len().into(),
+            &gpus_b.len().into(),
+            Difference,
+        );
+        for (index, (gpu_a, gpu_b)) in gpus_a.iter().zip(gpus_b).enumerate() {
+            for (fact_a, fact_b) in facts_of_gpu(gpu_a).iter().zip(&facts_of_gpu(gpu_b)) {
+                let field = format!("gpus[{index}].{}", fact_a.field);
+                comparison.compare_facts(&field, fact_a, fact_b, &[gpu_a, gpu_b]);
+            }
+        }
+        let versions = [
+            ("driver_version", &driver_a.version, &driver_b.version),
+            (
+                "cuda_version",
+                &driver_a.cuda_version,
+                &driver_b.cuda_version,
+            ),
+        ];
+        for (field, a, b) in versions {
+            comparison.compare_whole(field, &tree(a), &tree(b), Difference);
+        }
+        comparison
+    }
+
+    /// Without the changes in which one run could not read the value.
+    pub fn where_known(mut self) -> Self {
+        self.differences.retain(|change| change.both_known);
+        self.notes.retain(|change| change.both_known);
+        self
+    }
+
+    /// `gpus` are the two GPUs that the facts are of, or none for facts of a whole run.
+    fn compare_facts(&mut self, field: &str, a: &Fact, b: &Fact, gpus: &[&Gpu]) {
+        let weight = match a.comparison {
+            Compare::ByEntry(weight) => {
+                return self.compare_entries(field, &a.value, &b.value, weight);
+            }
+            Compare::WhereRecorded if a.value.is_null() || b.value.is_null() => return,
+            Compare::WhereRecorded => {
+                return self.compare_entries(field, &a.value, &b.value, Difference);
+            }
+            Compare::Whole(weight) => weight,
+            Compare::AsModelName if have_one_name(gpus) => return,
+            Compare::AsModelName => Difference,
+            Compare::AsModelMemory if have_one_name(gpus) && !is_one_model(gpus) => Difference,
+            Compare::AsModelMemory => Note,
+        };
+        self.compare_whole(field, &a.value, &b.value, weight);
+    }
+
+    fn compare_whole(&mut self, field: &str, a: &Value, b: &Value, weight: Weight) {
+        if a != b {
+            self.changes_of(weight).push(FieldChange {
+                field: field.into(),
+                a: words(a),
+                b: words(b),
+                both_known: !a.is_null() && !b.is_null(),
+            });
+        }
+    }
+
+    /// Compares tables entry by entry, and the tables inside them too.
+    fn compare_entries(&mut self, field: &str, a: &Value, b: &Value, weight: Weight) {
+        if a == b {
+            return;
+        }
+        if !is_table_or_unset(a) || !is_table_or_unset(b) {
+            self.changes_of(weight).push(FieldChange {
+                field: field.into(),
+                a: words_or_unset(a),
+                b: words_or_unset(b),
+                both_known: true,
+            });
+            return;
+        }
+        let tables = [a, b].into_iter().filter_map(Value::as_object);
+        let keys: BTreeSet<&String> = tables.flat_map(|table| table.keys()).collect();
+        for key in keys {
+            self.compare_entries(&format!("{field}.{key}"), &a[key], &b[key], weight);
+        }
+    }
+
+    fn changes_of(&mut self, weight: Weight) -> &mut Vec<FieldChange> {
+        match weight {
+            Difference => &mut self.differences,
+            Note => &mut self.notes,
+        }
+    }
+}
+
+fn have_one_name(gpus: &[&Gpu]) -> bool {
+    matches!(gpus, [a, b] if is_same_name(a.name.as_deref(), b.name.as_deref()))
+}
+
+fn is_table_or_unset(value: &Value) -> bool {
+    value.is_object() || value.is_null()
+}
+
+fn words_or_unset(value: &Value) -> String {
+    if value.is_null() {
+        "unset".into()
+    } else {
+        words(value)
+    }
+}
+
 /// One field of one run.
-pub struct Fact {
-    pub field: &'static str,
-    pub value: Value,
-    pub comparison: Compare,
+struct Fact {
+    field: &'static str,
+    value: Value,
+    comparison: Compare,
 }
 
 /// How a fact of one run is held against the same fact of another.
 #[derive(Clone, Copy)]
-pub enum Compare {
+enum Compare {
     /// As one value, in which `null` means unknown.
     Whole(Weight),
     /// As a table, entry by entry, in which a missing entry means unset.
@@ -35,13 +185,19 @@ pub enum Compare {
     AsModelMemory,
 }
 
-impl Fact {
-    pub fn can_be_a_difference(&self) -> bool {
+/// The values in a report that could be differences. Reports that agree in these have no difference.
+pub fn deciding_values(report: &Report) -> Vec<Value> {
+    let mut facts = facts_of_report(report);
+    facts.extend(report.gpus.iter().flat_map(facts_of_gpu));
+    facts.retain(|fact| {
         !matches!(
-            self.comparison,
+            fact.comparison,
             Compare::Whole(Note) | Compare::ByEntry(Note)
         )
-    }
+    });
+    let driver = [&report.driver_version, &report.cuda_version].map(tree);
+    let values = facts.into_iter().map(|fact| fact.value);
+    values.chain(driver).collect()
 }
 
 fn fact(field: &'static str, value: &impl Serialize, comparison: Compare) -> Fact {
@@ -60,7 +216,7 @@ fn note(field: &'static str, value: &impl Serialize) -> Fact {
     fact(field, value, Compare::Whole(Note))
 }
 
-pub fn of_gpu(gpu: &Gpu) -> Vec<Fact> {
+fn facts_of_gpu(gpu: &Gpu) -> Vec<Fact> {
     let Gpu {
         vendor,
         name,
@@ -133,7 +289,7 @@ pub fn of_gpu(gpu: &Gpu) -> Vec<Fact> {
 }
 
 /// The facts of a run other than its GPUs and its driver.
-pub fn of_report(report: &Report) -> Vec<Fact> {
+fn facts_of_report(report: &Report) -> Vec<Fact> {
     let Report {
         outcome,
         simulated,
@@ -183,6 +339,7 @@ pub fn of_report(report: &Report) -> Vec<Fact> {
         claim_folder: _,
         host_file: _,
         attached: _,
+        has_only_six_fields: _,
         // How it went, which is a result and not a condition.
         run: _,
     } = report;

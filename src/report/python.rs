@@ -7,8 +7,6 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::metadata::{self, Interpreter};
-use super::system::setting;
 use crate::environment::Environment;
 use crate::os::exec;
 use crate::os::files::{read_attribute, read_up_to};
@@ -18,7 +16,7 @@ pub fn packages(executable: &Path, env: &Environment) -> Option<BTreeMap<String,
     let interpreter = interpreter_of(executable, env)?;
     let mut packages = BTreeMap::new();
     for folder in search_path(&interpreter, env)? {
-        for (name, version) in entries(&folder).iter().filter_map(|path| package(path)) {
+        for (name, version) in entries(&folder).iter().filter_map(|path| package_at(path)) {
             // As in Python, an earlier folder hides a later one.
             packages.entry(name).or_insert(version);
         }
@@ -120,7 +118,7 @@ fn site_folders(prefix: &Path, versioned: &str) -> [PathBuf; 4] {
 }
 
 /// The name and version of the package that `path` describes, if it describes one.
-fn package(path: &Path) -> Option<(String, String)> {
+fn package_at(path: &Path) -> Option<(String, String)> {
     let described_in = match path.extension()?.to_str()? {
         "dist-info" => path.join("METADATA"),
         "egg-info" if path.is_dir() => path.join("PKG-INFO"),
@@ -128,7 +126,7 @@ fn package(path: &Path) -> Option<(String, String)> {
         _ => return None,
     };
     let stem = path.file_stem()?.to_str()?;
-    metadata::package(stem, || read_attribute(&described_in).ok())
+    package(stem, || read_attribute(&described_in).ok())
 }
 
 /// In the order of their names. A folder that cannot be read has none.
@@ -142,4 +140,62 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
 fn file_name(path: &Path) -> &str {
     let name = path.file_name().and_then(|name| name.to_str());
     name.unwrap_or_default()
+}
+
+#[derive(Debug)]
+pub enum Interpreter<'a> {
+    At(&'a str),
+    OnPath(&'a str),
+}
+
+impl<'a> Interpreter<'a> {
+    /// `script` is what follows the `#!`.
+    pub fn of_script(script: &'a str) -> Option<Self> {
+        let mut lines = script.lines();
+        let mut words = lines.next()?.split_whitespace();
+        let named = words.next()?;
+        // Where the interpreter's path is too long for the first line, pip has a shell exec it.
+        let on_second_line = lines.next().and_then(|line| line.strip_prefix("'''exec' "));
+        if let Some(line) = on_second_line {
+            let quoted = line.split(" \"$0\"").next()?;
+            Some(Self::At(quoted.trim_matches(['"', '\''])))
+        } else if named.ends_with("/env") {
+            words.find(|word| !word.starts_with('-')).map(Self::OnPath)
+        } else {
+            Some(Self::At(named))
+        }
+    }
+}
+
+/// The name and version of the package whose folder is `STEM.dist-info` or `STEM.egg-info`.
+pub fn package(
+    stem: &str,
+    read_metadata: impl FnOnce() -> Option<String>,
+) -> Option<(String, String)> {
+    let mut parts = stem.split('-');
+    // An interrupted pip leaves the old version behind as "~orch-2.1.dist-info".
+    let name = parts.next().filter(|name| !name.starts_with('~'))?;
+    // Opening every package's metadata would be slow on a network, and the name nearly always has it.
+    let version = match parts.next() {
+        Some(version) if version.starts_with(|c: char| c.is_ascii_digit()) => version.into(),
+        _ => return package_from_metadata(&read_metadata()?),
+    };
+    Some((normalized(name), version))
+}
+
+fn package_from_metadata(text: &str) -> Option<(String, String)> {
+    let name = normalized(setting(text, "Name", ':')?);
+    Some((name, setting(text, "Version", ':')?.into()))
+}
+
+/// As package indexes compare names.
+fn normalized(name: &str) -> String {
+    name.to_lowercase().replace(['_', '.'], "-")
+}
+
+/// The value on the first line that has `key` before `separator`.
+pub fn setting<'a>(text: &'a str, key: &str, separator: char) -> Option<&'a str> {
+    let mut pairs = text.lines().filter_map(|line| line.split_once(separator));
+    let (_, value) = pairs.find(|(name, _)| name.trim() == key)?;
+    Some(value.trim())
 }
