@@ -4,6 +4,9 @@ use serde_json::json;
 
 use crate::rig::*;
 
+#[path = "../nvidia/cuda_masks.rs"]
+mod cuda_masks;
+
 #[test]
 fn the_command_gets_the_verified_card_on_a_mixed_host() {
     let rig = Rig::new(&cards![GTX1080, A100]);
@@ -18,10 +21,10 @@ fn the_command_gets_the_verified_card_on_a_mixed_host() {
             .contains("ambiguous")
     );
     rig.launch("CUDA_VISIBLE_DEVICES=0 CUDA_DEVICE_ORDER=PCI_BUS_ID")
-        .lacks("ambiguous");
+        .says_only_the_launch_line();
     Rig::of(2, A100)
         .launch("CUDA_VISIBLE_DEVICES=0")
-        .lacks("ambiguous");
+        .says_only_the_launch_line();
 }
 
 #[test]
@@ -116,25 +119,22 @@ fn an_empty_mask_leaves_nothing() {
 }
 
 #[test]
-fn a_mask_that_cuda_would_cut_short_is_malformed() {
+fn a_mask_means_what_it_does_to_cuda_or_is_refused() {
     let rig = Rig::of(8, A6000);
-    let (mixed, repeated, spaced) = (
-        format!("2,{}", uuid(0)),
-        format!("GPU-0,{}", uuid(0)),
-        format!("GPU-1, {}", uuid(0)),
-    );
-    let upper = uuid(0).to_uppercase();
-    let masks = [
-        "0,2,-1,1", "1,1", "[0, 1]", "0-2", "0,9", "0 1", "4,,2", "4abc", "010", "0x1", "all",
-        "GPU-", " ", &mixed, &repeated, &spaced, &upper,
-    ];
-    for mask in masks {
-        rig.launch(&format!("CUDA_VISIBLE_DEVICES='{mask}' --fallback"))
-            .refuses(125, "is malformed");
+    for (mask, reading) in cuda_masks::all() {
+        let run = rig.launch(&format!("CUDA_VISIBLE_DEVICES='{mask}' -n all"));
+        reading.check(&mask, run);
     }
+}
+
+#[test]
+fn fallback_does_not_hide_a_malformed_mask_and_no_escape_code_is_printed() {
+    let rig = Rig::of(8, A6000);
+    rig.launch("CUDA_VISIBLE_DEVICES=all --fallback")
+        .refuses(125, "is malformed");
     rig.sh("CUDA_VISIBLE_DEVICES=$(printf '\\377\\033[2J') gpurun env")
         .refuses(125, "malformed")
-        .lacks("\x1b");
+        .hides("\x1b");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::environment::Changes;
 use crate::gpu::masks::{CUDA, CUDA_ORDER};
 use crate::gpu::{ComputeMode, FaultKind, Gpu, GpuPosition, Inventory, Vendor, is_same_name};
 use crate::policy::VisibleAs;
-use crate::text::{join, plain_number};
+use crate::text::join;
 
 const PCI_ORDER: &str = "PCI_BUS_ID";
 
@@ -126,8 +126,10 @@ impl Dialect for Cuda {
     }
 }
 
+/// CUDA reads `07` and `+7` as 7. It would also drop any text after the digits, as in `0-3`, and such an
+/// entry is refused, since its author meant something else.
 fn index_of(entry: &str) -> Option<u32> {
-    plain_number(entry.trim_matches(' '))
+    entry.trim_matches(' ').parse().ok()
 }
 
 /// Whether a UUID can be an entry of a mask as it stands.
@@ -135,8 +137,16 @@ fn is_uuid_entry(uuid: &str) -> bool {
     let Some(rest) = uuid.strip_prefix("GPU-").or(uuid.strip_prefix("MIG-")) else {
         return false;
     };
-    let mut bytes = rest.bytes();
-    !rest.is_empty() && bytes.all(|byte| byte.is_ascii_alphanumeric() || b"-/".contains(&byte))
+    rest.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && rest
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '/')
+}
+
+/// CUDA compares only the digits of a UUID, so neither their letter case nor the dashes matter.
+fn is_start_of(entry: &str, uuid: &str) -> bool {
+    let digits = |text: &str| text.replace('-', "").to_ascii_lowercase();
+    is_uuid_entry(entry) && digits(uuid).starts_with(&digits(entry))
 }
 
 /// One position for each card, in the driver's order. A card in MIG mode has its first instance's.
@@ -213,20 +223,19 @@ fn by_uuid(entry: &str, inventory: &Inventory) -> Result<GpuPosition, String> {
 }
 
 fn uuid_names(entry: &str, gpu: &Gpu) -> bool {
-    if !is_uuid_entry(entry) {
-        return false;
-    }
     // The older MIG spelling is MIG-<card>/<gi>/<ci>, and its card part may be shortened.
     let old_spelling = entry
         .strip_prefix("MIG-")
         .and_then(|rest| rest.split_once('/'));
     if let Some(((card, ids), instance)) = old_spelling.zip(gpu.mig_instance.as_ref()) {
         let own_ids = instance.gpu_instance.zip(instance.compute_instance);
-        return gpu.parent_uuid().is_some_and(|uuid| uuid.starts_with(card))
+        return gpu
+            .parent_uuid()
+            .is_some_and(|uuid| is_start_of(card, uuid))
             && own_ids.is_some_and(|(gi, ci)| ids == format!("{gi}/{ci}"));
     }
     let mut uuids = gpu.uuid.as_deref().into_iter().chain(gpu.parent_uuid());
-    uuids.any(|uuid| uuid.starts_with(entry))
+    uuids.any(|uuid| is_start_of(entry, uuid))
 }
 
 fn mps_may_renumber(inventory: &Inventory) -> bool {

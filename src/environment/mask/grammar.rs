@@ -41,7 +41,7 @@ impl Mask {
         MaskError {
             mask: self.clone(),
             cause,
-            advice: "the runtime would misread it without a word; list each GPU once, as in 0,2, or unset it",
+            advice: "the runtime would ignore part of it, or find no GPU; list each GPU once, as in 0,2, or unset it",
         }
     }
 }
