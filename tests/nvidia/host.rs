@@ -9,8 +9,6 @@ use crate::rig::{BINARY, Rig, Run};
 
 pub const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/nvidia");
 pub const NAME: &str = "NVIDIA A100-SXM4-40GB";
-/// Put before a command, it lets the loader find the release's libcuda.so.1 too.
-pub const WITH_LIBCUDA: &str = "LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$PWD/driver/cuda";
 const RELEASES: [u32; 3] = [470, 535, 550];
 
 pub struct Host {
@@ -26,12 +24,15 @@ impl Host {
             // Shown only when a test fails, to say under which.
             println!("driver {release}");
             let rig = Rig::bare().with("KERNEL_CARDS", &cards.to_string());
-            rig.write("kernel.so", kernel());
+            rig.write("kernel.so", &built().kernel);
+            // Another process makes the program: one that this process had open could not be run while other tests fork.
+            rig.write("cuda-cards", &built().cuda_cards);
+            rig.sh("install -D cuda-cards bin/cuda-cards").ok();
             Self { rig, release }
         })
     }
 
-    /// Sets one of the variables of kernel/machine.h.
+    /// Sets one of the variables of kernel/machine.h, or of the script.
     pub fn with(self, name: &str, value: &str) -> Self {
         let rig = self.rig.with(name, value);
         Self { rig, ..self }
@@ -41,6 +42,13 @@ impl Host {
     pub fn add_process(&self, card: usize, pid: u32, kind: &str, mib: u64) {
         let earlier = self.rig.read("processes");
         (self.rig).write("processes", format!("{earlier}{card} {pid} {kind} {mib}\n"));
+    }
+
+    /// The same as `sh`, where the loader finds libcuda.so.1 too, and `cuda-cards` prints what that offers.
+    pub fn sh_with_cuda(&self, script: &str) -> Run {
+        self.sh(&format!(
+            "LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$PWD/driver/cuda\n{script}"
+        ))
     }
 
     /// Such as `550.163.01`.
@@ -74,13 +82,23 @@ fn drivers() -> &'static Path {
     })
 }
 
-/// The made-up kernel, as the bytes of a shared library.
-fn kernel() -> &'static [u8] {
-    static LIBRARY: OnceLock<Vec<u8>> = OnceLock::new();
-    LIBRARY.get_or_init(|| {
-        let rig = Rig::bare().with("HERE", HERE);
-        rig.sh(r#"cc -O1 -Wall -Wextra -shared -fPIC -o kernel.so "$HERE"/kernel/*.c"#)
-            .ok();
-        fs::read(rig.path("kernel.so")).unwrap()
+struct Built {
+    kernel: Vec<u8>,
+    cuda_cards: Vec<u8>,
+}
+
+fn built() -> &'static Built {
+    static BUILT: OnceLock<Built> = OnceLock::new();
+    BUILT.get_or_init(|| Built {
+        kernel: compile("-shared kernel/*.c"),
+        cuda_cards: compile("cuda-cards.c -ldl"),
     })
+}
+
+/// What the C compiler makes of sources in this folder.
+pub fn compile(arguments: &str) -> Vec<u8> {
+    let rig = Rig::bare().with("HERE", HERE);
+    let cc = r#"cc -O1 -Wall -Wextra -fPIC -o "$OLDPWD/output""#;
+    rig.sh(&format!(r#"cd "$HERE" && {cc} {arguments}"#)).ok();
+    fs::read(rig.path("output")).unwrap()
 }

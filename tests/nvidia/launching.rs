@@ -2,11 +2,10 @@
 
 use serde_json::json;
 
-use crate::host::{Host, NAME, WITH_LIBCUDA};
+use crate::host::{Host, NAME};
 use crate::rig::*;
 
 const TRAIN: &str = "import os\nfor pair in os.environ.items():\n    print(*pair, sep='=')\n";
-const NO_LIBCUDA: &str = "cannot find libcuda.so.1";
 
 #[test]
 #[ignore = "needs root and NVIDIA's packages"]
@@ -15,12 +14,10 @@ fn the_main_job_runs_on_a_free_a100_with_a_report_that_verifies() {
         host.add_process(0, std::process::id(), "C", 9000);
         host.rig.write("train.py", TRAIN);
         let report = host
-            .sh(&format!(
-                "{WITH_LIBCUDA} gpurun -p a100 -- python3 train.py"
-            ))
+            .sh_with_cuda("gpurun -p a100 -- python3 train.py")
             .gets("1")
             .has("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"))
-            .lacks("warning")
+            .says_only_the_launch_line()
             .report();
         let gpu = &report["gpus"][0];
         assert_eq!(
@@ -48,9 +45,9 @@ fn denied_cards_are_no_fault_and_the_others_keep_their_physical_index() {
     for host in Host::each(4) {
         let host = host.with("KERNEL_DENIED", "0,2");
         let report = host
-            .sh(&format!("{WITH_LIBCUDA} gpurun -n all -- env"))
+            .sh_with_cuda("gpurun -n all -- env")
             .gets("0,1")
-            .lacks("warning")
+            .says_only_the_launch_line()
             .report();
         let gpus = report["gpus"].as_array().unwrap().iter();
         let found = gpus.map(|gpu| json!([gpu["physical_index"], gpu["uuid"], gpu["fault"]]));
@@ -127,11 +124,15 @@ fn a_command_that_gets_on_its_card_is_seen_there_until_it_leaves() {
 #[ignore = "needs root and NVIDIA's packages"]
 fn a_missing_libcuda_is_a_warning() {
     for host in Host::each(1) {
-        let report = host.sh("gpurun -- env").gets("0").says(NO_LIBCUDA).report();
+        let report = host
+            .sh("gpurun -- env")
+            .gets("0")
+            .says("cannot find libcuda.so.1")
+            .report();
         assert_eq!(report["cuda_version"], json!(null));
 
-        let run = host.sh(&format!("{WITH_LIBCUDA} gpurun -- env"));
-        let report = run.gets("0").lacks(NO_LIBCUDA).report();
+        let run = host.sh_with_cuda("gpurun -- env");
+        let report = run.gets("0").says_only_the_launch_line().report();
         let cuda_version = match host.release {
             470 => "11.4",
             535 => "12.2",
@@ -141,12 +142,62 @@ fn a_missing_libcuda_is_a_warning() {
     }
 }
 
-/// The made-up kernel is enough for NVML and not for CUDA, like a host that lacks nvidia-uvm.
 #[test]
 #[ignore = "needs root and NVIDIA's packages"]
-fn check_cuda_refuses_where_the_real_libcuda_cannot_start() {
+fn check_cuda_passes_and_the_command_has_the_one_free_card_in_cuda() {
+    // Left to itself, CUDA would number the faster card 0, and so the free one 2.
+    for host in Host::each(3) {
+        let host = host.with("KERNEL_FAST", "2");
+        host.add_process(0, std::process::id(), "C", 9000);
+        host.add_process(2, std::process::id(), "C", 9000);
+        let unmasked = host.sh_with_cuda("cuda-cards").ok();
+        assert_eq!(unmasked.stdout.trim(), [2, 0, 1].map(uuid).join(" "));
+
+        let run = host
+            .sh_with_cuda("gpurun -p a100 --check-cuda -- cuda-cards")
+            .says_only_the_launch_line();
+        assert_eq!(run.stdout.trim(), uuid(1));
+        let report = host.rig.last_report();
+        assert_eq!(report["gpus"][0]["uuid"], uuid(1));
+        assert_eq!(report["cuda_checked"], true);
+    }
+}
+
+#[test]
+#[ignore = "needs root and NVIDIA's packages"]
+fn check_cuda_refuses_where_one_dead_card_stops_cuda_for_all() {
+    for host in Host::each(2) {
+        let host = host.with("KERNEL_DEAD", "0");
+        host.sh_with_cuda("gpurun --check-cuda -- cuda-cards")
+            .ok()
+            .prints(&uuid(1));
+
+        let host = host.with("KERNEL_DEAD_WITH", "0x40");
+        host.sh_with_cuda(&format!("CUDA_VISIBLE_DEVICES={} cuda-cards", uuid(1)))
+            .prints("error 101");
+        host.sh_with_cuda("gpurun --check-cuda -- cuda-cards")
+            .refuses(123, "cuInit gave CUDA error 101")
+            .says("failed to start");
+    }
+}
+
+#[test]
+#[ignore = "needs root and NVIDIA's packages"]
+fn a_device_file_that_its_mode_closes_is_a_card_that_nobody_sees() {
+    for host in Host::each(3) {
+        let host = host.with("CLOSED_CARD", "1");
+        let run = host.sh_with_cuda("cuda-cards; gpurun -n all --check-cuda -- cuda-cards");
+        let cards = [0, 2].map(uuid).join(" ");
+        assert_eq!(run.ok().stdout, format!("{cards}\n{cards}\n"));
+    }
+}
+
+#[test]
+#[ignore = "needs root and NVIDIA's packages"]
+fn check_cuda_refuses_without_the_module_nvidia_uvm() {
     for host in Host::each(1) {
-        host.sh(&format!("{WITH_LIBCUDA} gpurun --check-cuda -- env"))
+        let host = host.with("WITHOUT_UVM", "1");
+        host.sh_with_cuda("gpurun --check-cuda -- env")
             .refuses(123, "CUDA does not start: cuInit gave CUDA error 999")
             .says("nvidia_uvm");
         let report = host.rig.last_report();

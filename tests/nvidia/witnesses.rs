@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::host::{HERE, Host, WITH_LIBCUDA};
+use crate::host::{HERE, Host};
 use crate::rig::*;
 
 /// The lines that nvidia-smi prints for a query, sorted.
@@ -62,7 +62,13 @@ fn nvidia_smi_agrees_on_identity_memory_and_processes() {
     }
 }
 
-/// So that the hardware check's parsing meets the real program. CUDA cannot start here, which it must notice.
+/// The checkout may be closed to the user nobody.
+pub fn copy_hardware_check(rig: &Rig) {
+    let copy = format!("cp -r '{HERE}'/../hardware* . && chmod -R a+rX hardware*");
+    rig.sh(&copy).ok();
+}
+
+/// So that the hardware check's parsing meets the real program.
 #[test]
 #[ignore = "needs root and NVIDIA's packages"]
 fn the_hardware_check_reads_the_real_nvidia_smi() {
@@ -72,22 +78,16 @@ fn the_hardware_check_reads_the_real_nvidia_smi() {
         host.add_process(0, programs[0].pid(), "C", 700);
         host.add_process(1, programs[1].pid(), "C+G", 40);
         host.add_process(1, programs[2].pid(), "G", 12_000);
-        let host = host.with("HERE", HERE);
-        let copy = r#"cp -r "$HERE"/../hardware* . && chmod -R a+rX hardware*"#;
-        host.rig.sh(copy).ok();
+        copy_hardware_check(&host.rig);
 
-        let run = host
-            .sh(&format!("{WITH_LIBCUDA} ./hardware.sh gpurun"))
-            .exits(1)
+        host.sh_with_cuda("./hardware.sh gpurun")
+            .ok()
             .prints("ok    nvidia 0: busy for gpurun and nvidia-smi alike, and a launch exits 121")
             .prints("ok    nvidia 1: free for gpurun and nvidia-smi alike, and a launch exits 0")
             .prints("ok    nvidia 1: nvidia-smi agrees with the report")
             .prints("C+G 40 MiB")
-            .prints("FAIL  nvidia 1: --check-cuda passes")
-            .prints("CUDA error 999")
-            .lacks(&uuid(0)[..20]);
-        for failure in run.stdout.lines().filter(|line| line.starts_with("FAIL")) {
-            assert!(failure.contains("CUDA"), "{failure}");
-        }
+            .prints("ok    nvidia 1,0 as index: CUDA shows the report's GPUs")
+            .prints("ok    nvidia 1: --check-cuda passes")
+            .hides(&uuid(0)[..20]);
     }
 }

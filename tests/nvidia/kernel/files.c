@@ -16,54 +16,63 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-enum { NVIDIA_MAJOR = 195, CONTROL_MINOR = 255, NO_SUCH_DEVICE = -1, MOST_DESCRIPTORS = 4096 };
+enum { NVIDIA_MAJOR = 195, CONTROL_MINOR = 255, UVM_MAJOR = 511, NO_DEVICE = 0, MOST_DESCRIPTORS = 4096 };
 
-/* A card's minor number is its number in machine.h. */
-static struct {
-    bool is_device;
-    int minor;
-} descriptors[MOST_DESCRIPTORS];
+/* The device that each descriptor leads to. A card's minor number is its number in machine.h. */
+static dev_t devices[MOST_DESCRIPTORS];
 
 static int fail_with(int error) {
     errno = error;
     return -1;
 }
 
-/* Also true of files that the made-up host lacks, so that a real driver's are never reached. */
-static bool is_nvidia_path(const char *path) { return strncmp(path, "/dev/nvidia", strlen("/dev/nvidia")) == 0; }
-
-static int minor_of(const char *path) {
-    if (strcmp(path, "/dev/nvidiactl") == 0) return CONTROL_MINOR;
-    for (int card = 0; card < card_count(); card++) {
-        char its_path[32];
-        snprintf(its_path, sizeof its_path, "/dev/nvidia%d", card);
-        if (strcmp(path, its_path) == 0) return card;
-    }
-    return NO_SUCH_DEVICE;
+/* The device number that a file would have on a real host. */
+static dev_t device_at(const char *path) {
+    if (strcmp(path, "/dev/nvidiactl") == 0) return makedev(NVIDIA_MAJOR, CONTROL_MINOR);
+    if (strcmp(path, "/dev/nvidia-uvm") == 0) return makedev(UVM_MAJOR, 0);
+    if (strcmp(path, "/dev/nvidia-uvm-tools") == 0) return makedev(UVM_MAJOR, 1);
+    unsigned card;
+    return sscanf(path, "/dev/nvidia%u", &card) == 1 ? makedev(NVIDIA_MAJOR, card) : NO_DEVICE;
 }
 
-static bool is_device(int fd) { return fd >= 0 && fd < MOST_DESCRIPTORS && descriptors[fd].is_device; }
+static int card_at(dev_t device) {
+    return major(device) == NVIDIA_MAJOR && minor(device) != CONTROL_MINOR ? (int)minor(device) : NO_CARD;
+}
 
-static int open_device(const char *path, int flags) {
-    int minor = minor_of(path);
-    if (minor == NO_SUCH_DEVICE) return fail_with(ENOENT);
-    if (is_denied(minor)) return fail_with(EPERM);
+static dev_t device_of(int fd) { return fd >= 0 && fd < MOST_DESCRIPTORS ? devices[fd] : NO_DEVICE; }
+
+bool is_open(int card) {
+    for (int fd = 0; fd < MOST_DESCRIPTORS; fd++)
+        if (devices[fd] == makedev(NVIDIA_MAJOR, card)) return true;
+    return false;
+}
+
+/* `host` makes each device file a twin of /dev/zero. Anything that is mounted over one is left as it is. */
+static bool is_made_by_host(const struct stat *status) {
+    return S_ISCHR(status->st_mode) && status->st_rdev == makedev(1, 5);
+}
+
+/* The file is truly opened, so that its mode, a mount over it or Landlock can refuse as on a real host. */
+static int open_device(dev_t device, const char *path, int flags) {
+    int card = card_at(device);
+    if (is_denied(card)) return fail_with(EPERM);
+    int fd = syscall(SYS_openat, AT_FDCWD, path, flags, 0);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) != 0 || !is_made_by_host(&status)) return fd;
+
     /* An open that does not block succeeds, and the caller learns of the failure by a request. */
-    if (is_dead(minor) && !(flags & O_NONBLOCK)) return fail_with(EIO);
-
-    int fd = syscall(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR | (flags & O_CLOEXEC));
-    if (fd < 0) return fd;
-    if (fd >= MOST_DESCRIPTORS) {
+    bool fails_to_start = is_dead(card) && !(flags & O_NONBLOCK);
+    if (fails_to_start || fd >= MOST_DESCRIPTORS) {
         close(fd);
-        return fail_with(EMFILE);
+        return fail_with(fails_to_start ? EIO : EMFILE);
     }
-    descriptors[fd].minor = minor;
-    descriptors[fd].is_device = true;
+    devices[fd] = device;
     return fd;
 }
 
 int open(const char *path, int flags, ...) {
-    if (is_nvidia_path(path)) return open_device(path, flags);
+    dev_t device = device_at(path);
+    if (device != NO_DEVICE) return open_device(device, path, flags);
     mode_t mode = 0;
     if ((flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE) {
         va_list arguments;
@@ -77,24 +86,16 @@ int open(const char *path, int flags, ...) {
 int open64(const char *path, int flags, ...) __attribute__((alias("open")));
 
 int close(int fd) {
-    if (is_device(fd)) descriptors[fd].is_device = false;
+    if (device_of(fd) != NO_DEVICE) devices[fd] = NO_DEVICE;
     return syscall(SYS_close, fd);
-}
-
-int access(const char *path, int mode) {
-    if (!is_nvidia_path(path)) return syscall(SYS_faccessat, AT_FDCWD, path, mode);
-    return minor_of(path) == NO_SUCH_DEVICE ? fail_with(ENOENT) : 0;
 }
 
 /* This is stat() to a program that was built against an old glibc, as NVIDIA's are. */
 int __xstat(int layout, const char *path, struct stat *status) {
     (void)layout;
-    if (!is_nvidia_path(path)) return stat(path, status);
-    int minor = minor_of(path);
-    if (minor == NO_SUCH_DEVICE) return fail_with(ENOENT);
-    memset(status, 0, sizeof *status);
-    status->st_mode = S_IFCHR | 0666;
-    status->st_rdev = makedev(NVIDIA_MAJOR, minor);
+    if (stat(path, status) != 0) return -1;
+    dev_t device = device_at(path);
+    if (device != NO_DEVICE && is_made_by_host(status)) status->st_rdev = device;
     return 0;
 }
 
@@ -120,11 +121,11 @@ int ioctl(int fd, unsigned long request, ...) {
     va_start(arguments, request);
     void *data = va_arg(arguments, void *);
     va_end(arguments);
-    if (!is_device(fd)) return syscall(SYS_ioctl, fd, request, data);
+    dev_t device = device_of(fd);
+    if (device == NO_DEVICE) return syscall(SYS_ioctl, fd, request, data);
 
-    int minor = descriptors[fd].minor;
-    int card = minor == CONTROL_MINOR ? NO_CARD : minor;
     count_call();
-    answer_request(card, _IOC_NR(request), data, _IOC_SIZE(request));
+    /* Each request to nvidia-uvm succeeds, and changes nothing. */
+    if (major(device) == NVIDIA_MAJOR) answer_request(card_at(device), _IOC_NR(request), data, _IOC_SIZE(request));
     return 0;
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_BUS = 0x1a, ID_STEP = 0x100 };
+enum { FIRST_BUS = 0x1a, ID_STEP = 0x100, STATUS_OPERATING_SYSTEM = 0x59 };
 
 static const char *setting(const char *name) {
     const char *value = getenv(name);
@@ -34,7 +34,18 @@ int card_count(void) {
 
 bool is_dead(int card) { return is_listed("KERNEL_DEAD", card); }
 
+uint32_t dead_status(void) {
+    uint32_t status = strtoul(setting("KERNEL_DEAD_WITH"), NULL, 0);
+    return status ? status : STATUS_OPERATING_SYSTEM;
+}
+
 bool is_denied(int card) { return is_listed("KERNEL_DENIED", card); }
+
+bool is_fast(int card) { return is_listed("KERNEL_FAST", card); }
+
+const char *name_of(int card) { return is_fast(card) ? "NVIDIA A100-SXM4-80GB" : "NVIDIA A100-SXM4-40GB"; }
+
+uint32_t total_mib(int card) { return is_fast(card) ? 81920 : 40960; }
 
 uint8_t bus_of(int card) { return FIRST_BUS + card; }
 

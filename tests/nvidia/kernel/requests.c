@@ -16,7 +16,7 @@ enum {
     CHECK_VERSION = 210,    /* NV_ESC_CHECK_VERSION_STR */
     AWAIT_OPEN = 218,       /* NV_ESC_WAIT_OPEN_COMPLETE */
 };
-enum { STATUS_OK = 0, STATUS_INVALID_STATE = 0x40, STATUS_TIMEOUT = 0x65 };
+enum { STATUS_OK = 0, STATUS_INSUFFICIENT_PERMISSIONS = 0x1b };
 enum { DEVICE_CLASS = 0x80, VERSION_RECOGNIZED = 1, FIRST_HANDLE = 0x41000000, MOST_OBJECTS = 4096 };
 
 /* An object is known by its client's handle and its own. */
@@ -63,7 +63,7 @@ typedef struct {
     uint32_t status;
 } LongAllocation;
 
-static void allocate_object(Allocation *request, size_t size) {
+static uint32_t allocate(Allocation *request) {
     static uint32_t next_handle = FIRST_HANDLE;
     if (request->handle == 0) {
         request->handle = next_handle;
@@ -71,6 +71,8 @@ static void allocate_object(Allocation *request, size_t size) {
     }
     /* A device's parameters start with its card's number. What lies under a device is on the same card. */
     int card = request->class == DEVICE_CLASS ? (int)request->parameters[0] : card_of(request->client, request->parent);
+    /* This is the real driver's only gate: a process gets a card if it has that card's device file open. */
+    if (request->class == DEVICE_CLASS && !is_open(card)) return STATUS_INSUFFICIENT_PERMISSIONS;
     if (card != NO_CARD) {
         if (object_count == MOST_OBJECTS) {
             fputs("made-up kernel: too many objects\n", stderr);
@@ -79,10 +81,15 @@ static void allocate_object(Allocation *request, size_t size) {
         objects[object_count] = (Object){.client = request->client, .handle = request->handle, .card = card};
         object_count++;
     }
+    return STATUS_OK;
+}
+
+static void allocate_object(Allocation *request, size_t size) {
+    uint32_t status = allocate(request);
     if (size == sizeof(LongAllocation))
-        ((LongAllocation *)request)->status = STATUS_OK;
+        ((LongAllocation *)request)->status = status;
     else
-        ((ShortAllocation *)request)->status = STATUS_OK;
+        ((ShortAllocation *)request)->status = status;
 }
 
 typedef struct { /* NVOS00_PARAMETERS */
@@ -155,7 +162,7 @@ typedef struct { /* nv_ioctl_status_code_t */
 } CardStatus;
 
 /* The library asks only after a card would not open. */
-static void card_status(CardStatus *request) { request->status = STATUS_INVALID_STATE; }
+static void card_status(CardStatus *request) { request->status = dead_status(); }
 
 typedef struct { /* nv_ioctl_rm_api_version_t */
     uint32_t command;
@@ -172,7 +179,7 @@ typedef struct { /* nv_ioctl_wait_open_complete_t */
 
 static void await_open(int card, OpenResult *result) {
     result->error = is_dead(card) ? -EIO : 0;
-    result->status = is_dead(card) ? STATUS_TIMEOUT : STATUS_OK;
+    result->status = is_dead(card) ? dead_status() : STATUS_OK;
 }
 
 /* Any other request succeeds, and changes nothing. */
