@@ -1,6 +1,5 @@
 //! What must hold of each hand-written parser, whatever it is given. cargo-fuzz and the property tests share these.
 
-mod reports;
 #[cfg(test)]
 pub mod tests;
 
@@ -10,12 +9,17 @@ use std::fmt::{Debug, Display};
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 
+use serde_json::Value;
+
+use crate::audit::anonymize::NameSurvey;
 use crate::audit::field::Field;
+use crate::audit::files::Origin;
 use crate::audit::filter::{Condition, Since};
 use crate::audit::manifest::Manifest;
-use crate::audit::require::Demand;
-use crate::audit::same::SameField;
-use crate::audit::verify::{Origin, Requirements, Verdict};
+use crate::audit::study::Study;
+use crate::audit::table::Table;
+use crate::audit::verify::{Check, Inspection, Requirements, SameField, parse_checks};
+use crate::audit::{repeat, show};
 use crate::claims::record::{Name, Record};
 use crate::cli::args::Cli;
 use crate::environment::{
@@ -28,13 +32,14 @@ use crate::gpu::{
 use crate::launch::Escape;
 use crate::policy::{Count, NamePattern, Policy, Request, Wait};
 use crate::probe::{Properties, snapshot};
+use crate::report::compare::Comparison;
 use crate::report::python::{self, Interpreter};
-use crate::report::{Document, Points, secrets};
+use crate::report::{Document, Points, Report, secrets};
 use crate::text::{portable_shell_word, printable, shell_word, spreadsheet_cell};
 
-type Check = fn(&[u8]);
+type Property = fn(&[u8]);
 
-pub const PARSERS: [(&str, Check); 18] = [
+pub const PARSERS: [(&str, Property); 18] = [
     ("masks", masks),
     ("sizes", sizes),
     ("versions", versions),
@@ -52,7 +57,7 @@ pub const PARSERS: [(&str, Check); 18] = [
     ("variables", variables),
     ("python", python),
     ("arguments", arguments),
-    ("studies", reports::studies),
+    ("studies", studies),
 ];
 
 /// Whatever is read, reads the same when written back: reports store values that way.
@@ -281,11 +286,8 @@ fn host_files(bytes: &[u8]) {
 }
 
 fn documents(bytes: &[u8]) {
-    let verdict = Requirements::default().judge(Document::read("r.json", bytes), Origin::Named);
-    assert!(
-        !matches!(verdict, Verdict::Skipped(_)),
-        "a named file is never skipped"
-    );
+    let judged = Requirements::default().judge(&Document::read("r.json", bytes), Origin::Named);
+    assert!(judged.is_ok(), "a named file is never skipped");
     assert!(
         snapshot::parse(bytes)
             .ok()
@@ -308,7 +310,7 @@ fn fields(bytes: &[u8]) {
     round_trips::<Field>(bytes);
     let text = String::from_utf8_lossy(bytes);
     assert!(text.parse::<Field>().is_err() || text.parse::<SameField>().is_ok());
-    assert!(text.parse::<Demand>().is_err() || text.trim().chars().all(char::is_alphabetic));
+    assert!(parse_checks(&text).is_err() || text.trim().chars().all(char::is_alphabetic));
     assert!(text.parse::<Condition>().is_err() || text.contains('='));
     assert!(text.parse::<Since>().is_err() || text.contains(|c: char| c.is_ascii_digit()));
 }
@@ -338,4 +340,96 @@ fn text(bytes: &[u8]) {
     if let Some(pattern) = round_trips::<NamePattern>(bytes).filter(|_| !text.contains('*')) {
         assert!(pattern.matches(&text, Vendor::Nvidia));
     }
+}
+
+const WATCHED: &str = include_str!("../tests/formats/1-watched/exited.json");
+
+/// What must hold of a report that has been tampered with, in everything that reads one.
+///
+/// The input is lines of N=JSON, each of which replaces the Nth value in a watched run's report.
+fn studies(bytes: &[u8]) {
+    let tree = tampered(&String::from_utf8_lossy(bytes));
+    let text = tree.to_string();
+    let Ok(report) = read(&text).into_report() else {
+        return;
+    };
+    let original = read(WATCHED).into_report().unwrap();
+    let page = show::page(&report, None).replace('\n', "");
+    let line = repeat::repeating_line(&report, "p", &Environment::default());
+    assert!(!(page + &line).contains(char::is_control));
+    assert!(
+        Comparison::of_reports(&report, &report)
+            .differences
+            .is_empty()
+    );
+    audit(&text);
+    tabulate([original, report]);
+    anonymize(&tree);
+}
+
+fn read(text: &str) -> Document {
+    Document::read("r.json", text.as_bytes())
+}
+
+fn tampered(edits: &str) -> Value {
+    let mut tree: Value = serde_json::from_str(WATCHED).unwrap();
+    let places = pointers(&tree, "");
+    for (number, value) in edits.lines().filter_map(|line| line.split_once('=')) {
+        if let Ok(number) = number.parse::<usize>()
+            && let Some(place) = tree.pointer_mut(&places[number % places.len()])
+        {
+            *place = serde_json::from_str(value).unwrap_or_else(|_| value.into());
+        }
+    }
+    tree
+}
+
+/// The JSON pointer of each value under `tree`, which is at `at`.
+fn pointers(tree: &Value, at: &str) -> Vec<String> {
+    let keys: Vec<String> = match tree {
+        Value::Object(fields) => fields.keys().cloned().collect(),
+        Value::Array(items) => (0..items.len()).map(|index| index.to_string()).collect(),
+        _ => Vec::new(),
+    };
+    let mut found = Vec::new();
+    for key in keys {
+        let pointer = format!("{at}/{key}");
+        if let Some(inner) = tree.pointer(&format!("/{key}")) {
+            found.extend(pointers(inner, &pointer));
+        }
+        found.push(pointer);
+    }
+    found
+}
+
+fn audit(text: &str) {
+    let requirements = Requirements {
+        checks: Check::ALL.iter().copied().collect(),
+        same: vec![SameField::All, "name".parse().unwrap()],
+        ..Requirements::default()
+    };
+    let mut inspection = Inspection::new(&requirements);
+    inspection.add("a.json", read(WATCHED), Origin::Named);
+    inspection.add("b.json", read(text), Origin::Named);
+    assert_eq!(inspection.finish().file_tally().total(), 2);
+}
+
+fn tabulate(reports: [Report; 2]) {
+    let mut study = Study::default();
+    for report in reports {
+        study.add("r.json", report);
+    }
+    let runs = study.runs();
+    let by = ["state".parse().unwrap()];
+    for table in [Table::of_runs(&study, &runs), Table::of_groups(&runs, &by)] {
+        let mut csv = Vec::new();
+        table.write_csv(&mut csv).unwrap();
+        assert!(!csv.contains(&0x1b));
+    }
+}
+
+fn anonymize(tree: &Value) {
+    let mut survey = NameSurvey::new(crate::os::host::new_run_id);
+    survey.add_report(tree);
+    assert_eq!(survey.finish().unwrap().report(tree)["anonymized"], true);
 }

@@ -1,15 +1,22 @@
-//! The one table of fields, which `--where`, `--by`, `--same` and the columns of a listing share.
+//! The one table of fields, which `--where`, `--by`, `--same` and the columns of a listing share,
+//! and the value that a run has for each.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use strum::{VariantArray, VariantNames};
 
-use super::paths::KnownPaths;
+use super::study::{Entry, Run};
+use super::totals::Totals;
+use crate::gpu::PlainName;
+use crate::report::schema;
+use crate::text::json::{extended, tree};
 use crate::text::{Invalid, clip, nearest, printable};
 
-/// What every listing says of a run. `Run::column` has the values.
+/// What every listing says of a run.
 #[derive(
     Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, VariantArray, VariantNames,
 )]
@@ -39,6 +46,56 @@ pub enum Column {
 
 impl Column {
     pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
+
+    /// A sum is null unless each of its parts is known.
+    pub fn of_run(self, run: &Run) -> Value {
+        match self {
+            Self::State => tree(&run.progress().map(|progress| progress.state)),
+            Self::ExitCode => tree(&run.exit_code()),
+            Self::Seconds => tree(&run.seconds()),
+            Self::GpuHours => {
+                let totals = Totals::of([run]);
+                tree(&totals.gpu_hours.filter(|_| totals.without_hours == 0))
+            }
+            Self::EnergyKwh => {
+                let totals = Totals::of([run]);
+                tree(&totals.energy_kwh.filter(|_| totals.without_energy == 0))
+            }
+            Self::GpuCount => run.gpu_count().into(),
+            Self::GpuName => run.gpu_name().into(),
+            Self::PeakMemoryMib => {
+                let peaks = run.cards().filter_map(|card| card.peak_memory_mib);
+                peaks.max().into()
+            }
+            _ => self.of_report(run.first()).unwrap_or_default(),
+        }
+    }
+
+    /// The value that a report has by itself. `None` for a column that is worked out over a job's ranks.
+    fn of_report(self, entry: &Entry) -> Option<Value> {
+        Some(match self {
+            Self::RunId => tree(&entry.run_id),
+            Self::Time => tree(&entry.time),
+            Self::Outcome => tree(&entry.outcome),
+            Self::DriverVersion => tree(&entry.driver_version),
+            Self::CudaVersion => tree(&entry.cuda_version),
+            Self::Profile => tree(&entry.profile),
+            Self::Host => tree(&entry.host),
+            Self::User => tree(&entry.user),
+            Self::Commit => tree(&entry.commit),
+            Self::Dirty => tree(&entry.dirty),
+            Self::Command => tree(&Some(&entry.command).filter(|line| !line.is_empty())),
+            Self::Path => tree(&entry.path),
+            Self::State
+            | Self::ExitCode
+            | Self::Seconds
+            | Self::GpuHours
+            | Self::EnergyKwh
+            | Self::GpuCount
+            | Self::GpuName
+            | Self::PeakMemoryMib => return None,
+        })
+    }
 }
 
 /// A FIELD of the command line.
@@ -46,11 +103,11 @@ impl Column {
 pub struct Field {
     /// As headings and messages have it.
     name: String,
-    pub source: Source,
+    source: FieldSource,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Source {
+enum FieldSource {
     Column(Column),
     Label(String),
     /// The keys that lead to it from the top of a report.
@@ -58,17 +115,17 @@ pub enum Source {
 }
 
 impl Field {
-    pub fn of_column(column: Column) -> Self {
+    fn of_column(column: Column) -> Self {
         Self {
             name: column.to_string(),
-            source: Source::Column(column),
+            source: FieldSource::Column(column),
         }
     }
 
     pub fn of_label(key: &str) -> Self {
         Self {
             name: format!("labels.{key}"),
-            source: Source::Label(key.into()),
+            source: FieldSource::Label(key.into()),
         }
     }
 
@@ -81,10 +138,52 @@ impl Field {
     /// Whether its values are names of GPUs, which drivers spell in several ways.
     pub fn is_gpu_name(&self) -> bool {
         match &self.source {
-            Source::Column(column) => *column == Column::GpuName,
-            Source::Path(keys) => keys == &["gpus", "name"],
-            Source::Label(_) => false,
+            FieldSource::Column(column) => *column == Column::GpuName,
+            FieldSource::Path(keys) => keys == &["gpus", "name"],
+            FieldSource::Label(_) => false,
         }
+    }
+
+    /// The path that a study has to keep for this field. It has every column and label anyway.
+    pub fn path(&self) -> Option<Vec<String>> {
+        match &self.source {
+            FieldSource::Path(keys) => Some(keys.clone()),
+            FieldSource::Column(_) | FieldSource::Label(_) => None,
+        }
+    }
+
+    /// A text that equal values of this field share, as do all spellings of a GPU's name.
+    pub fn key(&self, value: &Value) -> String {
+        match value.as_str() {
+            Some(name) if self.is_gpu_name() => tree(&PlainName::of(name).words).to_string(),
+            _ => value.to_string(),
+        }
+    }
+
+    /// Each value that the run has, once. Its ranks or its GPUs may differ.
+    pub fn values(&self, run: &Run) -> Vec<Value> {
+        self.values_among(run, &run.reports)
+    }
+
+    /// As `values`, for some of the run's ranks.
+    pub fn values_among(&self, run: &Run, ranks: &[&Entry]) -> Vec<Value> {
+        let mut distinct = Vec::new();
+        for rank in ranks {
+            let values = match &self.source {
+                FieldSource::Column(column) => match column.of_report(rank) {
+                    Some(value) => vec![value],
+                    None => return vec![column.of_run(run)],
+                },
+                FieldSource::Label(key) => vec![rank.label(key).into()],
+                FieldSource::Path(keys) => run.values_at(rank, keys),
+            };
+            for value in values {
+                if !distinct.contains(&value) {
+                    distinct.push(value);
+                }
+            }
+        }
+        distinct
     }
 }
 
@@ -112,7 +211,7 @@ impl FromStr for Field {
             Some(keys) if !lower.starts_with(|c: char| c.is_ascii_digit()) => (lower, Some(keys)),
             _ => (typed.into(), known.keys_of(typed)),
         };
-        let source = Source::Path(keys.ok_or_else(|| unknown_field(typed, known))?);
+        let source = FieldSource::Path(keys.ok_or_else(|| unknown_field(typed, known))?);
         Ok(Self { name, source })
     }
 }
@@ -140,18 +239,74 @@ fn unknown_field(typed: &str, known: &KnownPaths) -> Invalid {
     ))
 }
 
-/// The values at `keys` below `tree`. A list on the way gives one for each item, unless the key is
-/// an item's number. There is always at least one, which is null if the path leads nowhere.
-pub fn values_at(tree: &Value, keys: &[String]) -> Vec<Value> {
-    let Some((key, rest)) = keys.split_first() else {
-        return vec![tree.clone()];
-    };
-    match (tree, key.parse::<usize>()) {
-        (Value::Array(_), Ok(index)) => values_at(&tree[index], rest),
-        (Value::Array(items), Err(_)) if !items.is_empty() => items
-            .iter()
-            .flat_map(|item| values_at(item, keys))
-            .collect(),
-        _ => values_at(&tree[key], rest),
+/// The dotted paths that a report can have. They come from its schema, so a new field is a FIELD at once.
+#[derive(Default)]
+struct KnownPaths {
+    paths: BTreeSet<String>,
+    /// The paths of lists, after which an item's number may come.
+    lists: BTreeSet<String>,
+    /// The paths of tables whose keys are the user's, such as `variables`.
+    tables: BTreeSet<String>,
+}
+
+impl KnownPaths {
+    fn of_reports() -> &'static Self {
+        static KNOWN: OnceLock<KnownPaths> = OnceLock::new();
+        KNOWN.get_or_init(|| {
+            let schema = schema();
+            let mut known = Self::default();
+            known.add_below("", &schema, &schema);
+            known
+        })
+    }
+
+    fn add_below(&mut self, path: &str, node: &Value, schema: &Value) {
+        let reference = node["$ref"].as_str().and_then(|to| to.strip_prefix('#'));
+        if let Some(target) = reference.and_then(|pointer| schema.pointer(pointer)) {
+            self.add_below(path, target, schema);
+        }
+        for choice in node["anyOf"].as_array().into_iter().flatten() {
+            self.add_below(path, choice, schema);
+        }
+        if let Some(item) = node.get("items") {
+            self.lists.insert(path.into());
+            self.add_below(path, item, schema);
+        }
+        if node["additionalProperties"].is_object() {
+            self.tables.insert(path.into());
+        }
+        for (key, inner) in node["properties"].as_object().into_iter().flatten() {
+            let inner_path = extended(path, key);
+            self.add_below(&inner_path, inner, schema);
+            self.paths.insert(inner_path);
+        }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &str> {
+        self.paths.iter().map(String::as_str)
+    }
+
+    /// The keys of a path such as `code.commit`, `gpus[0].name` or `variables.XLA_FLAGS`, if a
+    /// report can have it.
+    fn keys_of(&self, typed: &str) -> Option<Vec<String>> {
+        let dotted = typed.replace("[]", "").replace('[', ".").replace(']', "");
+        let mut words = dotted.split('.');
+        let mut keys = Vec::new();
+        let mut path = String::new();
+        while let Some(word) = words.next() {
+            if self.tables.contains(&path) && !word.is_empty() {
+                // A user's key can have dots in it.
+                let rest: Vec<&str> = [word].into_iter().chain(words).collect();
+                keys.push(rest.join("."));
+                break;
+            }
+            let key = word.to_ascii_lowercase();
+            let is_item_number = self.lists.contains(&path) && key.parse::<usize>().is_ok();
+            if !is_item_number {
+                path = self.paths.get(&extended(&path, &key))?.clone();
+            }
+            keys.push(key);
+        }
+        Some(keys)
     }
 }

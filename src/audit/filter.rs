@@ -6,15 +6,35 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::Value;
 
 use super::field::Field;
-use super::study::Run;
+use super::study::{Run, Study};
 use super::time;
 use crate::gpu::is_same_name;
 use crate::text::{Invalid, json};
 
+pub struct Filter {
+    pub conditions: Vec<Condition>,
+    pub since: Option<Since>,
+}
+
+impl Filter {
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.conditions.iter().map(|condition| &condition.field)
+    }
+
+    /// The runs of the study that pass, oldest first.
+    pub fn runs_of<'a>(&self, study: &'a Study) -> Vec<Run<'a>> {
+        let now = SystemTime::now();
+        let mut runs = study.runs();
+        runs.retain(|run| self.since.is_none_or(|since| since.holds_for(run, now)));
+        runs.retain(|run| self.conditions.iter().all(|test| test.holds_for(run)));
+        runs
+    }
+}
+
 /// `FIELD=VALUE`
 #[derive(Clone, Debug)]
 pub struct Condition {
-    pub field: Field,
+    field: Field,
     wanted: String,
 }
 
@@ -37,9 +57,9 @@ impl FromStr for Condition {
 
 impl Condition {
     /// Where a run's GPUs or ranks differ, one with the value is enough.
-    pub fn holds_for(&self, run: &Run) -> bool {
-        let mut values = run.values(&self.field);
-        values.extend(run.values_among(&run.unstarted, &self.field));
+    fn holds_for(&self, run: &Run) -> bool {
+        let mut values = self.field.values(run);
+        values.extend(self.field.values_among(run, &run.unstarted));
         values.iter().any(|value| self.matches(value))
     }
 
@@ -84,7 +104,7 @@ impl FromStr for Since {
 
 impl Since {
     /// A run with no time, as that of a six-field report, is not known to be recent.
-    pub fn holds_for(self, run: &Run, now: SystemTime) -> bool {
+    fn holds_for(self, run: &Run, now: SystemTime) -> bool {
         let earliest = match self {
             Self::Ago(ago) => now.checked_sub(ago).unwrap_or(UNIX_EPOCH),
             Self::At(time) => time,

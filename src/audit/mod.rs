@@ -1,23 +1,29 @@
-//! Many reports: their fields, judging and comparing them, listing them, and making them fit to publish.
+//! The tool that reads reports: `gpurun report` and `gpurun verify`. It uses no launch code.
+//!
+//!     files -> runs -> filter -> table, verdict or artifact
+//!
+//! `files` finds the reports, `study` makes runs of them, and `field` says what value a run has.
+//! `list`, `show`, `repeat`, `diff`, `verify` and `export` are what a user can then ask for.
 
 pub mod anonymize;
-mod consistency;
 pub mod diff;
+mod error;
+pub mod export;
 pub mod field;
+pub mod files;
 pub mod filter;
-pub mod inspection;
+pub mod list;
+pub mod lookup;
 pub mod manifest;
-mod paths;
+mod output;
 mod problem;
-pub mod require;
-mod run;
-pub mod same;
-mod setups;
+pub mod repeat;
+pub mod show;
 pub mod study;
-pub mod summary;
 pub mod table;
 mod time;
+mod totals;
 pub mod verify;
 
-pub use consistency::contradictions;
+pub use error::AuditError;
 pub use problem::Problem;

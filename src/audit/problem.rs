@@ -6,17 +6,12 @@ use serde::Serialize;
 
 use crate::text::{Invalid, clip, json, printable};
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(into = "Mismatch")]
-pub enum Problem {
-    /// The file as a whole is not a report that can be read.
-    Unreadable(Invalid),
-    Mismatch(Mismatch),
-}
+/// What is wanted of a file that cannot be read as a report.
+const A_WHOLE_REPORT: &str = "a whole report";
 
-/// A field that has the wrong value. `verify --json` gives every problem this shape.
+/// A field that has the wrong value, or a file that is wrong as a whole.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Mismatch {
+pub struct Problem {
     field: String,
     wanted: String,
     found: String,
@@ -25,55 +20,48 @@ pub struct Mismatch {
 }
 
 impl Problem {
-    pub fn mismatch(field: &str, wanted: &str, found: &str, against: &str) -> Self {
-        Self::Mismatch(Mismatch {
+    pub fn new(
+        field: &str,
+        wanted: impl Into<String>,
+        found: impl Into<String>,
+        against: &str,
+    ) -> Self {
+        Self {
             field: field.into(),
             wanted: wanted.into(),
             found: found.into(),
             against: against.into(),
-        })
-    }
-}
-
-impl From<Problem> for Mismatch {
-    fn from(problem: Problem) -> Self {
-        match problem {
-            Problem::Mismatch(mismatch) => mismatch,
-            Problem::Unreadable(cause) => Self {
-                field: "file".into(),
-                wanted: "a whole report".into(),
-                found: cause.0,
-                against: "the format".into(),
-            },
         }
+    }
+
+    pub fn unreadable(cause: &Invalid) -> Self {
+        Self::new("file", A_WHOLE_REPORT, &cause.0, "the format")
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = match self {
-            Self::Unreadable(cause) => format!("not a readable report: {}", clip(&cause.0, 400)),
-            Self::Mismatch(mismatch) => format!(
-                "{}: wanted {}, found {} ({})",
-                mismatch.field,
-                clip(&mismatch.wanted, 300),
-                clip(&mismatch.found, 400),
-                mismatch.against,
-            ),
+        let Self { field, against, .. } = self;
+        let wanted = clip(&self.wanted, 300);
+        let found = clip(&self.found, 400);
+        let line = if field == "file" && wanted == A_WHOLE_REPORT {
+            format!("not a readable report: {found}")
+        } else {
+            format!("{field}: wanted {wanted}, found {found} ({against})")
         };
         f.write_str(&printable(&line))
     }
 }
 
-/// The mismatches found in one report so far.
+/// The problems found in one report so far.
 #[derive(Default)]
-pub(super) struct Problems(Vec<Mismatch>);
+pub struct Problems(Vec<Problem>);
 
 impl Problems {
     /// A hand-made file can hold any number of faults, and the first few settle the verdict.
     const MOST: usize = 50;
 
-    /// Adds a mismatch, unless another check has found the same one.
+    /// Adds a problem, unless another check has found the same one.
     pub fn add(
         &mut self,
         field: &str,
@@ -81,12 +69,7 @@ impl Problems {
         found: impl Into<String>,
         against: &str,
     ) {
-        let new = Mismatch {
-            field: field.into(),
-            wanted: wanted.into(),
-            found: found.into(),
-            against: against.into(),
-        };
+        let new = Problem::new(field, wanted, found, against);
         let is_repeat = self.0.iter().any(|old| {
             old.field == new.field && old.wanted == new.wanted && old.found == new.found
         });
@@ -95,7 +78,7 @@ impl Problems {
         }
     }
 
-    /// Adds a mismatch if `found` is not `wanted`.
+    /// Adds a problem if `found` is not `wanted`.
     pub fn expect_equal<T: PartialEq + Serialize>(
         &mut self,
         field: &str,
@@ -115,6 +98,6 @@ impl Problems {
     }
 
     pub fn into_vec(self) -> Vec<Problem> {
-        self.0.into_iter().map(Problem::Mismatch).collect()
+        self.0
     }
 }

@@ -1,13 +1,12 @@
 //! Runs as rows of values, one for each run or one for each group, and rows as CSV.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use super::field::{Column, Field};
-use super::study::{Run, Study, Totals};
-use crate::gpu::PlainName;
+use super::study::{Group, Run, Study, group};
+use super::totals::Totals;
 use crate::text::{join, json, spreadsheet_cell};
 
 /// The fields of `Totals` that a group's row has after the values that make the group.
@@ -27,7 +26,7 @@ impl<'a> Table<'a> {
         let labels = keys.iter().map(|key| Field::of_label(key).to_string());
         let headings = columns.chain(labels).collect();
         let rows = runs.iter().map(move |run| {
-            let columns = Column::ALL.iter().map(|&column| run.column(column));
+            let columns = Column::ALL.iter().map(|column| column.of_run(run));
             let labels = keys.iter().map(|key| run.first().label(key).into());
             columns.chain(labels).collect()
         });
@@ -39,20 +38,19 @@ impl<'a> Table<'a> {
 
     /// A row for each combination of the values of `by`, in the order of those values.
     pub fn of_groups(runs: &'a [Run<'a>], by: &[Field]) -> Self {
-        let mut groups: BTreeMap<Vec<String>, Group> = BTreeMap::new();
-        for run in runs {
+        let mut groups = group(runs, |run| {
             let values: Vec<Value> = by.iter().map(|field| one_value(run, field)).collect();
-            let key = by.iter().zip(&values).map(group_key).collect();
-            let runs = Vec::new();
-            let group = groups.entry(key).or_insert(Group { values, runs });
-            group.runs.push(run);
-        }
-        let mut groups: Vec<Group> = groups.into_values().collect();
-        groups.sort_by(Group::compare);
+            let keys = by
+                .iter()
+                .zip(&values)
+                .map(|(field, value)| field.key(value));
+            [(keys.collect::<Vec<_>>(), values)]
+        });
+        groups.sort_by(|a, b| compare_rows(&a.value, &b.value));
         let fields = by.iter().map(Field::to_string);
         Self {
             headings: fields.chain(GROUP_COLUMNS.map(String::from)).collect(),
-            rows: Box::new(groups.into_iter().map(Group::into_row)),
+            rows: Box::new(groups.into_iter().map(group_row)),
         }
     }
 
@@ -67,29 +65,15 @@ impl<'a> Table<'a> {
     }
 }
 
-struct Group<'a> {
-    values: Vec<Value>,
-    runs: Vec<&'a Run<'a>>,
-}
-
-impl Group<'_> {
-    fn into_row(self) -> Vec<Value> {
-        let totals = json::tree(&Totals::of(self.runs));
-        let sums = GROUP_COLUMNS.map(|name| totals[name].clone());
-        self.values.into_iter().chain(sums).collect()
-    }
-
-    fn compare(&self, other: &Self) -> Ordering {
-        let pairs = self.values.iter().zip(&other.values);
-        pairs.fold(Ordering::Equal, |order, (a, b)| {
-            order.then_with(|| compare_values(a, b))
-        })
-    }
+fn group_row(group: Group<Vec<Value>>) -> Vec<Value> {
+    let totals = json::tree(&Totals::of(group.runs));
+    let sums = GROUP_COLUMNS.map(|name| totals[name].clone());
+    group.value.into_iter().chain(sums).collect()
 }
 
 /// A run is in one group only, so that the groups add up. Several values become "a + b".
 fn one_value(run: &Run, field: &Field) -> Value {
-    let mut values = run.values(field);
+    let mut values = field.values(run);
     if values.len() == 1 {
         return values.remove(0);
     }
@@ -97,11 +81,12 @@ fn one_value(run: &Run, field: &Field) -> Value {
     join(values.iter().map(json::words), " + ").into()
 }
 
-fn group_key((field, value): (&Field, &Value)) -> String {
-    match value.as_str() {
-        Some(name) if field.is_gpu_name() => PlainName::of(name).words,
-        _ => value.to_string(),
-    }
+/// By the first values that differ.
+fn compare_rows(a: &[Value], b: &[Value]) -> Ordering {
+    let mut orders = a.iter().zip(b).map(|(a, b)| compare_values(a, b));
+    orders
+        .find(|order| order.is_ne())
+        .unwrap_or(Ordering::Equal)
 }
 
 /// Numbers by size, so that seed 10 follows seed 9; then text; then the unknown.

@@ -1,48 +1,48 @@
-//! `gpurun report list|show|diff|export|schema`.
+//! The flags of `gpurun report`, handed to the part of `audit` that each subcommand needs.
 
-mod diff;
-mod export;
-mod list;
-mod lookup;
-pub mod repeat;
-pub mod show;
-mod statement;
-
-use std::path::Path;
-
-use super::args::ReportAction;
-use crate::audit::contradictions;
+use super::args::{ListRunsArgs, ReportAction};
+use crate::audit::filter::Filter;
+use crate::audit::list::{self, ListFormat};
+use crate::audit::{AuditError, diff, export, lookup, repeat, show};
 use crate::environment::Environment;
-use crate::error::Error;
-use crate::os::output::{print, warn};
-use crate::os::shown;
-use crate::report::{Report, read_report, schema};
+use crate::error::{CHECK_FAILED, Error};
+use crate::os::output::print;
+use crate::report::schema;
 use crate::text::json;
 
 pub fn run(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
     match action {
-        ReportAction::List(args) => list::run(args, env)?,
+        ReportAction::List(args) => list_runs(args, env)?,
         ReportAction::Show(args) => {
-            let lookup::ToShow { path, whole_run } = lookup::report_to_show(args, env)?;
-            let report = read(&path)?;
+            let (path, study) = lookup::find(args.report.as_deref(), &args.paths, env)?;
             if args.command {
-                repeat::print_line(&report, &path, env)?;
+                repeat::run(&path, env)?;
             } else {
-                print(show::page(&report, whole_run))?;
+                show::run(&path, &study)?;
             }
         }
-        ReportAction::Diff { a, b } => return diff::run(a, b),
-        ReportAction::Export(args) => export::run(args, env)?,
+        ReportAction::Diff { a, b } => {
+            if diff::run(a, b)? {
+                return Ok(CHECK_FAILED);
+            }
+        }
+        ReportAction::Export(args) => export::run(&args.out, &args.paths, args.anonymize, env)?,
         ReportAction::Schema => print(json::pretty(&schema()))?,
     }
     Ok(0)
 }
 
-/// Reads a report, with a warning if it contradicts itself.
-fn read(path: &Path) -> Result<Report, Error> {
-    let report = read_report(path)?;
-    if let Some(problem) = contradictions(&report).first() {
-        warn(&format!("{} contradicts itself: {problem}", shown(path)));
-    }
-    Ok(report)
+fn list_runs(args: &ListRunsArgs, env: &Environment) -> Result<(), AuditError> {
+    let filter = Filter {
+        conditions: args.conditions.clone(),
+        since: args.since,
+    };
+    let format = if args.csv {
+        ListFormat::Csv
+    } else if args.json {
+        ListFormat::Json
+    } else {
+        ListFormat::Text
+    };
+    list::run(&args.paths, &filter, &args.by, format, env)
 }

@@ -64,6 +64,15 @@ pub fn tree(value: &impl Serialize) -> Value {
     serde_json::to_value(value).unwrap_or_default()
 }
 
+/// The dotted `path`, which is empty at the top of a document, with one more key.
+pub fn extended(path: &str, key: &str) -> String {
+    if path.is_empty() {
+        key.into()
+    } else {
+        format!("{path}.{key}")
+    }
+}
+
 /// A value as a person reads it: strings bare, and `null` as "unknown".
 pub fn words(value: &Value) -> String {
     match value {

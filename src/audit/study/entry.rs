@@ -6,9 +6,8 @@ use std::time::UNIX_EPOCH;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::ranks::Membership;
-use crate::audit::field::values_at;
 use crate::audit::time;
+use crate::environment::Rank;
 use crate::gpu::Gpu;
 use crate::report::{GpuUsage, Outcome, Report, RunState};
 use crate::text::json;
@@ -26,8 +25,8 @@ pub struct Entry {
     pub error_code: Option<u8>,
     pub simulated: bool,
     /// Set if the run was watched.
-    pub progress: Option<Progress>,
-    pub cards: Vec<Card>,
+    pub progress: Option<Watched>,
+    pub cards: Vec<GrantedGpu>,
     pub driver_version: Option<String>,
     pub cuda_version: Option<String>,
     pub profile: String,
@@ -46,7 +45,7 @@ pub struct Entry {
 }
 
 /// How far a watched command had got.
-pub struct Progress {
+pub struct Watched {
     pub state: RunState,
     pub exit_code: Option<u8>,
     pub signal: Option<String>,
@@ -54,7 +53,7 @@ pub struct Progress {
 }
 
 /// One GPU of a launch.
-pub struct Card {
+pub struct GrantedGpu {
     /// The same in every report that names this GPU.
     pub identity: u64,
     pub name: Option<String>,
@@ -75,7 +74,7 @@ impl Entry {
         let run = report.run.take();
         let usages = run.as_ref().map_or(&[][..], |run| &run.gpus);
         let cards = (report.gpus.iter().enumerate())
-            .map(|(index, gpu)| Card::new(gpu, usages.get(index), &report))
+            .map(|(index, gpu)| GrantedGpu::new(gpu, usages.get(index), &report))
             .collect();
         Self {
             place,
@@ -85,7 +84,7 @@ impl Entry {
             fingerprint: fingerprint(&report),
             rank: Membership::of(&report),
             command: report.command_line(),
-            progress: run.map(|run| Progress {
+            progress: run.map(|run| Watched {
                 seconds: run.duration().as_secs_f64(),
                 state: run.state,
                 exit_code: run.exit_code,
@@ -134,7 +133,7 @@ impl Entry {
     }
 }
 
-impl Card {
+impl GrantedGpu {
     fn new(gpu: &Gpu, usage: Option<&GpuUsage>, report: &Report) -> Self {
         let identity = match &gpu.uuid {
             // The partitions of an AMD card share its UUID.
@@ -152,12 +151,87 @@ impl Card {
     }
 }
 
+/// A launch's place in a job of several ranks.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Membership {
+    pub number: u32,
+    pub size: Option<u32>,
+    /// Stands for the launcher and the scheduler's job.
+    pub launcher: u64,
+    /// Stands for what was launched.
+    pub work: u64,
+    /// Stands for the command and the labels, which the tasks of a step need not share.
+    pub words: u64,
+    /// Stands for the host.
+    pub host: u64,
+    pub restart_count: Option<u32>,
+}
+
+impl Membership {
+    fn of(report: &Report) -> Option<Self> {
+        let rank = report.rank.as_ref()?;
+        let number = rank.number_among_several()?;
+        let job = report.job.as_ref();
+        // The tasks of a Slurm step or a Flux job are one job, whatever each of them runs. Under mpirun the step
+        // tells nothing, since the ranks on its own node are in none.
+        let is_task_of_step = job.is_some() && rank.is_schedulers_task();
+        let step = job.filter(|_| is_task_of_step).map(|job| &job.step);
+        let allocation = job.map(|job| (job.key(), job.restart_count));
+        let is_nested = report.parent_run_id.is_some();
+        let words = fingerprint(&shared_words(report, rank));
+        let work = (!is_task_of_step).then_some(words);
+        let launcher = (&rank.variable, &rank.launcher_id);
+        (report.outcome != Outcome::DryRun).then(|| Self {
+            number,
+            size: rank.size,
+            launcher: fingerprint(&(allocation, step, launcher, &report.user)),
+            work: fingerprint(&(work, is_nested)),
+            words,
+            host: fingerprint(&report.host.name),
+            restart_count: rank.restart_count,
+        })
+    }
+
+    /// Whether a nested launch merely inherited the variables of `parent`'s rank.
+    pub(super) fn is_inherited_from(&self, parent: &Self) -> bool {
+        self.launcher == parent.launcher && self.number == parent.number && self.size == parent.size
+    }
+}
+
+/// The command and the labels, without those such as `--local-rank=2` that state the rank.
+fn shared_words(report: &Report, rank: &Rank) -> Vec<String> {
+    let own_numbers = [Some(rank.local), rank.global].into_iter().flatten();
+    let endings: Vec<String> = own_numbers.map(|number| format!("rank={number}")).collect();
+    let arguments = report.command.iter().map(ToString::to_string);
+    let labels = (report.labels.iter()).map(|(key, value)| format!("{key}={value}"));
+    let words = arguments.chain(labels);
+    words
+        .filter(|word| !endings.iter().any(|ending| word.ends_with(ending)))
+        .collect()
+}
+
 fn keep(report: &Report, paths: &[Vec<String>]) -> Vec<Vec<Value>> {
     if paths.is_empty() {
         return Vec::new();
     }
     let tree = json::tree(report);
     paths.iter().map(|keys| values_at(&tree, keys)).collect()
+}
+
+/// The values at `keys` below `tree`. A list on the way gives one for each item, unless the key is
+/// an item's number. There is always at least one, which is null if the path leads nowhere.
+fn values_at(tree: &Value, keys: &[String]) -> Vec<Value> {
+    let Some((key, rest)) = keys.split_first() else {
+        return vec![tree.clone()];
+    };
+    match (tree, key.parse::<usize>()) {
+        (Value::Array(_), Ok(index)) => values_at(&tree[index], rest),
+        (Value::Array(items), Err(_)) if !items.is_empty() => items
+            .iter()
+            .flat_map(|item| values_at(item, keys))
+            .collect(),
+        _ => values_at(&tree[key], rest),
+    }
 }
 
 /// A number that stands for a value within one run of gpurun.

@@ -2,18 +2,23 @@
 
 mod entry;
 mod ranks;
-mod run;
-mod totals;
 
-pub use entry::{Entry, fingerprint};
-pub use run::{Ending, Run, model_names};
-pub use totals::Totals;
+pub use entry::{Entry, GrantedGpu, fingerprint};
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 
-use super::field::{Field, Source};
-use crate::report::Report;
-use ranks::Membership;
+use serde_json::Value;
+
+use super::files::{Content, Finder, Origin};
+use super::output::FileCounter;
+use crate::environment::Environment;
+use crate::os::output::warn;
+use crate::os::shown;
+use crate::report::{Document, Report, RunState};
+use crate::store::input::InputError;
+use crate::text::{join, or_unknown};
+use entry::{Membership, Watched};
 
 #[derive(Default)]
 pub struct Study {
@@ -27,69 +32,84 @@ pub struct Study {
 }
 
 /// What a report turned out to be when it was added.
-pub struct Added {
-    /// The place of its run id's entry.
-    pub entry: usize,
-    pub novelty: Novelty,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Novelty {
-    First,
-    /// A copy that has seen more of the run, and now stands for it.
-    LaterCopy,
+    /// It now stands for its run id: it is the first to have that, or a copy that has seen more of the run.
+    Latest,
     Copy,
     /// It differs outside `run` from the report at this path, which has the same run id.
     ConflictsWith(String),
 }
 
-impl Added {
-    pub fn conflict(&self) -> Option<&str> {
-        match &self.novelty {
-            Novelty::ConflictsWith(path) => Some(path),
-            Novelty::First | Novelty::LaterCopy | Novelty::Copy => None,
-        }
-    }
-}
-
 impl Study {
-    /// A study whose runs can be asked for any column or label, and for `fields`.
-    pub fn keeping<'a>(fields: impl IntoIterator<Item = &'a Field>) -> Self {
-        let paths = fields.into_iter().filter_map(|field| match &field.source {
-            Source::Path(keys) => Some(keys.clone()),
-            Source::Column(_) | Source::Label(_) => None,
-        });
+    /// A study whose entries also keep the values at these paths of a report.
+    pub fn keeping(kept_paths: Vec<Vec<String>>) -> Self {
         Self {
-            kept_paths: paths.collect(),
+            kept_paths,
             ..Self::default()
         }
     }
 
-    pub fn add(&mut self, path: &str, report: Report) -> Added {
-        let known = self.place_of(Some(&report.run_id));
-        let entry = known.unwrap_or(self.entries.len());
-        let new = Entry::new(entry, path, report, &self.kept_paths);
+    /// Adds the reports at `paths`. A file that was named must be one. A damaged report in a folder
+    /// costs a warning, and not the listing.
+    pub fn read(&mut self, paths: &[PathBuf], env: &Environment) -> Result<(), InputError> {
+        let mut counter = FileCounter::new("read", env);
+        let mut result = Ok(());
+        Finder::new(&[]).find(paths, |found| {
+            counter.count_file();
+            let origin = found.origin();
+            let Content::Document(document) = found.content else {
+                return;
+            };
+            let why_left_out = match document {
+                Document::Report(report) => {
+                    match self.add(&found.path.to_string_lossy(), *report) {
+                        Novelty::ConflictsWith(other) => {
+                            format!("{other} has its run id, and differs")
+                        }
+                        Novelty::Latest | Novelty::Copy => return,
+                    }
+                }
+                Document::Damaged(cause) | Document::Other(cause) if origin == Origin::Named => {
+                    result = Err(InputError::of_report(found.path, cause));
+                    return;
+                }
+                Document::Damaged(cause) => cause.0,
+                Document::Other(_) => return,
+            };
+            counter.wipe();
+            warn(&format!(
+                "{} is left out: {why_left_out}",
+                shown(found.path)
+            ));
+        });
+        result
+    }
+
+    pub fn add(&mut self, path: &str, report: Report) -> Novelty {
+        let known = self.place_of(&report.run_id);
+        let place = known.unwrap_or(self.entries.len());
+        let new = Entry::new(place, path, report, &self.kept_paths);
         if known.is_none() {
-            self.by_run_id.extend(new.run_id.clone().zip(Some(entry)));
+            self.by_run_id.extend(new.run_id.clone().zip(Some(place)));
             self.entries.push(new);
-            let novelty = Novelty::First;
-            return Added { entry, novelty };
+            return Novelty::Latest;
         }
         self.copies += 1;
-        let old = &mut self.entries[entry];
-        let novelty = if new.fingerprint != old.fingerprint {
+        let old = &mut self.entries[place];
+        if new.fingerprint != old.fingerprint {
             Novelty::ConflictsWith(old.path.clone())
         } else if new.is_later_than(old) {
             *old = new;
-            Novelty::LaterCopy
+            Novelty::Latest
         } else {
             Novelty::Copy
-        };
-        Added { entry, novelty }
+        }
     }
 
-    fn place_of(&self, run_id: Option<&str>) -> Option<usize> {
-        self.by_run_id.get(run_id?).copied()
+    /// The place of the entry that has this run id.
+    pub fn place_of(&self, run_id: &str) -> Option<usize> {
+        self.by_run_id.get(run_id).copied()
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -112,7 +132,7 @@ impl Study {
     }
 
     fn parent_of(&self, entry: &Entry) -> Option<&Entry> {
-        Some(&self.entries[self.place_of(entry.parent_run_id.as_deref())?])
+        Some(&self.entries[self.place_of(entry.parent_run_id.as_ref()?)?])
     }
 
     /// The launch's rank, unless it only runs inside a rank.
@@ -122,12 +142,190 @@ impl Study {
         let is_inherited = of_parent.is_some_and(|parent| rank.is_inherited_from(&parent));
         (!is_inherited).then_some(rank)
     }
+}
 
-    /// The outermost launch around `entry` that has a report here, which may be `entry` itself.
-    fn outermost<'a>(&'a self, entry: &'a Entry) -> &'a Entry {
+/// One launch, or all the ranks of one job.
+pub struct Run<'a> {
+    study: &'a Study,
+    /// In the order of their ranks. There is at least one.
+    pub reports: Vec<&'a Entry>,
+    /// The ranks that were refused or could not exec while others started. They are not in `reports`.
+    pub unstarted: Vec<&'a Entry>,
+}
+
+/// How a run ended, from best to worst. A job ends as the worst of its ranks did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum End {
+    NotStarted,
+    Finished,
+    /// It was not watched, or was still running when last seen.
+    Unknown,
+    Failed,
+}
+
+impl End {
+    fn of(entry: &Entry) -> Self {
+        match &entry.progress {
+            _ if !entry.has_started() => Self::NotStarted,
+            None => Self::Unknown,
+            Some(progress) if progress.state == RunState::Running => Self::Unknown,
+            Some(progress) if progress.exit_code == Some(0) => Self::Finished,
+            Some(_) => Self::Failed,
+        }
+    }
+}
+
+impl<'a> Run<'a> {
+    fn new(study: &'a Study, mut reports: Vec<&'a Entry>) -> Self {
+        reports.sort_by_key(|entry| entry.rank.map(|rank| rank.number));
+        let mut unstarted = Vec::new();
+        if reports.iter().any(|entry| entry.has_started()) {
+            unstarted.extend(reports.iter().filter(|entry| !entry.has_started()));
+            reports.retain(|entry| entry.has_started());
+        }
+        Self {
+            study,
+            reports,
+            unstarted,
+        }
+    }
+
+    /// The report of the lowest rank, which speaks for the run.
+    pub fn first(&self) -> &'a Entry {
+        self.reports[0]
+    }
+
+    /// A rank that never started is the worst, since it is what brings the others down.
+    pub fn worst(&self) -> &'a Entry {
+        if let Some(entry) = self.unstarted.first() {
+            return entry;
+        }
+        let lowest_rank_last = self.reports.iter().rev().copied();
+        let worst = lowest_rank_last.max_by_key(|entry| End::of(entry));
+        worst.unwrap_or(self.first())
+    }
+
+    pub fn end(&self) -> End {
+        if self.unstarted.is_empty() {
+            End::of(self.worst())
+        } else {
+            End::Failed
+        }
+    }
+
+    /// Of the rank that ended worst.
+    pub fn exit_code(&self) -> Option<u8> {
+        match self.unstarted.first() {
+            Some(entry) => entry.error_code,
+            None => self.progress()?.exit_code,
+        }
+    }
+
+    /// "ok", "exit 1", "SIGKILL", "unknown" or "refused".
+    pub fn end_in_words(&self) -> Option<String> {
+        Some(match (self.end(), self.exit_code()) {
+            (End::NotStarted, _) => self.first().outcome.to_string().replace('_', " "),
+            (End::Unknown, _) => "unknown".into(),
+            (End::Finished, _) => "ok".into(),
+            (End::Failed, Some(code)) => format!("exit {code}"),
+            (End::Failed, None) => self.progress()?.signal.clone()?,
+        })
+    }
+
+    /// The places among `rank`'s GPUs of those that it left unused, and that another rank used.
+    pub fn left_to_others(&self, rank: &Entry) -> Vec<usize> {
+        let is_used = |identity: u64| {
+            let mut cards = self.reports.iter().flat_map(|other| &other.cards);
+            cards.any(|card| card.identity == identity && card.used == Some(true))
+        };
+        let mut places: Vec<usize> = (0..rank.cards.len()).collect();
+        places.retain(|&at| rank.cards[at].used == Some(false) && is_used(rank.cards[at].identity));
+        places
+    }
+
+    /// Those of ranks that never started too.
+    pub fn all_reports(&self) -> impl Iterator<Item = &'a Entry> {
+        self.reports.iter().chain(&self.unstarted).copied()
+    }
+
+    /// Of the rank that ended worst.
+    pub fn progress(&self) -> Option<&'a Watched> {
+        self.worst().progress.as_ref()
+    }
+
+    /// Of the rank that ran longest.
+    pub fn seconds(&self) -> Option<f64> {
+        let watched = self.reports.iter().flat_map(|entry| &entry.progress);
+        watched.map(|progress| progress.seconds).reduce(f64::max)
+    }
+
+    /// That of its lowest rank. `None` if it is no job of ranks.
+    pub fn membership(&self) -> Option<Membership> {
+        self.study.own_rank(self.first())
+    }
+
+    /// The GPUs of each rank. One that ranks share comes several times.
+    pub fn cards(&self) -> impl Iterator<Item = &'a GrantedGpu> {
+        self.reports.iter().flat_map(|entry| &entry.cards)
+    }
+
+    pub fn gpu_count(&self) -> usize {
+        let identities: BTreeSet<u64> = self.cards().map(|card| card.identity).collect();
+        identities.len()
+    }
+
+    pub fn gpu_name(&self) -> Option<String> {
+        model_names(self.cards().map(|card| &card.name))
+    }
+
+    /// The values at a path in the report of one of its ranks. The study must have been told to keep that path.
+    pub fn values_at(&self, rank: &Entry, keys: &[String]) -> Vec<Value> {
+        let place = self.study.kept_paths.iter().position(|kept| kept == keys);
+        place.map_or(vec![Value::Null], |place| rank.kept[place].clone())
+    }
+
+    /// The outermost launch around one of its ranks that has a report here, which may be that rank itself.
+    pub fn outermost(&self, rank: &'a Entry) -> &'a Entry {
         // The limit ends a circle of parents, which only edited reports can have.
         const DEEPEST_NESTING: usize = 64;
-        let around = std::iter::successors(Some(entry), |inner| self.parent_of(inner));
-        around.take(DEEPEST_NESTING).last().unwrap_or(entry)
+        let around = std::iter::successors(Some(rank), |inner| self.study.parent_of(inner));
+        around.take(DEEPEST_NESTING).last().unwrap_or(rank)
     }
+}
+
+/// "NVIDIA A100 + NVIDIA T4": each name once. `None` if none is known.
+pub fn model_names<'a>(names: impl Iterator<Item = &'a Option<String>>) -> Option<String> {
+    let names: BTreeSet<_> = names.collect();
+    let is_any_known = names.iter().any(|name| name.is_some());
+    is_any_known.then(|| join(names.iter().map(|name| or_unknown(name.as_ref())), " + "))
+}
+
+/// The runs that have one value.
+pub struct Group<'a, V> {
+    /// As the first of those runs has it.
+    pub value: V,
+    pub runs: Vec<&'a Run<'a>>,
+}
+
+/// Groups the runs, in the order of the keys. `keyed_values` gives a run's values, each with a key
+/// that equal values share. A run is in a group once, however many of its ranks or GPUs have the value.
+pub fn group<'a, K: Ord, V, I: IntoIterator<Item = (K, V)>>(
+    runs: &'a [Run<'a>],
+    keyed_values: impl Fn(&'a Run<'a>) -> I,
+) -> Vec<Group<'a, V>> {
+    let mut groups = BTreeMap::new();
+    for run in runs {
+        for (key, value) in keyed_values(run) {
+            let runs = Vec::new();
+            let group = groups.entry(key).or_insert(Group { value, runs });
+            let has_run = group
+                .runs
+                .last()
+                .is_some_and(|&last| std::ptr::eq(last, run));
+            if !has_run {
+                group.runs.push(run);
+            }
+        }
+    }
+    groups.into_values().collect()
 }

@@ -3,71 +3,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::entry::{Entry, fingerprint};
-use crate::environment::Rank;
-use crate::report::{Outcome, Report};
+use super::entry::{Entry, Membership};
 
 /// Ranks never queue, so those of one job start within this many seconds.
 const START_WINDOW: f64 = 600.0;
-
-/// A launch's place in a job of several ranks.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Membership {
-    pub number: u32,
-    pub size: Option<u32>,
-    /// Stands for the launcher and the scheduler's job.
-    launcher: u64,
-    /// Stands for what was launched.
-    work: u64,
-    /// Stands for the command and the labels, which the tasks of a step need not share.
-    words: u64,
-    /// Stands for the host.
-    host: u64,
-    restart_count: Option<u32>,
-}
-
-impl Membership {
-    pub(super) fn of(report: &Report) -> Option<Self> {
-        let rank = report.rank.as_ref()?;
-        let number = rank.number_among_several()?;
-        let job = report.job.as_ref();
-        // The tasks of a Slurm step or a Flux job are one job, whatever each of them runs. Under mpirun the step
-        // tells nothing, since the ranks on its own node are in none.
-        let is_task_of_step = job.is_some() && rank.is_schedulers_task();
-        let step = job.filter(|_| is_task_of_step).map(|job| &job.step);
-        let allocation = job.map(|job| (job.key(), job.restart_count));
-        let is_nested = report.parent_run_id.is_some();
-        let words = fingerprint(&shared_words(report, rank));
-        let work = (!is_task_of_step).then_some(words);
-        let launcher = (&rank.variable, &rank.launcher_id);
-        (report.outcome != Outcome::DryRun).then(|| Self {
-            number,
-            size: rank.size,
-            launcher: fingerprint(&(allocation, step, launcher, &report.user)),
-            work: fingerprint(&(work, is_nested)),
-            words,
-            host: fingerprint(&report.host.name),
-            restart_count: rank.restart_count,
-        })
-    }
-
-    /// Whether a nested launch merely inherited the variables of `parent`'s rank.
-    pub(super) fn is_inherited_from(&self, parent: &Self) -> bool {
-        self.launcher == parent.launcher && self.number == parent.number && self.size == parent.size
-    }
-}
-
-/// The command and the labels, without those such as `--local-rank=2` that state the rank.
-fn shared_words(report: &Report, rank: &Rank) -> Vec<String> {
-    let own_numbers = [Some(rank.local), rank.global].into_iter().flatten();
-    let endings: Vec<String> = own_numbers.map(|number| format!("rank={number}")).collect();
-    let arguments = report.command.iter().map(ToString::to_string);
-    let labels = (report.labels.iter()).map(|(key, value)| format!("{key}={value}"));
-    let words = arguments.chain(labels);
-    words
-        .filter(|word| !endings.iter().any(|ending| word.ends_with(ending)))
-        .collect()
-}
 
 /// A job that may still gain ranks.
 struct OpenJob {

@@ -7,8 +7,7 @@ use clap::{Args, Subcommand};
 
 use crate::audit::field::Field;
 use crate::audit::filter::{Condition, Since};
-use crate::audit::require::Demand;
-use crate::audit::same::SameField;
+use crate::audit::verify::{Check, SameField, parse_checks};
 
 #[derive(Args)]
 pub struct VerifyArgs {
@@ -21,8 +20,8 @@ pub struct VerifyArgs {
     /// edits. alone: it had no neighbour on a GPU. healthy: its GPUs showed no trouble. complete:
     /// each rank has a report, and each PATH a launch. env: it had the variables of the profile
     /// given with -p. What a report cannot tell fails.
-    #[arg(long, value_name = "CHECK,...", value_delimiter = ',')]
-    pub require: Vec<Demand>,
+    #[arg(long, value_name = "CHECK,...", value_delimiter = ',', value_parser = parse_checks)]
+    pub require: Vec<&'static [Check]>,
     /// These must not vary, such as name, gpu_count or code.commit; all is what `report diff` counts
     ///
     /// For name, the GPUs must be one model: one name, whatever its brand and letter case, and

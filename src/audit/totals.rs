@@ -1,14 +1,13 @@
-//! What runs add up to: the figures of a paper's compute statement.
+//! What runs add up to, in figures and in words: a paper's compute statement.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::entry::{Card, Entry};
-use super::{Ending, Run};
+use super::study::{End, Entry, GrantedGpu, Run};
 use crate::gpu::PlainName;
 use crate::report::RunState;
-use crate::text::or_unknown;
+use crate::text::{Align, columns, counted, or_unknown};
 
 const JOULES_IN_A_KWH: f64 = 3.6e6;
 
@@ -35,7 +34,7 @@ pub struct Totals {
 
 /// The time for which one launch had one GPU.
 struct Stay<'a> {
-    card: &'a Card,
+    card: &'a GrantedGpu,
     start: f64,
     seconds: f64,
 }
@@ -74,11 +73,11 @@ impl Totals {
     }
 
     fn count(&mut self, run: &Run) {
-        match run.ending() {
-            Ending::NotStarted => return self.not_started += 1,
-            Ending::Finished => {}
-            Ending::Unknown => self.unknown += 1,
-            Ending::Failed => self.failed += 1,
+        match run.end() {
+            End::NotStarted => return self.not_started += 1,
+            End::Finished => {}
+            End::Unknown => self.unknown += 1,
+            End::Failed => self.failed += 1,
         }
         self.runs += 1;
         self.simulated += usize::from(run.first().simulated);
@@ -105,7 +104,7 @@ impl Totals {
     }
 
     /// The sum for a card's model, under the first spelling of its name that was met.
-    fn hours_of_model(&mut self, card: &Card) -> &mut f64 {
+    fn hours_of_model(&mut self, card: &GrantedGpu) -> &mut f64 {
         let mut name = or_unknown(card.name.as_ref());
         if !self.gpu_hours_by_model.is_empty() && !self.gpu_hours_by_model.contains_key(&name) {
             let plain = PlainName::of(&name).words;
@@ -127,7 +126,7 @@ impl Totals {
 
 /// A name that the ranks of a job share, and a launch shares with those nested in it.
 fn family<'a>(run: &Run<'a>, entry: &'a Entry, leaders: &BTreeMap<&str, &'a str>) -> &'a str {
-    let outermost = run.study.outermost(entry);
+    let outermost = run.outermost(entry);
     let leader = leaders.get(outermost.path.as_str()).copied();
     let missing_parent = outermost.parent_run_id.as_deref();
     missing_parent.or(leader).unwrap_or(&outermost.path)
@@ -160,5 +159,82 @@ impl Covered {
         } else {
             (1.0 - overlap / stay.seconds).max(0.0)
         }
+    }
+}
+
+/// The totals in words, a line at a time.
+pub fn statement(totals: &Totals) -> Vec<String> {
+    let mut lines = vec![endings(totals)];
+    if totals.simulated > 0 {
+        let runs = counted(totals.simulated, "run");
+        lines.push(format!("{runs} had SIMULATED GPUs."));
+    }
+    if totals.runs > 0 {
+        lines.push(sum("GPU-hours", totals.gpu_hours, totals.without_hours));
+        lines.extend(hours_by_model(totals));
+        lines.push(sum(
+            "Energy in kWh",
+            totals.energy_kwh,
+            totals.without_energy,
+        ));
+    }
+    if totals.still_running > 0 {
+        let runs = counted(totals.still_running, "run");
+        lines.push(format!(
+            "The sums have {runs} with no recorded end, only as far as seen."
+        ));
+    }
+    if totals.without_hours > 0 {
+        lines.push("Only a launch with --watch records its end, time and energy.".into());
+    }
+    lines
+}
+
+/// "12 runs: 8 finished, 3 failed, 1 unknown; 2 more never started."
+fn endings(totals: &Totals) -> String {
+    let Totals {
+        runs,
+        failed,
+        unknown,
+        ..
+    } = *totals;
+    let finished = runs - failed - unknown;
+    let runs = counted(runs, "run");
+    let mut line = format!("{runs}: {finished} finished, {failed} failed, {unknown} unknown");
+    if totals.not_started > 0 {
+        line += &format!("; {} more never started", totals.not_started);
+    }
+    line + "."
+}
+
+/// `left_out` is the number of runs that lack the figure.
+fn sum(name: &str, value: Option<f64>, left_out: usize) -> String {
+    match value.map(figure) {
+        None => format!("{name}: unknown"),
+        Some(value) if left_out == 0 => format!("{name}: {value}"),
+        Some(value) => format!(
+            "{name}: {value}, and unknown for {}",
+            counted(left_out, "run")
+        ),
+    }
+}
+
+fn hours_by_model(totals: &Totals) -> Vec<String> {
+    let models = totals.gpu_hours_by_model.iter();
+    let rows: Vec<_> = models
+        .map(|(model, &hours)| vec![String::new(), figure(hours), model.clone()])
+        .collect();
+    columns(&rows, &[Align::Left, Align::Right])
+}
+
+/// With two decimals, or as many as it takes for a short run not to read as nothing.
+pub fn figure(value: f64) -> String {
+    if value > 0.0 && value < 0.01 {
+        // Not by `log10`, for whose sake every launch would load libm.
+        let sizes = std::iter::successors(Some(value), |size| Some(size * 10.0));
+        let decimals = 1 + sizes.take_while(|&size| size < 1.0).count();
+        format!("{value:.decimals$}")
+    } else {
+        format!("{value:.2}")
     }
 }

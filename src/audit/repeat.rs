@@ -1,23 +1,24 @@
-//! `gpurun report show --command`: the line, and what would keep it from repeating the run.
+//! `gpurun report show --command`: the line that repeats a run, and what would keep it from doing so.
 
 use std::path::Path;
 
 use serde_json::Value;
 
+use super::{AuditError, lookup};
 use crate::environment::{Environment, recorded};
-use crate::error::{Error, StudyError};
 use crate::os::output::{print, warn};
 use crate::policy::load::{Project, find_profile};
 use crate::policy::{Policy, builtin};
 use crate::report::Report;
 use crate::text::{join, json, shell_word};
 
-pub fn print_line(report: &Report, path: &Path, env: &Environment) -> Result<(), Error> {
+pub fn run(path: &Path, env: &Environment) -> Result<(), AuditError> {
+    let report = lookup::read(path)?;
     if report.command.is_empty() {
-        return Err(StudyError::NoCommand(path.into()).into());
+        return Err(AuditError::NoCommand(path.into()));
     }
     let profile = profile_word(&report.policy, env);
-    let line = repeating_line(report, profile, env);
+    let line = repeating_line(&report, profile, env);
     if line.contains("***") {
         warn("the report has *** for each secret; put them back before running this");
     }

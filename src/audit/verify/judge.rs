@@ -1,11 +1,12 @@
-//! Whether a report passes an audit.
+//! Whether one file, taken by itself, passes an audit.
 
 use std::collections::BTreeSet;
 
 use super::consistency::check_consistency;
-use super::problem::{Problem, Problems};
 use super::require::Check;
 use super::same::SameField;
+use crate::audit::files::Origin;
+use crate::audit::problem::{Problem, Problems};
 use crate::gpu::{Vendor, is_whole_uuid, masks};
 use crate::policy::Policy;
 use crate::report::{Document, Outcome, Report};
@@ -19,33 +20,6 @@ pub struct Requirements {
     /// These two take more than one file to judge, which `Inspection` does.
     pub checks: BTreeSet<Check>,
     pub same: Vec<SameField>,
-}
-
-/// How a file came into an audit.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Origin {
-    /// The auditor named it, so it must be a launch's report.
-    Named,
-    /// A folder may hold anything.
-    InFolder,
-}
-
-/// What one file comes to by itself.
-#[derive(Debug)]
-pub enum Verdict {
-    /// It records a launch. With no problems, it has passed so far.
-    Launch(Vec<Problem>, Box<Report>),
-    Failed(Vec<Problem>),
-    Skipped(SkipReason),
-}
-
-impl Verdict {
-    pub fn problems(&self) -> &[Problem] {
-        match self {
-            Self::Launch(problems, ..) | Self::Failed(problems) => problems,
-            Self::Skipped(_) => &[],
-        }
-    }
 }
 
 /// Why a file in a folder is counted and not judged. Summaries list the reasons in this order.
@@ -65,36 +39,35 @@ pub enum SkipReason {
 }
 
 impl Requirements {
-    pub fn judge(&self, document: Document, origin: Origin) -> Verdict {
+    /// The file's problems, or why it is not judged. With no problems, it has passed so far.
+    pub fn judge(&self, document: &Document, origin: Origin) -> Result<Vec<Problem>, SkipReason> {
         match document {
             Document::Report(report) => self.judge_report(report, origin),
-            Document::Other(_) if origin == Origin::InFolder => {
-                Verdict::Skipped(SkipReason::NotAReport)
-            }
+            Document::Other(_) if origin == Origin::InFolder => Err(SkipReason::NotAReport),
             Document::Damaged(cause) | Document::Other(cause) => {
-                Verdict::Failed(vec![Problem::Unreadable(cause)])
+                Ok(vec![Problem::unreadable(cause)])
             }
         }
     }
 
-    fn judge_report(&self, report: Box<Report>, origin: Origin) -> Verdict {
+    fn judge_report(&self, report: &Report, origin: Origin) -> Result<Vec<Problem>, SkipReason> {
         let mut problems = Problems::default();
-        check_consistency(&report, &mut problems);
+        check_consistency(report, &mut problems);
         let not_launched = match report.outcome {
             Outcome::Launched => {
-                self.check_launch(&report, &mut problems);
-                return Verdict::Launch(problems.into_vec(), report);
+                self.check_launch(report, &mut problems);
+                return Ok(problems.into_vec());
             }
             Outcome::Refused => SkipReason::Refused,
             Outcome::ExecFailed => SkipReason::ExecFailed,
             Outcome::DryRun => SkipReason::DryRun,
         };
         if origin == Origin::InFolder && problems.is_empty() {
-            return Verdict::Skipped(not_launched);
+            return Err(not_launched);
         }
         let outcome = report.outcome.to_string();
         problems.add("outcome", "launched", outcome, "the command did not run");
-        Verdict::Failed(problems.into_vec())
+        Ok(problems.into_vec())
     }
 
     fn check_launch(&self, report: &Report, problems: &mut Problems) {

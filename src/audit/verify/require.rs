@@ -1,13 +1,12 @@
 //! `verify --require CHECK`: what an auditor can demand of a run beyond its hardware.
 
 use std::collections::BTreeSet;
-use std::str::FromStr;
 
 use serde::Serialize;
 use strum::{VariantArray, VariantNames};
 
-use super::problem::Problem;
-use super::study;
+use crate::audit::problem::Problem;
+use crate::audit::study::Run;
 use crate::environment::recorded;
 use crate::gpu::{Gpu, Process};
 use crate::policy::Policy;
@@ -39,30 +38,20 @@ pub enum Check {
     Env,
 }
 
-/// One word of `--require`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Demand {
-    One(Check),
-    All,
-}
-
-impl FromStr for Demand {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let typed = text.trim().to_ascii_lowercase();
-        let names = <Check as VariantNames>::VARIANTS;
-        match names.iter().position(|name| *name == typed) {
-            Some(index) => Ok(Self::One(Check::ALL[index])),
-            None if typed == "all" => Ok(Self::All),
-            None => {
-                let nearest = nearest(&typed, names.iter().copied().chain(["all"]));
-                let suggestion = nearest.map_or("all", |(name, _)| name);
-                Err(Invalid(format!(
-                    "did you mean {suggestion}? The checks are {} and all",
-                    names.join(", ")
-                )))
-            }
+/// The checks that one word of `--require` stands for.
+pub fn parse_checks(text: &str) -> Result<&'static [Check], Invalid> {
+    let typed = text.trim().to_ascii_lowercase();
+    let names = <Check as VariantNames>::VARIANTS;
+    match names.iter().position(|name| *name == typed) {
+        Some(index) => Ok(&Check::ALL[index..=index]),
+        None if typed == "all" => Ok(Check::ALL),
+        None => {
+            let nearest = nearest(&typed, names.iter().copied().chain(["all"]));
+            let suggestion = nearest.map_or("all", |(name, _)| name);
+            Err(Invalid(format!(
+                "did you mean {suggestion}? The checks are {} and all",
+                names.join(", ")
+            )))
         }
     }
 }
@@ -162,7 +151,7 @@ impl Check {
             Self::Env => ("variables", "those of the profile"),
         };
         let (Unmet::Amiss(found) | Unmet::Unknown(found)) = unmet;
-        Problem::mismatch(field, wanted, found, &format!("--require {self}"))
+        Problem::new(field, wanted, found, &format!("--require {self}"))
     }
 
     /// What the runs did for which it is amiss, as in "3 runs did not finish".
@@ -311,7 +300,7 @@ fn has_variable(
 }
 
 /// The part of `finished` that no launch's own report can tell.
-pub fn all_started(run: &study::Run) -> Outcome {
+pub fn all_started(run: &Run) -> Outcome {
     match run.unstarted.first() {
         Some(entry) => amiss(format!("a rank that never started, in {}", entry.path)),
         None => Ok(()),
@@ -319,16 +308,18 @@ pub fn all_started(run: &study::Run) -> Outcome {
 }
 
 /// Whether each rank of a job has the report of a launch.
-pub fn complete(run: &study::Run) -> Outcome {
-    let Some(ranks) = run.ranks() else {
+pub fn complete(run: &Run) -> Outcome {
+    let Some(membership) = run.membership() else {
         return Ok(());
     };
-    let Some(size) = ranks.size else {
+    let Some(size) = membership.size else {
         return unknown("the launcher did not say how many ranks there are");
     };
-    if ranks.present.iter().copied().eq(0..size) {
+    let ranks = run.reports.iter().flat_map(|entry| entry.rank);
+    let numbers = ranks.map(|rank| rank.number);
+    if numbers.clone().eq(0..size) {
         return Ok(());
     }
-    let present: Vec<String> = ranks.present.iter().map(u32::to_string).collect();
+    let present: Vec<String> = numbers.map(|number| number.to_string()).collect();
     amiss(format!("only rank {} of {size}", ranges(&present)))
 }

@@ -1,16 +1,18 @@
-//! What `gpurun verify` prints for a person: each failure, a table of the hardware, and the verdict.
+//! What `gpurun verify` prints, for a person and for a script.
 
 use nix::errno::Errno;
+use serde_json::{Value, json};
 
-use crate::audit::require::Check;
-use crate::audit::same::{Finding, Group, SameField, Sameness};
-use crate::audit::summary::{Hardware, Summary, Tally};
-use crate::audit::verify::Requirements;
-use crate::cli::stream::print_streamed;
+use super::judge::Requirements;
+use super::require::Check;
+use super::same::{Finding, SameField, Sameness, Variant};
+use super::summary::{FileResult, HardwareUsed, PassCount, Summary};
+use crate::audit::output::{print_json, print_streamed};
 use crate::report::compare::OPTIONAL_PARTS;
 use crate::text::{Align, clip, columns, counted, join, json, printable};
 
-pub fn print(summary: &Summary, requirements: &Requirements) -> Result<(), Errno> {
+/// Prints each failure, a table of the hardware, and the verdict.
+pub fn print_for_people(summary: &Summary, requirements: &Requirements) -> Result<(), Errno> {
     print_streamed(|output| {
         for file in summary
             .files
@@ -98,7 +100,7 @@ fn hardware_table(summary: &Summary) -> Vec<String> {
     columns(&rows, &[Align::Right; 3])
 }
 
-fn hardware_row(hardware: &Hardware, tally: &Tally) -> Vec<String> {
+fn hardware_row(hardware: &HardwareUsed, tally: &PassCount) -> Vec<String> {
     let simulated = if hardware.simulated {
         " (simulated)"
     } else {
@@ -115,16 +117,18 @@ fn hardware_row(hardware: &Hardware, tally: &Tally) -> Vec<String> {
 }
 
 fn same_lines(same: &Sameness) -> Vec<String> {
-    let Sameness { field, groups, .. } = same;
+    let Sameness {
+        field, variants, ..
+    } = same;
     let why = match same.finding {
         Finding::NoRuns => return Vec::new(),
         _ if matches!(field, SameField::All) => {
-            let mut lines = setup_lines(same.finding, groups);
-            lines.extend(not_compared_line(groups));
+            let mut lines = setup_lines(same.finding, variants);
+            lines.extend(not_compared_line(variants));
             return lines;
         }
         Finding::Same => {
-            let value = json::words(&groups[0].value);
+            let value = json::words(&variants[0].value);
             return vec![format!("{field} is the same in every run: {value}")];
         }
         Finding::Unknown => "it is unknown",
@@ -133,7 +137,7 @@ fn same_lines(same: &Sameness) -> Vec<String> {
             "it varies, since total memory more than 10% below the largest makes another model"
         }
     };
-    let rows: Vec<_> = groups.iter().map(group_row).collect();
+    let rows: Vec<_> = variants.iter().map(variant_row).collect();
     let mut lines = vec![format!("FAIL --same {field}: {why}")];
     for row in columns(&rows, &[Align::Right]) {
         lines.push(format!("  {row}"));
@@ -141,20 +145,20 @@ fn same_lines(same: &Sameness) -> Vec<String> {
     lines
 }
 
-/// For `--same all`, whose groups have their differences from an earlier one.
-fn setup_lines(finding: Finding, groups: &[Group]) -> Vec<String> {
+/// For `--same all`, whose variants have their differences from an earlier one.
+fn setup_lines(finding: Finding, variants: &[Variant]) -> Vec<String> {
     if finding == Finding::Same {
         return vec!["No two runs have a difference that could change results.".into()];
     }
     let mut lines = vec!["FAIL --same all: the runs differ".into()];
-    for group in groups {
-        let runs = counted(group.runs, "run");
-        let mut line = format!("  {runs} such as {}", printable(&group.example));
-        if group.not_compared != groups[0].not_compared {
-            line += &format!(", with unknown {}", group.not_compared.join(" and "));
+    for variant in variants {
+        let runs = counted(variant.runs, "run");
+        let mut line = format!("  {runs} such as {}", printable(&variant.example));
+        if variant.not_compared != variants[0].not_compared {
+            line += &format!(", with unknown {}", variant.not_compared.join(" and "));
         }
         lines.push(line);
-        let differences = group.value.as_object().into_iter().flatten();
+        let differences = variant.value.as_object().into_iter().flatten();
         let rows: Vec<_> = differences
             .map(|(field, change)| vec![field.clone(), clip(&json::bare(change), 140)])
             .collect();
@@ -164,13 +168,13 @@ fn setup_lines(finding: Finding, groups: &[Group]) -> Vec<String> {
 }
 
 /// "Not compared: code (unknown in 2 runs)."
-fn not_compared_line(groups: &[Group]) -> Option<String> {
+fn not_compared_line(variants: &[Variant]) -> Option<String> {
     let mut parts = Vec::new();
     for part in OPTIONAL_PARTS {
-        let lacking = groups
+        let lacking = variants
             .iter()
-            .filter(|group| group.not_compared.contains(&part));
-        let runs = lacking.map(|group| group.runs).sum();
+            .filter(|variant| variant.not_compared.contains(&part));
+        let runs = lacking.map(|variant| variant.runs).sum();
         if runs > 0 {
             parts.push(format!("{part} (unknown in {})", counted(runs, "run")));
         }
@@ -178,15 +182,15 @@ fn not_compared_line(groups: &[Group]) -> Option<String> {
     (!parts.is_empty()).then(|| format!("Not compared: {}.", parts.join(", ")))
 }
 
-fn group_row(group: &Group) -> Vec<String> {
-    let mut value = json::words(&group.value);
-    if let Some(total) = group.total_memory_mib {
+fn variant_row(variant: &Variant) -> Vec<String> {
+    let mut value = json::words(&variant.value);
+    if let Some(total) = variant.total_memory_mib {
         value += &format!(" with {total} MiB");
     }
     vec![
-        counted(group.runs, "run"),
+        counted(variant.runs, "run"),
         value,
-        format!("such as {}", group.example),
+        format!("such as {}", variant.example),
     ]
 }
 
@@ -196,7 +200,7 @@ fn verdict_line(summary: &Summary, requirements: &Requirements) -> String {
     if let Some(policy) = &requirements.profile {
         line += &format!(" against profile {}", printable(&policy.profile));
     }
-    let Tally { passed, failed } = summary.run_tally();
+    let PassCount { passed, failed } = summary.run_tally();
     // A file that is no launch's report can fail too, such as a damaged or a missing one.
     let failed = failed + summary.file_tally().failed - summary.launch_tally().failed;
     let reasons = summary.skipped();
@@ -216,4 +220,60 @@ fn verdict_line(summary: &Summary, requirements: &Requirements) -> String {
         }
     }
     line
+}
+
+/// The fields of `--json` are only ever added to.
+pub fn print_for_scripts(summary: &Summary, requirements: &Requirements) -> Result<(), Errno> {
+    let files = summary.files.iter().map(file_entry);
+    print_json("files", files, &totals(summary, requirements))
+}
+
+fn file_entry(file: &FileResult) -> Value {
+    let status = match file.skipped {
+        Some(_) => "skipped",
+        None if file.problems.is_empty() => "passed",
+        None => "failed",
+    };
+    json!({
+        "path": file.path,
+        "status": status,
+        "reason": file.skipped,
+        "problems": file.problems,
+    })
+}
+
+fn hardware_entry((hardware, tally): (&HardwareUsed, &PassCount)) -> Value {
+    let mut entry = json::tree(hardware);
+    entry["passed"] = tally.passed.into();
+    entry["failed"] = tally.failed.into();
+    entry
+}
+
+fn totals(summary: &Summary, requirements: &Requirements) -> Value {
+    let profile = requirements.profile.as_ref();
+    let files = summary.file_tally();
+    let groups = summary.files_by_hardware.iter().map(hardware_entry);
+    json!({
+        "ok": summary.passes(),
+        "profile": profile.map(|policy| json!({"name": policy.profile, "sha256": policy.sha256})),
+        "passed": files.passed,
+        "failed": files.failed,
+        "skipped": summary.skipped().values().sum::<usize>(),
+        "copies": summary.copies,
+        "runs": summary.run_tally().total(),
+        "groups": groups.collect::<Vec<_>>(),
+        "same": summary.same.iter().map(same_entry).collect::<Vec<_>>(),
+        "manifests": summary.manifests,
+        "required": requirements.checks,
+        "amiss": summary.amiss,
+        "paths_without_launch": summary.paths_without_launch,
+    })
+}
+
+fn same_entry(same: &Sameness) -> Value {
+    json!({
+        "field": same.field.to_string(),
+        "ok": same.finding == Finding::Same,
+        "groups": same.variants,
+    })
 }

@@ -1,25 +1,47 @@
 //! `gpurun report show`: a report as labelled lines. What the report does not say is left out.
 
-mod run;
-
 use std::fmt::Display;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use super::study::{End, Run, Study};
+use super::{AuditError, lookup};
 use crate::environment::Job;
 use crate::gpu::Gpu;
-use crate::report::Report;
+use crate::os::output::print;
+use crate::report::{GpuUsage, Points, Report, RunRecord, RunState};
 use crate::select::grouped;
 use crate::text::{columns, counted, elapsed, join, json, or_unknown};
 
+/// Shows the report at `path`. `study` may have the reports of its job's other ranks.
+pub fn run(path: &Path, study: &Study) -> Result<(), AuditError> {
+    let report = lookup::read(path)?;
+    let runs = study.runs();
+    let has_report = |run: &&Run| run.all_reports().any(|entry| *path == *entry.path);
+    let whole_run = runs.iter().find(has_report).and_then(end_of_job);
+    Ok(print(page(&report, whole_run))?)
+}
+
+/// "exit 1, the worst end of 4 ranks: job/2.json"
+fn end_of_job(run: &Run) -> Option<String> {
+    let ranks = run.all_reports().count();
+    let end = run.end_in_words().filter(|_| ranks > 1)?;
+    let worst = &run.worst().path;
+    Some(match run.end() {
+        End::Finished | End::NotStarted => format!("{end}, over {ranks} ranks"),
+        End::Unknown | End::Failed => format!("{end}, the worst end of {ranks} ranks: {worst}"),
+    })
+}
+
 /// `whole_run` says how the job ended, if the report is of one of its ranks.
 pub fn page(report: &Report, whole_run: Option<String>) -> String {
-    let mut page = Page::default();
+    let mut page = LabelledLines::default();
     add_outcome(&mut page, report);
     page.lines("whole run", whole_run);
     if let Some(run) = &report.run {
-        run::add(&mut page, run, &report.gpus);
+        add_run(&mut page, run, &report.gpus);
     }
     add_launch(&mut page, report);
     add_provenance(&mut page, report);
@@ -32,12 +54,12 @@ pub fn page(report: &Report, whole_run: Option<String>) -> String {
 }
 
 #[derive(Default)]
-struct Page {
+struct LabelledLines {
     /// Each has a label and a line.
     rows: Vec<Vec<String>>,
 }
 
-impl Page {
+impl LabelledLines {
     /// Adds the lines that are not empty, with the label beside the first.
     fn lines(&mut self, mut label: &str, lines: impl IntoIterator<Item = impl Display>) {
         for line in lines {
@@ -55,7 +77,7 @@ impl Page {
     }
 }
 
-fn add_outcome(page: &mut Page, report: &Report) {
+fn add_outcome(page: &mut LabelledLines, report: &Report) {
     let outcome = if report.has_only_six_fields {
         "not recorded: this is a six-field report".into()
     } else {
@@ -89,7 +111,7 @@ fn add_outcome(page: &mut Page, report: &Report) {
 }
 
 /// What was launched, when, where and by whom.
-fn add_launch(page: &mut Page, report: &Report) {
+fn add_launch(page: &mut LabelledLines, report: &Report) {
     page.lines("time", [&report.time]);
     page.lines("run id", [&report.run_id]);
     page.lines("inside run", &report.parent_run_id);
@@ -131,7 +153,7 @@ fn job_phrases(job: &Job) -> [Option<String>; 10] {
     ]
 }
 
-fn add_provenance(page: &mut Page, report: &Report) {
+fn add_provenance(page: &mut LabelledLines, report: &Report) {
     if let Some(code) = &report.code {
         let edits = (code.dirty).map(|dirty| {
             if dirty {
@@ -157,7 +179,7 @@ fn add_provenance(page: &mut Page, report: &Report) {
     );
 }
 
-fn add_policy(page: &mut Page, report: &Report) {
+fn add_policy(page: &mut LabelledLines, report: &Report) {
     let policy = &report.policy;
     let source = Some(policy.source.clone()).filter(|source| !source.is_empty());
     page.phrases("profile", [Some(policy.profile.clone()), source]);
@@ -168,7 +190,7 @@ fn add_policy(page: &mut Page, report: &Report) {
     page.lines("request", settings(&policy.request));
 }
 
-fn add_hardware(page: &mut Page, report: &Report) {
+fn add_hardware(page: &mut LabelledLines, report: &Report) {
     for gpu in &report.gpus {
         page.lines(&format!("GPU {}", gpu.label()), gpu_lines(gpu));
     }
@@ -207,7 +229,7 @@ fn gpu_lines(gpu: &Gpu) -> [String; 4] {
     [model, identity, partition, state]
 }
 
-fn add_environment(page: &mut Page, report: &Report) {
+fn add_environment(page: &mut LabelledLines, report: &Report) {
     if let Some(masks) = &report.masks {
         page.lines("inherited", masks.inherited.iter().map(assignment));
         let set = masks
@@ -241,4 +263,80 @@ fn settings(table: &impl Serialize) -> Vec<String> {
     entries
         .map(|(key, value)| format!("{key} = {}", json::words(value)))
         .collect()
+}
+
+/// The heights of a sparkline, from nothing to full.
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+fn add_run(page: &mut LabelledLines, run: &RunRecord, gpus: &[Gpu]) {
+    page.lines("run", [ending(run), host_usage(run)]);
+    for (gpu, usage) in gpus.iter().zip(&run.gpus) {
+        page.lines(&format!("on GPU {}", gpu.label()), usage_lines(usage));
+    }
+    page.lines("strayed to", run.strayed_to.iter().flatten());
+    page.lines("run warnings", &run.warnings);
+}
+
+fn ending(run: &RunRecord) -> String {
+    let time = elapsed(run.duration());
+    match run.state {
+        RunState::Running => format!(
+            "end unknown: last seen at {}, after {time}; it may still be running",
+            run.last_seen
+        ),
+        RunState::Exited | RunState::Signalled => format!("{} after {time}", run.ending()),
+    }
+}
+
+fn host_usage(run: &RunRecord) -> String {
+    let cpu_time = run
+        .cpu_seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    join_known([
+        named("CPU time", cpu_time.map(elapsed)),
+        run.peak_rss_mib.map(|mib| format!("peak RAM {mib} MiB")),
+    ])
+}
+
+fn usage_lines(usage: &GpuUsage) -> Vec<String> {
+    let mut phrases = usage.phrases();
+    if usage.used.is_none() {
+        phrases.insert(0, "use unknown".into());
+    }
+    let throttled = usage.throttled_seconds.filter(|&seconds| seconds > 0.0);
+    let trouble = join_known([
+        throttled.map(|seconds| format!("throttled for {seconds} s")),
+        named(
+            "Xid",
+            usage
+                .xids
+                .as_ref()
+                .filter(|xids| !xids.is_empty())
+                .map(|xids| join(xids, ", ")),
+        ),
+    ]);
+    let mut lines = vec![phrases.join(", "), trouble];
+    if let Some(series) = &usage.series {
+        let peak = usage.peak_memory_mib.unwrap_or(0);
+        lines.extend(named("memory", sparkline(&series.memory_mib, peak)));
+        lines.extend(named("load  ", sparkline(&series.utilization, 100)));
+    }
+    lines
+}
+
+/// One bar a point, of full height at `top`, and a gap where it is unknown. `None` if too few
+/// are known to have a shape.
+fn sparkline(points: &Points, top: u64) -> Option<String> {
+    let bar = |value: u64| {
+        let share = value as f64 / top.max(1) as f64;
+        // Rounded up, so that the lowest bar means nothing at all.
+        let height = (share.min(1.0) * (BARS.len() - 1) as f64).ceil();
+        BARS[height as usize]
+    };
+    let line: String = points
+        .0
+        .iter()
+        .map(|point| point.map_or(' ', bar))
+        .collect();
+    (points.0.iter().flatten().count() > 1).then_some(line)
 }

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Problem;
+use super::judge::SkipReason;
 use super::require::Check;
 use super::same::{Finding, Sameness};
-use super::study::{Run, model_names};
-use super::verify::SkipReason;
+use crate::audit::problem::Problem;
+use crate::audit::study::{Run, model_names};
 use crate::report::Report;
 
 /// The hardware of a run, as a paper would state it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Hardware {
+pub struct HardwareUsed {
     pub model: String,
     pub gpus: usize,
     pub driver_version: Option<String>,
@@ -21,8 +21,8 @@ pub struct Hardware {
     pub simulated: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Tally {
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PassCount {
     pub passed: usize,
     pub failed: usize,
 }
@@ -46,9 +46,9 @@ pub struct ManifestResult {
 pub struct Summary {
     pub files: Vec<FileResult>,
     /// Counts each report of a launch.
-    pub files_by_hardware: BTreeMap<Hardware, Tally>,
+    pub files_by_hardware: BTreeMap<HardwareUsed, PassCount>,
     /// Counts the copies of a report once, and the ranks of a job.
-    pub runs_by_hardware: BTreeMap<Hardware, Tally>,
+    pub runs_by_hardware: BTreeMap<HardwareUsed, PassCount>,
     /// Reports whose run id was seen before.
     pub copies: usize,
     /// One for each word of `--same`.
@@ -60,8 +60,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn file_tally(&self) -> Tally {
-        let mut tally = Tally::default();
+    pub fn file_tally(&self) -> PassCount {
+        let mut tally = PassCount::default();
         for file in self.files.iter().filter(|file| file.skipped.is_none()) {
             tally.count(file.problems.is_empty());
         }
@@ -69,12 +69,12 @@ impl Summary {
     }
 
     /// Of the files that are reports of launches.
-    pub fn launch_tally(&self) -> Tally {
-        Tally::sum(self.files_by_hardware.values())
+    pub fn launch_tally(&self) -> PassCount {
+        PassCount::sum(self.files_by_hardware.values())
     }
 
-    pub fn run_tally(&self) -> Tally {
-        Tally::sum(self.runs_by_hardware.values())
+    pub fn run_tally(&self) -> PassCount {
+        PassCount::sum(self.runs_by_hardware.values())
     }
 
     pub fn skipped(&self) -> BTreeMap<SkipReason, usize> {
@@ -87,23 +87,23 @@ impl Summary {
 
     /// An audit that found no launch proves nothing, and so does not pass.
     pub fn passes(&self) -> bool {
-        let Tally { passed, failed } = self.file_tally();
+        let PassCount { passed, failed } = self.file_tally();
         let is_same = self.same.iter().all(|same| same.finding == Finding::Same);
         passed > 0 && failed == 0 && is_same
     }
 }
 
 impl FileResult {
-    pub(super) fn judged(path: &str, problems: Vec<Problem>) -> Self {
+    pub(super) fn new(path: &str, judged: Result<Vec<Problem>, SkipReason>) -> Self {
         Self {
             path: path.into(),
-            problems,
-            skipped: None,
+            skipped: judged.as_ref().err().copied(),
+            problems: judged.unwrap_or_default(),
         }
     }
 }
 
-impl Tally {
+impl PassCount {
     pub(super) fn count(&mut self, passed: bool) {
         if passed {
             self.passed += 1;
@@ -124,7 +124,7 @@ impl Tally {
     }
 }
 
-impl Hardware {
+impl HardwareUsed {
     pub(super) fn of_report(report: &Report) -> Self {
         let names = model_names(report.gpus.iter().map(|gpu| &gpu.name));
         Self {

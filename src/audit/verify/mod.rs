@@ -1,33 +1,102 @@
-//! One audit, from the first file to its summary. No verdict is final until all files are in,
-//! since a later file can be a newer copy of an earlier one, another rank, or in conflict with it.
+//! `gpurun verify`: one audit, from the first file to its summary.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+mod consistency;
+mod judge;
+mod print;
+mod require;
+mod same;
+mod summary;
+
+pub use consistency::contradictions;
+pub use judge::Requirements;
+pub use print::{print_for_people, print_for_scripts};
+pub use require::{Check, parse_checks};
+pub use same::SameField;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 
-use super::Problem;
-use super::manifest::Discrepancy;
-use super::require::{self, Check, Lapse, Unmet};
-use super::same::{SameField, Sameness};
-use super::setups::Setups;
-use super::study::{Novelty, Run, Study};
-use super::summary::{FileResult, Hardware, ManifestResult, Summary};
-use super::verify::{Origin, Requirements, SkipReason, Verdict};
-use crate::environment::Rank;
-use crate::report::{Document, Outcome, Report};
+use glob::Pattern;
 
+use super::files::{Content, Finder, Found, Origin};
+use super::manifest;
+use super::output::FileCounter;
+use super::problem::Problem;
+use super::study::{Novelty, Run, Study};
+use crate::environment::{Environment, Rank};
+use crate::report::{Document, Outcome, Report};
+use judge::SkipReason;
+use require::{Lapse, Unmet};
+use same::{Sameness, Setups};
+use summary::{FileResult, HardwareUsed, ManifestResult, Summary};
+
+/// Audits the files and folders at `paths`, but for those that match `exclude`.
+pub fn inspect(
+    paths: &[PathBuf],
+    exclude: &[Pattern],
+    requirements: &Requirements,
+    env: &Environment,
+) -> Summary {
+    let finder = Finder::new(exclude);
+    let mut inspection = Inspection::new(requirements);
+    let mut counter = FileCounter::new("checked", env);
+    let mut with_launch = HashSet::new();
+    finder.find(paths, |found| {
+        if is_launch(&found) && !with_launch.contains(found.root) {
+            with_launch.insert(found.root.to_owned());
+        }
+        add(found, &finder, &mut inspection);
+        counter.count_file();
+    });
+    for folder in paths.iter().filter(|path| path.is_dir()) {
+        if !with_launch.contains(folder) && !has_launch(folder, &finder) {
+            inspection.note_no_launch(&folder.to_string_lossy());
+        }
+    }
+    inspection.finish()
+}
+
+fn add(found: Found, finder: &Finder, inspection: &mut Inspection) {
+    let path = found.path.to_string_lossy();
+    let origin = found.origin();
+    match found.content {
+        Content::Document(document) => inspection.add(&path, document, origin),
+        Content::Excluded => inspection.skip(&path, SkipReason::Excluded),
+        Content::Manifest => inspection.add_manifest(&path, manifest::check(found.path, finder)),
+    }
+}
+
+/// Searches one folder again, because its launches may have been met through another PATH first.
+fn has_launch(folder: &PathBuf, finder: &Finder) -> bool {
+    let mut has_launch = false;
+    finder.find(std::slice::from_ref(folder), |found| {
+        has_launch |= is_launch(&found);
+    });
+    has_launch
+}
+
+fn is_launch(found: &Found) -> bool {
+    let Content::Document(Document::Report(report)) = &found.content else {
+        return false;
+    };
+    report.outcome == Outcome::Launched
+}
+
+/// No verdict is final until all files are in, since a later file can be a newer copy of an earlier
+/// one, another rank, or in conflict with it.
 pub struct Inspection<'a> {
     requirements: &'a Requirements,
     files: Vec<FileResult>,
     /// Of the launches only.
     study: Study,
     /// One for each entry of the study, in their order.
-    launches: Vec<Launch>,
+    launches: Vec<Copies>,
     /// The paths and reports of ranks that never started, each of which may fail its job.
     unstarted: Vec<(String, Report)>,
     /// Only for `--same all`.
     setups: Option<Setups>,
     /// The hardware of launches, with the places in `files` of their reports.
-    files_by_hardware: BTreeMap<Hardware, Vec<usize>>,
+    files_by_hardware: BTreeMap<HardwareUsed, Vec<usize>>,
     /// What is wrong with files from outside them, by path.
     outside_problems: Vec<(String, Problem)>,
     paths_without_launch: Vec<String>,
@@ -35,7 +104,8 @@ pub struct Inspection<'a> {
 }
 
 /// The reports that have one run id.
-struct Launch {
+#[derive(Default)]
+struct Copies {
     /// Their places in `files`.
     files: Vec<usize>,
     /// The place of the one that was written last, which the checks go by.
@@ -45,15 +115,15 @@ struct Launch {
 
 impl<'a> Inspection<'a> {
     pub fn new(requirements: &'a Requirements) -> Self {
-        let fields = requirements.same.iter().filter_map(|same| match same {
-            SameField::One(field) => Some(field),
+        let paths = requirements.same.iter().filter_map(|same| match same {
+            SameField::One(field) => field.path(),
             SameField::All => None,
         });
         let compares_all = (requirements.same.iter()).any(|same| matches!(same, SameField::All));
         Self {
             requirements,
             files: Vec::new(),
-            study: Study::keeping(fields),
+            study: Study::keeping(paths.collect()),
             launches: Vec::new(),
             unstarted: Vec::new(),
             setups: compares_all.then(Setups::default),
@@ -65,41 +135,31 @@ impl<'a> Inspection<'a> {
     }
 
     pub fn add(&mut self, path: &str, document: Document, origin: Origin) {
-        if let Document::Report(report) = &document
-            && report.outcome != Outcome::Launched
-            && report
-                .rank
-                .as_ref()
-                .and_then(Rank::number_among_several)
-                .is_some()
-        {
-            self.unstarted.push((path.into(), Report::clone(report)));
-        }
-        match self.requirements.judge(document, origin) {
-            Verdict::Skipped(reason) => self.skip(path, reason),
-            Verdict::Failed(problems) => self.files.push(FileResult::judged(path, problems)),
-            Verdict::Launch(problems, report) => {
-                self.files.push(FileResult::judged(path, problems));
-                self.add_launch(path, *report);
-            }
+        let judged = self.requirements.judge(&document, origin);
+        self.files.push(FileResult::new(path, judged));
+        let Document::Report(report) = document else {
+            return;
+        };
+        let rank = report.rank.as_ref().and_then(Rank::number_among_several);
+        if report.outcome == Outcome::Launched {
+            self.add_launch(path, *report);
+        } else if rank.is_some() {
+            self.unstarted.push((path.into(), *report));
         }
     }
 
-    pub fn skip(&mut self, path: &str, reason: SkipReason) {
-        self.files.push(FileResult {
-            skipped: Some(reason),
-            ..FileResult::judged(path, Vec::new())
-        });
+    fn skip(&mut self, path: &str, reason: SkipReason) {
+        self.files.push(FileResult::new(path, Err(reason)));
     }
 
     /// Takes what came of holding a folder against the manifest at `path`.
-    pub fn add_manifest(&mut self, path: &str, discrepancies: Vec<(PathBuf, Discrepancy)>) {
+    fn add_manifest(&mut self, path: &str, problems: Vec<(PathBuf, Problem)>) {
         self.manifests.push(ManifestResult {
             path: path.into(),
-            ok: discrepancies.is_empty(),
+            ok: problems.is_empty(),
         });
-        for (file, discrepancy) in discrepancies {
-            self.fail(&file.to_string_lossy(), discrepancy.problem());
+        for (file, problem) in problems {
+            self.fail(&file.to_string_lossy(), problem);
         }
     }
 
@@ -109,13 +169,10 @@ impl<'a> Inspection<'a> {
     }
 
     /// Notes that one of the auditor's folders holds no launch.
-    pub fn note_no_launch(&mut self, path: &str) {
+    fn note_no_launch(&mut self, path: &str) {
         if self.requirements.checks.contains(&Check::Complete) {
             let against = "--require complete";
-            self.fail(
-                path,
-                Problem::mismatch("folder", "a launch", "none", against),
-            );
+            self.fail(path, Problem::new("folder", "a launch", "none", against));
         }
         self.paths_without_launch.push(path.into());
     }
@@ -123,25 +180,22 @@ impl<'a> Inspection<'a> {
     /// For the file that was added last.
     fn add_launch(&mut self, path: &str, report: Report) {
         let file = self.files.len() - 1;
-        let alike = self.files_by_hardware.entry(Hardware::of_report(&report));
+        let alike = self
+            .files_by_hardware
+            .entry(HardwareUsed::of_report(&report));
         alike.or_default().push(file);
         let lapses = self.lapses(&report);
-        let setup = self.setups.as_mut().map(|setups| setups.classify(&report));
-        let added = self.study.add(path, report);
-        if added.novelty == Novelty::First {
-            self.launches.push(Launch {
-                files: Vec::new(),
-                latest: file,
-                lapses: Vec::new(),
-            });
-            if let Some((setups, setup)) = self.setups.as_mut().zip(setup) {
-                setups.add_entry(setup);
+        let place = self.study.place_of(&report.run_id).unwrap_or_else(|| {
+            if let Some(setups) = &mut self.setups {
+                setups.add(&report);
             }
-        }
-        let launch = &mut self.launches[added.entry];
+            self.launches.push(Copies::default());
+            self.launches.len() - 1
+        });
+        let launch = &mut self.launches[place];
         launch.files.push(file);
-        match added.novelty {
-            Novelty::First | Novelty::LaterCopy => {
+        match self.study.add(path, report) {
+            Novelty::Latest => {
                 launch.latest = file;
                 launch.lapses = lapses;
             }
@@ -187,7 +241,7 @@ impl<'a> Inspection<'a> {
             let launches = run.reports.iter().map(|entry| &self.launches[entry.place]);
             let mut files = launches.flat_map(|launch| &launch.files);
             let passed = files.all(|&file| self.files[file].problems.is_empty());
-            let tally = summary.runs_by_hardware.entry(Hardware::of_run(run));
+            let tally = summary.runs_by_hardware.entry(HardwareUsed::of_run(run));
             tally.or_default().count(passed);
         }
         for (hardware, files) in std::mem::take(&mut self.files_by_hardware) {
@@ -247,7 +301,7 @@ impl<'a> Inspection<'a> {
                     self.files[place].skipped = None;
                     self.files[place].problems.push(problem);
                 }
-                None => self.files.push(FileResult::judged(&path, vec![problem])),
+                None => self.files.push(FileResult::new(&path, Ok(vec![problem]))),
             }
         }
     }
@@ -256,5 +310,5 @@ impl<'a> Inspection<'a> {
 fn conflict_with(other_path: &str) -> Problem {
     let found = format!("another report with this id in {other_path}");
     let against = "copies may differ only in run";
-    Problem::mismatch("run_id", "one report for each id", &found, against)
+    Problem::new("run_id", "one report for each id", found, against)
 }

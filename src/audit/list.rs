@@ -1,17 +1,76 @@
-//! A listing for a person: the columns that matter most, as far as they fit.
+//! `gpurun report list`. A person gets the columns that matter most, as far as they fit, and a script gets them all.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use serde_json::Value;
+use nix::errno::Errno;
+use serde_json::{Map, Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use crate::audit::field::Column;
-use crate::audit::study::{Ending, Run};
-use crate::audit::table::{GROUP_COLUMNS, Table};
-use crate::cli::report::statement::figure;
+use super::AuditError;
+use super::field::{Column, Field};
+use super::files::paths_or_default;
+use super::filter::Filter;
+use super::output::{print_json, print_streamed};
+use super::study::{End, Run, Study};
+use super::table::{GROUP_COLUMNS, Table};
+use super::totals::{Totals, figure, statement};
 use crate::environment::Environment;
+use crate::os::output::say;
+use crate::report::write::default_folder;
 use crate::text::{Align, clip, columns, elapsed, join, json, line_up, printable};
+
+#[derive(Clone, Copy)]
+pub enum ListFormat {
+    Text,
+    Csv,
+    Json,
+}
+
+/// Prints a row for each run or, with fields in `by`, for each group of runs.
+pub fn run(
+    paths: &[PathBuf],
+    filter: &Filter,
+    by: &[Field],
+    format: ListFormat,
+    env: &Environment,
+) -> Result<(), AuditError> {
+    let fields = filter.fields().chain(by);
+    let mut study = Study::keeping(fields.filter_map(Field::path).collect());
+    study.read(&paths_or_default(paths, env), env)?;
+    if study.entries().is_empty() {
+        let default = paths.is_empty().then(|| default_folder(env));
+        let searched = paths.iter().cloned().chain(default).collect();
+        say(&AuditError::NoReports(searched).to_string());
+    }
+    let runs = filter.runs_of(&study);
+    let (rows_name, table) = match by {
+        [] => ("runs", Table::of_runs(&study, &runs)),
+        _ => ("groups", Table::of_groups(&runs, by)),
+    };
+    match format {
+        ListFormat::Csv => print_streamed(|output| Ok(table.write_csv(output)?))?,
+        ListFormat::Json => print_for_scripts(rows_name, table, &runs)?,
+        ListFormat::Text if study.entries().is_empty() => {}
+        ListFormat::Text => print_streamed(|output| {
+            match by {
+                _ if runs.is_empty() => return writeln!(output, "No run matches."),
+                [] => write_runs(output, &runs, screen_width(env))?,
+                _ => write_groups(output, table)?,
+            }
+            writeln!(output, "\n{}", statement(&Totals::of(&runs)).join("\n"))
+        })?,
+    }
+    Ok(())
+}
+
+fn print_for_scripts(rows_name: &str, table: Table, runs: &[Run]) -> Result<(), Errno> {
+    let Table { headings, rows } = table;
+    let as_object = |row| -> Map<String, Value> { headings.iter().cloned().zip(row).collect() };
+    let rest = json!({"totals": Totals::of(runs)});
+    print_json(rows_name, rows.map(as_object), &rest)
+}
 
 /// Between two columns.
 const GAP: usize = 2;
@@ -64,14 +123,14 @@ const LEAST_FOR_LABELS: usize = 10;
 const ENOUGH_FOR_LABELS: usize = 40;
 
 /// A pipe or a file gets what an ordinary terminal would.
-pub fn width(env: &Environment) -> usize {
+fn screen_width(env: &Environment) -> usize {
     let of_terminal = terminal_size::terminal_size_of(io::stdout());
     let of_terminal = of_terminal.map(|(width, _)| u32::from(width.0));
     let width = of_terminal.or(env.number(&["COLUMNS"]));
     width.filter(|&width| width > 0).unwrap_or(80) as usize
 }
 
-pub fn write_runs(output: &mut dyn Write, runs: &[Run], width: usize) -> io::Result<()> {
+fn write_runs(output: &mut dyn Write, runs: &[Run], width: usize) -> io::Result<()> {
     let mut shown = Vec::new();
     let mut widths = Vec::new();
     let mut room = width;
@@ -142,7 +201,7 @@ fn started(run: &Run) -> Option<String> {
 
 fn took(run: &Run) -> Option<String> {
     let time = elapsed(Duration::try_from_secs_f64(run.seconds()?).ok()?);
-    let may_go_on = run.ending() == Ending::Unknown;
+    let may_go_on = run.end() == End::Unknown;
     Some(if may_go_on { format!(">{time}") } else { time })
 }
 
@@ -165,7 +224,7 @@ fn commit(run: &Run) -> Option<String> {
 }
 
 fn number(run: &Run, column: Column) -> Option<String> {
-    let value = run.column(column);
+    let value = column.of_run(run);
     (!value.is_null()).then(|| readable(&value))
 }
 
@@ -186,7 +245,7 @@ fn labels_and_command(run: &Run) -> String {
 }
 
 /// Nothing is cut short here, since groups that read alike would mislead.
-pub fn write_groups(output: &mut dyn Write, table: Table) -> io::Result<()> {
+fn write_groups(output: &mut dyn Write, table: Table) -> io::Result<()> {
     let mut aligns = vec![Align::Left; table.headings.len() - GROUP_COLUMNS.len()];
     aligns.extend([Align::Right; GROUP_COLUMNS.len()]);
     let headings = table.headings.iter().map(|name| name.to_uppercase());

@@ -10,12 +10,28 @@ use std::path::{Path, PathBuf};
 use glob::Pattern;
 use walkdir::WalkDir;
 
-use super::{artifact, report_file};
-use crate::audit::manifest;
-use crate::audit::verify::Origin;
+use crate::environment::Environment;
 use crate::os::files::read_up_to;
 use crate::report::Document;
+use crate::report::write::{default_folder, is_draft};
 use crate::text::{Invalid, json};
+
+/// The file that lists an artifact's other files.
+pub const MANIFEST_NAME: &str = "gpurun.sha256";
+/// The start of an artifact's name while it is being written.
+pub const EXPORT_DRAFT_PREFIX: &str = ".gpurun-export-";
+
+/// `paths` or, if there are none, the default folder if it exists.
+pub fn paths_or_default(paths: &[PathBuf], env: &Environment) -> Vec<PathBuf> {
+    if !paths.is_empty() {
+        return paths.to_vec();
+    }
+    let folder = Some(default_folder(env));
+    folder
+        .filter(|folder| folder.exists())
+        .into_iter()
+        .collect()
+}
 
 pub struct Found<'a> {
     pub path: &'a Path,
@@ -33,6 +49,15 @@ pub enum Content {
     Excluded,
 }
 
+/// How a file came into an audit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    /// The auditor named it, so it must be a launch's report.
+    Named,
+    /// A folder may hold anything.
+    InFolder,
+}
+
 impl Found<'_> {
     pub fn origin(&self) -> Origin {
         if self.path == self.root && !self.root.is_dir() {
@@ -43,7 +68,6 @@ impl Found<'_> {
     }
 }
 
-#[derive(Default)]
 pub struct Finder<'a> {
     exclude: &'a [Pattern],
     /// In `gpurun verify res > res/audit.json`, the shell has made that file before gpurun starts.
@@ -62,12 +86,12 @@ impl<'a> Finder<'a> {
 
     /// Visits each file once, however many paths and links lead to it.
     pub fn find(&self, paths: &[PathBuf], mut visit: impl FnMut(Found)) {
-        let mut seen = Seen::default();
+        let mut seen = HashSet::new();
         // Files go first, so that one that is also in a named folder still counts as named.
         let (folders, files): (Vec<_>, Vec<_>) = paths.iter().partition(|path| path.is_dir());
         for path in files {
             let file = path.metadata().ok();
-            if file.is_none_or(|file| !self.is_own_output(&file) && seen.is_new(&file)) {
+            if file.is_none_or(|file| !self.is_own_output(&file) && is_new(&file, &mut seen)) {
                 let content = if self.excludes(path) {
                     Content::Excluded
                 } else {
@@ -93,7 +117,12 @@ impl<'a> Finder<'a> {
     }
 
     /// Visits what may be a report below `folder`, in the order of the names.
-    fn search(&self, folder: &Path, seen: &mut Seen, visit: &mut dyn FnMut(&Path, Content)) {
+    fn search(
+        &self,
+        folder: &Path,
+        seen: &mut HashSet<Identity>,
+        visit: &mut dyn FnMut(&Path, Content),
+    ) {
         let mut entries = WalkDir::new(folder)
             .follow_links(true)
             .sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()))
@@ -123,16 +152,15 @@ impl<'a> Finder<'a> {
             } else if self.excludes(path) {
                 visit(path, Content::Excluded);
                 entries.skip_current_dir();
-            } else if artifact::is_draft(path) || path.metadata().is_ok_and(|it| !seen.is_new(&it))
-            {
+            } else if is_export_draft(path) || path.metadata().is_ok_and(|it| !is_new(&it, seen)) {
                 entries.skip_current_dir();
             }
         }
     }
 
     /// `None` for a file that is not worth counting, or was met before.
-    fn content_of(&self, path: &Path, seen: &mut Seen) -> Option<Content> {
-        if path.ends_with(manifest::FILE_NAME) {
+    fn content_of(&self, path: &Path, seen: &mut HashSet<Identity>) -> Option<Content> {
+        if path.ends_with(MANIFEST_NAME) {
             if self.excludes(path) {
                 return Some(Content::Excluded);
             }
@@ -145,7 +173,7 @@ impl<'a> Finder<'a> {
                 return Some(self.unless_excluded(path, || other));
             }
             Ok(file) if self.is_own_output(&file) => false,
-            Ok(file) => (is_json(path) || begins_as_a_report(path, &file)) && seen.is_new(&file),
+            Ok(file) => (is_json(path) || begins_as_a_report(path, &file)) && is_new(&file, seen),
             Err(_) => is_json(path),
         };
         is_candidate.then(|| self.unless_excluded(path, || Document::open(path)))
@@ -160,7 +188,7 @@ impl<'a> Finder<'a> {
     }
 
     /// Whether a pattern matches the path's last part, or its last several.
-    pub(super) fn excludes(&self, path: &Path) -> bool {
+    pub fn excludes(&self, path: &Path) -> bool {
         self.exclude.iter().any(|pattern| {
             let mut endings = path
                 .ancestors()
@@ -173,7 +201,7 @@ impl<'a> Finder<'a> {
         })
     }
 
-    pub(super) fn is_own_output(&self, file: &Metadata) -> bool {
+    pub fn is_own_output(&self, file: &Metadata) -> bool {
         self.own_output == Some(identity(file))
     }
 }
@@ -185,15 +213,10 @@ fn identity(file: &Metadata) -> Identity {
     (file.dev(), file.ino())
 }
 
-/// Each file and folder that has been met.
-#[derive(Default)]
-struct Seen(HashSet<Identity>);
-
-impl Seen {
-    /// Hard links are always new: to whoever made them, they are separate files.
-    fn is_new(&mut self, file: &Metadata) -> bool {
-        (file.is_file() && file.nlink() > 1) || self.0.insert(identity(file))
-    }
+/// Adds a file or folder to those that have been met, and says whether it is new among them. Hard
+/// links always are: to whoever made them, they are separate files.
+fn is_new(file: &Metadata, seen: &mut HashSet<Identity>) -> bool {
+    (file.is_file() && file.nlink() > 1) || seen.insert(identity(file))
 }
 
 /// Whether a path that cannot be opened must fail the audit. Only a dead link that is not named
@@ -213,8 +236,15 @@ fn begins_as_a_report(path: &Path, file: &Metadata) -> bool {
     const START: &[u8] = b"{\n  \"schema_version\"";
     file.is_file()
         && file.len() <= json::MAX_BYTES as u64
-        && !report_file::is_draft(path)
+        && !is_draft(path)
         && File::open(path)
             .and_then(|file| read_up_to(&file, START.len()))
             .is_ok_and(|head| head.starts_with(START))
+}
+
+/// An export that was killed can leave its draft behind. The reports in it are no part of a study.
+fn is_export_draft(folder: &Path) -> bool {
+    let name = folder.file_name().unwrap_or_default();
+    name.as_encoded_bytes()
+        .starts_with(EXPORT_DRAFT_PREFIX.as_bytes())
 }

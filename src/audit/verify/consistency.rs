@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::problem::{Problem, Problems};
-use super::run::check_run;
+use crate::audit::problem::{Problem, Problems};
 use crate::environment::{self, Device, Masks};
 use crate::gpu::{Gpu, IndexSource, Vendor, masks};
 use crate::policy::{Count, VisibleAs};
-use crate::report::{Outcome, Report};
+use crate::report::{Outcome, Report, RunRecord, RunState};
 use crate::text::{join, or_unknown};
 
 /// The ways in which a report contradicts itself.
@@ -18,7 +17,7 @@ pub fn contradictions(report: &Report) -> Vec<Problem> {
 }
 
 pub(super) fn check_consistency(report: &Report, problems: &mut Problems) {
-    // A six-field report has too little to check; `verify` holds it against a profile.
+    // A six-field report has too little to check; `judge` holds it against a profile.
     if report.has_only_six_fields {
         return;
     }
@@ -46,7 +45,7 @@ pub(super) fn check_consistency(report: &Report, problems: &mut Problems) {
         rank: _,
         // Checked by `check_run`.
         run,
-        // Held against the rules and the auditor's flags, in `verify`.
+        // Held against the rules and the auditor's flags, in `judge`.
         simulated: _,
         has_only_six_fields: _,
         driver_version: _,
@@ -312,5 +311,32 @@ fn describe_masks(set: &Masks) -> String {
         "no mask".into()
     } else {
         assignments.join(" ")
+    }
+}
+
+/// The record of a watched run must agree with its launch.
+fn check_run(run: &RunRecord, report: &Report, problems: &mut Problems) {
+    if report.outcome != Outcome::Launched {
+        let against = format!("the outcome is {}", report.outcome);
+        return problems.add("run", "none", run.ending(), &against);
+    }
+    let state_of_ending = match (run.exit_code, &run.signal) {
+        (None, None) => Some(RunState::Running),
+        (Some(_), None) => Some(RunState::Exited),
+        (None, Some(_)) => Some(RunState::Signalled),
+        (Some(_), Some(_)) => None,
+    };
+    problems.expect_equal(
+        "run.state",
+        Some(run.state),
+        state_of_ending,
+        "run.exit_code and run.signal",
+    );
+    let watched: Vec<_> = run.gpus.iter().map(|usage| &usage.uuid).collect();
+    let granted: Vec<_> = report.gpus.iter().map(|gpu| &gpu.uuid).collect();
+    problems.expect_equal("run.gpus[].uuid", watched, granted, "gpus");
+    if let Some(strays) = run.strayed_to.as_ref().filter(|strays| !strays.is_empty()) {
+        let against = "the job ran on a GPU that it was not given";
+        problems.add("run.strayed_to", "none", join(strays, ", "), against);
     }
 }

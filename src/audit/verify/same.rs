@@ -1,0 +1,265 @@
+//! `verify --same`: whether a field, or all that could change results, has one value in every run.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::str::FromStr;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+use serde_with::skip_serializing_none;
+
+use crate::audit::field::Field;
+use crate::audit::study::{Entry, Group, Run, fingerprint, group};
+use crate::gpu::{Gpu, is_one_model};
+use crate::report::Report;
+use crate::report::compare::{Comparison, OPTIONAL_PARTS, deciding_values, recorded_parts};
+use crate::text::{Invalid, json};
+
+/// One word of `--same`.
+#[derive(Clone, Debug, strum::Display)]
+pub enum SameField {
+    #[strum(transparent)]
+    One(Field),
+    /// Whatever `report diff` counts as a difference.
+    #[strum(to_string = "all")]
+    All,
+}
+
+impl FromStr for SameField {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.trim().eq_ignore_ascii_case("all") {
+            Ok(Self::All)
+        } else {
+            text.parse().map(Self::One)
+        }
+    }
+}
+
+/// One value of the field, and how many runs have it.
+#[skip_serializing_none]
+#[derive(Debug, Serialize)]
+pub struct Variant {
+    pub value: Value,
+    /// Set where it is the memory that tells cards of one name apart.
+    pub total_memory_mib: Option<u64>,
+    /// For `all`: what these runs did not record, so that nothing was compared with it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_compared: Vec<&'static str>,
+    pub runs: usize,
+    /// The path of the first of those runs.
+    pub example: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Finding {
+    NoRuns,
+    Same,
+    /// No run could read the value. Unknown never equals unknown.
+    Unknown,
+    Varies,
+    /// The cards have one name, but total memory too far apart for one model.
+    MemoryVaries,
+}
+
+/// The answer to one word of `--same`.
+#[derive(Debug)]
+pub struct Sameness {
+    pub field: SameField,
+    pub finding: Finding,
+    /// Those that show the finding.
+    pub variants: Vec<Variant>,
+}
+
+impl Sameness {
+    pub fn of(field: &Field, runs: &[Run]) -> Self {
+        let mut variants = by_value(field, runs);
+        let mut finding = match &variants[..] {
+            [] => Finding::NoRuns,
+            [only] if only.value.is_null() => Finding::Unknown,
+            [_] => Finding::Same,
+            _ => Finding::Varies,
+        };
+        if finding == Finding::Same && field.is_gpu_name() {
+            let sizes = by_memory(runs);
+            let cards: Vec<Gpu> = sizes.iter().map(Variant::card).collect();
+            if !is_one_model(&cards.iter().collect::<Vec<_>>()) {
+                finding = Finding::MemoryVaries;
+                variants = sizes;
+            }
+        }
+        Self {
+            field: SameField::One(field.clone()),
+            finding,
+            variants,
+        }
+    }
+}
+
+fn by_value(field: &Field, runs: &[Run]) -> Vec<Variant> {
+    let groups = group(runs, |run| {
+        // The column `gpu_name` joins the names of a run's cards, which count one by one here.
+        let values = if field.is_gpu_name() && run.cards().next().is_some() {
+            run.cards().map(|card| json::tree(&card.name)).collect()
+        } else {
+            field.values(run)
+        };
+        values.into_iter().map(|value| (field.key(&value), value))
+    });
+    let variants = groups.into_iter().map(|Group { value, runs }| {
+        let run = runs[0];
+        let has_value = |rank: &&Entry| field.values_among(run, &[rank]).contains(&value);
+        let example = run.reports.iter().copied().find(has_value);
+        Variant::new(value, runs.len(), example.unwrap_or(run.first()))
+    });
+    let mut variants: Vec<Variant> = variants.collect();
+    variants.sort_by_cached_key(|variant| variant.value.to_string());
+    variants
+}
+
+fn by_memory(runs: &[Run]) -> Vec<Variant> {
+    let groups = group(runs, |run| {
+        let cards = run.cards();
+        cards.filter_map(|card| Some((card.total_memory_mib?, card)))
+    });
+    let variants = groups
+        .into_iter()
+        .map(|Group { value: card, runs }| Variant {
+            total_memory_mib: card.total_memory_mib,
+            ..Variant::new(json::tree(&card.name), runs.len(), runs[0].first())
+        });
+    variants.collect()
+}
+
+impl Variant {
+    fn new(value: Value, runs: usize, example: &Entry) -> Self {
+        Self {
+            value,
+            total_memory_mib: None,
+            not_compared: Vec::new(),
+            runs,
+            example: example.path.clone(),
+        }
+    }
+
+    /// A GPU that stands for the cards of a variant from `by_memory`.
+    fn card(&self) -> Gpu {
+        Gpu {
+            name: self.value.as_str().map(String::from),
+            total_memory_mib: self.total_memory_mib,
+            ..Gpu::default()
+        }
+    }
+}
+
+/// `--same all`: whether `report diff` would find a difference between any two runs.
+///
+/// Runs that agree in all that could be a difference have one setup. Only setups are compared.
+#[derive(Default)]
+pub struct Setups {
+    /// A report of each setup.
+    examples: Vec<Report>,
+    by_fingerprint: HashMap<u64, usize>,
+    /// The setup of each entry of the study, in their order.
+    of_entries: Vec<usize>,
+}
+
+/// What the runs of one group have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SetupKey {
+    setup: usize,
+    /// Over all ranks, which no single report tells.
+    gpu_count: usize,
+}
+
+impl Setups {
+    /// Takes the report of the study's next entry.
+    pub fn add(&mut self, report: &Report) {
+        let key = fingerprint(&deciding_values(report));
+        let setup = self.by_fingerprint.entry(key).or_insert_with(|| {
+            self.examples.push(report.clone());
+            self.examples.len() - 1
+        });
+        self.of_entries.push(*setup);
+    }
+
+    /// The commonest of the setups that record most comes first. Runs that lack code or packages
+    /// never join a variant that has them. Each other variant's value has its differences from an earlier one.
+    pub fn sameness(&self, runs: &[Run]) -> Sameness {
+        let mut shown: Vec<Variant> = Vec::new();
+        let mut earlier: Vec<SetupKey> = Vec::new();
+        let mut varies = false;
+        for (key, mut variant) in self.commonest_first(runs) {
+            // Code counts only where both runs have it, so matching the first setup is not enough.
+            let mut against_each = earlier.iter().map(|&other| self.differences(other, key));
+            let differences = against_each.find(|differences| !differences.is_empty());
+            let mut variants = shown.iter_mut();
+            let alike = variants.find(|other| other.not_compared == variant.not_compared);
+            match (differences, alike) {
+                (None, Some(alike)) => alike.runs += variant.runs,
+                (differences, _) => {
+                    varies |= differences.is_some();
+                    variant.value = differences.unwrap_or_default().into();
+                    shown.push(variant);
+                }
+            }
+            earlier.push(key);
+        }
+        let finding = match (shown.len(), varies) {
+            (0, _) => Finding::NoRuns,
+            (_, false) => Finding::Same,
+            (_, true) => Finding::Varies,
+        };
+        Sameness {
+            field: SameField::All,
+            finding,
+            variants: shown,
+        }
+    }
+
+    fn commonest_first(&self, runs: &[Run]) -> Vec<(SetupKey, Variant)> {
+        let groups = group(runs, |run| {
+            let gpu_count = run.gpu_count();
+            run.reports.iter().map(move |&rank| {
+                let setup = self.of_entries[rank.place];
+                let key = SetupKey { setup, gpu_count };
+                (key, (key, rank))
+            })
+        });
+        let mut variants = Vec::new();
+        for Group { value, runs } in groups {
+            let (key, example) = value;
+            let variant = Variant {
+                not_compared: self.unrecorded(key.setup),
+                ..Variant::new(Value::Null, runs.len(), example)
+            };
+            variants.push((key, variant));
+        }
+        variants.sort_by_key(|(_, variant)| (variant.not_compared.len(), Reverse(variant.runs)));
+        variants
+    }
+
+    fn unrecorded(&self, setup: usize) -> Vec<&'static str> {
+        let parts = OPTIONAL_PARTS
+            .into_iter()
+            .zip(recorded_parts(&self.examples[setup]));
+        parts
+            .filter_map(|(part, is_there)| (!is_there).then_some(part))
+            .collect()
+    }
+
+    /// "A -> B", by field.
+    fn differences(&self, a: SetupKey, b: SetupKey) -> Map<String, Value> {
+        let mut differences = Map::new();
+        if a.gpu_count != b.gpu_count {
+            let change = format!("{} -> {}", a.gpu_count, b.gpu_count);
+            differences.insert("gpu_count".into(), change.into());
+        }
+        let comparison = Comparison::of_reports(&self.examples[a.setup], &self.examples[b.setup]);
+        for change in comparison.differences {
+            differences.insert(change.field, format!("{} -> {}", change.a, change.b).into());
+        }
+        differences
+    }
+}
