@@ -5,7 +5,6 @@ pub mod child;
 pub mod clock;
 pub mod descriptors;
 pub mod detach;
-mod environ;
 pub mod exec;
 pub mod files;
 pub mod host;

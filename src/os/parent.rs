@@ -1,31 +1,27 @@
 //! Being a command's parent without its noticing: forking it, waiting for it, and ending as it did.
 #![allow(unsafe_code)]
 
-mod inheritance;
-mod signal_queue;
-
-pub use signal_queue::{Delivery, SignalQueue};
-
 use std::ffi::c_int;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::ptr;
 use std::time::Duration;
 
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{Signal, kill};
-
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
+use serde::{Deserialize, Serialize};
 
 use super::descriptors::close_all_but;
-use super::process::duration;
-use inheritance::Inheritance;
+use super::process::{duration, stat_of};
 
 /// Which of the two processes `fork_command` has returned in.
 pub enum Side {
@@ -81,7 +77,7 @@ pub unsafe fn fork_command(keep: &impl AsRawFd) -> io::Result<Side> {
 pub struct Change {
     pub pid: Pid,
     pub status: ExitStatus,
-    /// Its own and that of the children it waited for, as is the memory.
+    /// This and the memory include the children that it waited for.
     pub cpu_time: Duration,
     pub peak_rss_kib: u64,
 }
@@ -117,7 +113,7 @@ pub fn signal_name(signal: c_int) -> String {
 }
 
 /// Lets a blocked signal do to this thread's process what it does by default: stop it, or end it.
-pub fn suffer(signal: c_int) {
+pub fn take_default_action(signal: c_int) {
     // SAFETY: the default action needs no handler, and the set is initialised before it is used.
     unsafe {
         let mut only: libc::sigset_t = std::mem::zeroed();
@@ -125,10 +121,12 @@ pub fn suffer(signal: c_int) {
         libc::sigaddset(&mut only, signal);
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, std::ptr::null_mut());
-        libc::pthread_sigmask(libc::SIG_BLOCK, &only, std::ptr::null_mut());
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, ptr::null_mut());
+        libc::pthread_sigmask(libc::SIG_BLOCK, &only, ptr::null_mut());
     }
 }
+
+pub use take_default_action as suffer;
 
 /// Ends this process as a child ended.
 pub fn end_like(status: ExitStatus) -> ! {
@@ -138,7 +136,7 @@ pub fn end_like(status: ExitStatus) -> ! {
     // A core of gpurun's would replace the command's.
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
     let _ = prctl::set_dumpable(false);
-    suffer(signal);
+    take_default_action(signal);
     // A container's first process cannot be ended by its own signal. This is how a shell reports one.
     std::process::exit(128 + signal)
 }
@@ -152,14 +150,101 @@ pub fn rename_self(name: &std::ffi::CStr) {
 }
 
 fn overwrite_command_line(text: &[u8]) -> Option<()> {
-    // Fields 48 and 49 of proc_pid_stat(5). The third is the first after the name in brackets.
-    let stat = fs::read_to_string("/proc/self/stat").ok()?;
-    let mut bounds = stat.rsplit_once(')')?.1.split_whitespace().skip(48 - 3);
-    let start: u64 = bounds.next()?.parse().ok()?;
-    let end: u64 = bounds.next()?.parse().ok()?;
+    let stat = stat_of("self")?;
+    let (start, end) = (stat.arg_start?, stat.arg_end?);
     let length = end.checked_sub(start + 1)? as usize;
     let mut line = text.to_vec();
     line.resize(length, 0);
     let memory = File::options().write(true).open("/proc/self/mem").ok()?;
     memory.write_all_at(&line, start).ok()
+}
+
+const TIMERS: [c_int; 3] = [libc::ITIMER_REAL, libc::ITIMER_VIRTUAL, libc::ITIMER_PROF];
+
+/// What a command would inherit through `exec`, and would lose to a parent that forks it.
+struct Inheritance {
+    mask: SigSet,
+    pending: Vec<c_int>,
+    /// The parent must not go on ignoring SIGCHLD, or it would get no exit status.
+    sigchld: libc::sighandler_t,
+    timers: [libc::itimerval; 3],
+}
+
+impl Inheritance {
+    /// Takes it all from this process, and leaves every signal blocked.
+    fn take(signals: &SignalQueue) -> Self {
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
+        Self {
+            mask: mask.unwrap_or(SigSet::empty()),
+            pending: signals.arrived().map(|found| found.signal).collect(),
+            // SAFETY: the default action needs no handler.
+            sigchld: unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) },
+            timers: TIMERS.map(take_timer),
+        }
+    }
+
+    fn restore(self) {
+        // SAFETY: after an exec the action can only have been the default, or to ignore.
+        unsafe { libc::signal(libc::SIGCHLD, self.sigchld) };
+        for (which, timer) in TIMERS.into_iter().zip(&self.timers) {
+            // SAFETY: the timer outlives the call.
+            unsafe { libc::setitimer(which, timer, ptr::null_mut()) };
+        }
+        for signal in self.pending {
+            send_signal(getpid(), signal);
+        }
+        let _ = self.mask.thread_set_mask();
+    }
+}
+
+fn take_timer(which: c_int) -> libc::itimerval {
+    // SAFETY: zeros are a timer that is off, and both pointers are to locals.
+    unsafe {
+        let off: libc::itimerval = std::mem::zeroed();
+        let mut before = off;
+        libc::setitimer(which, &off, &mut before);
+        before
+    }
+}
+
+/// One signal that has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub signal: c_int,
+    /// 0 for the kernel, and for a process outside this pid namespace.
+    pub sender: u32,
+    /// The kernel made it up, as it does for a terminal or about a child.
+    pub is_from_kernel: bool,
+}
+
+/// Blocked signals, to be read as data.
+pub struct SignalQueue(SignalFd);
+
+impl SignalQueue {
+    /// It gets the signals that this process blocks.
+    pub fn new() -> io::Result<Self> {
+        let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+        Ok(Self(SignalFd::with_flags(&SigSet::all(), flags)?))
+    }
+
+    /// Those that have arrived, without waiting for more.
+    pub fn arrived(&self) -> impl Iterator<Item = Delivery> {
+        std::iter::from_fn(|| self.0.read_signal().ok()?).map(|info| Delivery {
+            signal: info.ssi_signo as c_int,
+            sender: info.ssi_pid,
+            is_from_kernel: info.ssi_code > 0,
+        })
+    }
+}
+
+impl AsFd for SignalQueue {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsRawFd for SignalQueue {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
 }

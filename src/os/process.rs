@@ -1,26 +1,27 @@
-//! Facts about processes, from /proc. Where there is none, they are unknown.
+//! Facts about processes, from /proc. Where there is no /proc, they are unknown.
+//!
+//! Mounted with `hidepid`, /proc leaves out other users' processes. A signal and a pidfd still find those, so they
+//! decide whether a process that /proc lacks exists.
 
-mod details;
-mod family;
-mod handle;
-mod own;
-
-pub use details::{Details, variables_of};
-pub use family::{Family, Kinship};
-pub use handle::ProcessHandle;
-pub use own::{NotOwn, OwnProcess};
-
+use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::kill;
+use nix::sys::stat::fstat;
 use nix::sys::time::{TimeVal, TimeValLike};
-use nix::unistd::{Pid, getppid, getsid};
+use nix::unistd::{Pid, SysconfVar, Uid, User, getppid, getsid, getuid, sysconf};
+use procfs_core::process::Stat;
+use procfs_core::{FromRead, Uptime};
 use serde::{Deserialize, Serialize};
 
+use super::descriptors::wait_for_input;
 use super::files::read_up_to;
 use crate::text::clip;
 
@@ -37,12 +38,14 @@ pub struct ProcessStart {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum State {
+pub enum ProcessState {
     Running,
     Stopped,
     /// Gone, or not to be seen from here.
     Unknown,
 }
+
+pub use ProcessState as State;
 
 impl ProcessStart {
     pub fn own() -> &'static Self {
@@ -54,7 +57,7 @@ impl ProcessStart {
     fn of(pid: u32) -> Option<Self> {
         Some(Self {
             view: Some(Self::own().view.clone()?),
-            start_time: Some(Stat::read(pid)?.start_time),
+            start_time: Some(stat_of(pid)?.starttime),
             serial: serial_of(pid),
             session: session_of(pid),
         })
@@ -62,70 +65,65 @@ impl ProcessStart {
 
     fn read_own() -> Self {
         // /proc can belong to another pid namespace, and then its numbers are not this process's.
-        let stat = Stat::read("self").filter(|stat| stat.pid == std::process::id());
+        let stat = stat_of("self").filter(|stat| stat.pid as u32 == std::process::id());
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
         let view = boot
             .filter(|_| stat.is_some())
             .map(|boot| format!("{} {} {}", boot.trim(), namespace("pid"), namespace("time")));
         Self {
             view,
-            start_time: stat.map(|stat| stat.start_time),
+            start_time: stat.map(|stat| stat.starttime),
             serial: serial_of(std::process::id()),
             session: session_of(std::process::id()),
         }
     }
 
-    /// Given that the two have one pid. A process can change its session.
+    /// Whether two records for one pid are of one process. The session is left out, since a process can change it.
     pub fn is_of_same_process(&self, other: &Self) -> bool {
         self.view == other.view && self.start_time == other.start_time
     }
 
     /// The state of the process that had `pid` and this start.
-    pub fn state(&self, pid: u32) -> State {
-        let Some(pid) = i32::try_from(pid).ok().filter(|&pid| pid > 0) else {
-            return State::Unknown;
-        };
+    pub fn state(&self, pid: u32) -> ProcessState {
         if self.view.is_none() || self.view != Self::own().view {
-            return State::Unknown;
+            return ProcessState::Unknown;
         }
-        match Stat::read(pid) {
-            Some(stat) if Some(stat.start_time) != self.start_time => State::Unknown,
+        match stat_of(pid) {
+            Some(stat) if Some(stat.starttime) != self.start_time => ProcessState::Unknown,
             // A zombie with other threads is a live process whose first thread has ended.
             Some(Stat {
                 state: 'Z' | 'X',
-                threads: ..=1,
+                num_threads: ..=1,
                 ..
-            }) => State::Unknown,
-            Some(Stat { state: 'T', .. }) => State::Stopped,
-            Some(_) => State::Running,
-            // Mounted with hidepid, /proc leaves out other users' processes.
-            None if self.is_hidden_process(pid) => State::Running,
-            None => State::Unknown,
+            }) => ProcessState::Unknown,
+            Some(Stat { state: 'T', .. }) => ProcessState::Stopped,
+            Some(_) => ProcessState::Running,
+            None if self.is_hidden_process(pid) => ProcessState::Running,
+            None => ProcessState::Unknown,
         }
     }
 
     /// Whether it is known to be over, rather than only out of sight.
     pub fn has_ended(&self, pid: u32) -> bool {
         let is_in_view = self.view.is_some() && self.view == Self::own().view;
-        let is_hidden = Stat::read(pid).is_none() && family::exists(pid);
-        is_in_view && !is_hidden && self.state(pid) == State::Unknown
+        let is_hidden = stat_of(pid).is_none() && exists(pid);
+        is_in_view && !is_hidden && self.state(pid) == ProcessState::Unknown
     }
 
     /// Whether another user's process has `pid`, and is this one as far as can be told.
-    fn is_hidden_process(&self, pid: i32) -> bool {
-        if kill(Pid::from_raw(pid), None) != Err(Errno::EPERM) {
+    fn is_hidden_process(&self, pid: u32) -> bool {
+        if try_signal(pid) != Err(Errno::EPERM) {
             return false;
         }
-        let handle = ProcessHandle::open(pid as u32);
+        let handle = ProcessHandle::open(pid);
         if handle.as_ref().is_some_and(ProcessHandle::has_ended) {
             return false;
         }
-        // A kernel that gives every process one serial gives this process the same.
+        // Before Linux 6.9 every process has the same serial, this one included, and only the session is left to go by.
         let serial = handle.and_then(|handle| handle.serial());
         match self.serial {
             Some(_) if serial.is_some() && serial != Self::own().serial => serial == self.serial,
-            // The first release recorded neither, and its job may well be running.
-            _ => self.session.is_none() || self.session == session_of(pid as u32),
+            _ => self.session == session_of(pid),
         }
     }
 }
@@ -140,33 +138,41 @@ fn session_of(pid: u32) -> Option<i32> {
         .map(Pid::as_raw)
 }
 
-struct Stat {
-    pid: u32,
-    state: char,
-    parent: u32,
-    threads: u32,
-    start_time: u64,
+pub(super) fn stat_of(pid: impl std::fmt::Display) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
 }
 
-impl Stat {
-    fn read(pid: impl std::fmt::Display) -> Option<Self> {
-        let bytes = read(pid, "stat")?;
-        let text = String::from_utf8_lossy(&bytes);
-        // The name between the brackets can hold anything, brackets included.
-        let fields: Vec<&str> = text
-            .rsplit_once(')')?
-            .1
-            .split_whitespace()
-            .take(20)
-            .collect();
-        Some(Self {
-            pid: text.split_once(' ')?.0.parse().ok()?,
-            state: fields.first()?.chars().next()?,
-            parent: fields.get(1)?.parse().ok()?,
-            threads: fields.get(17)?.parse().ok()?,
-            start_time: fields.get(19)?.parse().ok()?,
-        })
+/// The first number on one line of /proc/PID/status. procfs-core's `Status` fails as a whole for a process whose
+/// name is not UTF-8, as happens when the kernel cuts a name in the middle of a letter.
+fn status_number(pid: u32, key: &str) -> Option<u32> {
+    let status = read(pid, "status")?;
+    let status = String::from_utf8_lossy(&status);
+    let values = status.lines().find_map(|line| line.strip_prefix(key))?;
+    values.split_whitespace().next()?.parse().ok()
+}
+
+/// The words of a process's command line. A kernel thread and a zombie have none.
+fn command_line(pid: u32) -> Vec<OsString> {
+    let bytes = read(pid, "cmdline").unwrap_or_default();
+    if bytes.is_empty() {
+        return Vec::new();
     }
+    let words = bytes
+        .strip_suffix(b"\0")
+        .unwrap_or(&bytes)
+        .split(|&byte| byte == 0);
+    words.map(|word| OsStr::from_bytes(word).into()).collect()
+}
+
+/// Sends no signal, and only asks whether one could be sent. `EPERM` means that the process is another user's.
+fn try_signal(pid: u32) -> Result<(), Errno> {
+    // To `kill`, zero and negative numbers mean whole groups.
+    let pid = i32::try_from(pid).ok().filter(|&pid| pid > 0);
+    kill(Pid::from_raw(pid.ok_or(Errno::ESRCH)?), None)
+}
+
+fn exists(pid: u32) -> bool {
+    try_signal(pid) != Err(Errno::ESRCH)
 }
 
 fn read(pid: impl std::fmt::Display, file: &str) -> Option<Vec<u8>> {
@@ -192,12 +198,12 @@ pub fn has_host_pids() -> bool {
 }
 
 pub fn is_stopped(pid: Pid) -> bool {
-    Stat::read(pid).is_some_and(|stat| stat.state == 'T')
+    stat_of(pid).is_some_and(|stat| stat.state == 'T')
 }
 
 /// Whether a process is running, or only waiting for a CPU or a disk.
 pub fn is_at_work(pid: u32) -> bool {
-    Stat::read(pid).is_some_and(|stat| matches!(stat.state, 'R' | 'D'))
+    stat_of(pid).is_some_and(|stat| matches!(stat.state, 'R' | 'D'))
 }
 
 /// What this process, and the children that it has waited for, have used so far.
@@ -221,24 +227,21 @@ pub fn lineage(pid: u32) -> Vec<u32> {
         .collect()
 }
 
-/// In clock ticks since boot.
+/// When a process started, in clock ticks since boot.
 pub fn start_time(pid: u32) -> Option<u64> {
-    Some(Stat::read(pid)?.start_time)
+    Some(stat_of(pid)?.starttime)
 }
 
 fn parent_of(pid: u32) -> Option<u32> {
-    Some(Stat::read(pid)?.parent).filter(|&parent| parent > 0)
+    Some(stat_of(pid)?.ppid as u32).filter(|&parent| parent > 0)
 }
 
 /// The file name of a process's program, or of the script that it was started as.
 pub fn program_name(pid: u32) -> Option<String> {
-    let short_name = read(pid, "comm")?;
+    let short_name = stat_of(pid)?.comm;
     // A kernel thread has no command line, and is on no GPU: the pid is then another namespace's.
     let command_line = read(pid, "cmdline").filter(|words| !words.is_empty())?;
-    let name = name_from(
-        String::from_utf8_lossy(&short_name).trim_end_matches('\n'),
-        &String::from_utf8_lossy(&command_line),
-    );
+    let name = name_from(&short_name, &String::from_utf8_lossy(&command_line));
     Some(clip(&name, 64))
 }
 
@@ -269,11 +272,205 @@ pub fn setter_of(variable: &str) -> u32 {
 }
 
 fn was_started_with(pid: u32, variable: &str) -> bool {
-    let prefix = format!("{variable}=");
-    let variables = read(pid, "environ").unwrap_or_default();
-    variables
-        .split(|&byte| byte == 0)
-        .any(|entry| entry.starts_with(prefix.as_bytes()))
+    let variables = variables_of(pid).unwrap_or_default();
+    variables.iter().any(|(name, _)| name == variable)
+}
+
+/// A pidfd. It polls as readable once the process has ended.
+pub struct ProcessHandle(OwnedFd);
+
+impl ProcessHandle {
+    /// `None` if there is no such process, and before Linux 5.3.
+    #[cfg(target_os = "linux")]
+    pub fn open(pid: u32) -> Option<Self> {
+        use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+        let pid = Pid::from_raw(pid.try_into().ok()?)?;
+        pidfd_open(pid, PidfdFlags::empty()).ok().map(Self)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn open(_: u32) -> Option<Self> {
+        None
+    }
+
+    pub fn ends_within(&self, time: Duration) -> bool {
+        wait_for_input(&[self.0.as_fd()], Some(time))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ends_within(Duration::ZERO)
+    }
+
+    /// From Linux 6.9 on, a number that no other process of this boot has. Before, all have the same.
+    fn serial(&self) -> Option<u64> {
+        fstat(&self.0).ok().map(|handle| handle.st_ino)
+    }
+}
+
+impl From<ProcessHandle> for OwnedFd {
+    fn from(handle: ProcessHandle) -> Self {
+        handle.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kinship {
+    /// The command itself counts as one.
+    Descendant,
+    Stranger,
+    /// No process here has that pid.
+    Missing,
+}
+
+/// The processes that belong to a command, orphans included.
+pub struct Family {
+    /// The command's parent, which adopts its orphans.
+    guardian: u32,
+    /// `None` if /proc does not show the command.
+    command_start: Option<u64>,
+}
+
+impl Family {
+    pub fn new(guardian: Pid, command: Pid) -> Self {
+        let is_own_proc = ProcessStart::own().view.is_some();
+        let command = stat_of(command).filter(|_| is_own_proc);
+        Self {
+            guardian: guardian.as_raw() as u32,
+            command_start: command.map(|stat| stat.starttime),
+        }
+    }
+
+    pub fn is_visible(&self) -> bool {
+        self.command_start.is_some()
+    }
+
+    pub fn kinship(&self, pid: u32) -> Kinship {
+        let ancestors = lineage(pid);
+        let under_guardian = ancestors.windows(2).find(|pair| pair[1] == self.guardian);
+        // The guardian can have children from before the command, as after `server & exec gpurun`.
+        let eldest = under_guardian.and_then(|pair| stat_of(pair[0]));
+        if eldest.is_some_and(|stat| Some(stat.starttime) >= self.command_start) {
+            Kinship::Descendant
+        } else if exists(pid) {
+            Kinship::Stranger
+        } else {
+            Kinship::Missing
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotOwn {
+    #[error("no process has that pid")]
+    Gone,
+    #[error("it has ended")]
+    Ended,
+    #[error("it is another user's process")]
+    AnotherUsers,
+    #[error("it is a thread of process {0}")]
+    Thread(u32),
+    #[error("/proc does not show it")]
+    Unseen,
+}
+
+/// A running process of this user's.
+#[derive(Clone, Debug)]
+pub struct OwnProcess {
+    pub pid: u32,
+    pub start: ProcessStart,
+}
+
+impl OwnProcess {
+    pub fn find(pid: u32) -> Result<Self, NotOwn> {
+        match try_signal(pid) {
+            Ok(()) => {}
+            Err(Errno::EPERM) => return Err(NotOwn::AnotherUsers),
+            Err(_) => return Err(NotOwn::Gone),
+        }
+        let start = ProcessStart::of(pid).ok_or(NotOwn::Unseen)?;
+        let process = Self { pid, start };
+        match (status_number(pid, "Uid:"), status_number(pid, "Tgid:")) {
+            _ if !process.is_running() => Err(NotOwn::Ended),
+            (Some(uid), _) if uid != getuid().as_raw() => Err(NotOwn::AnotherUsers),
+            (Some(_), Some(leader)) if leader != pid => Err(NotOwn::Thread(leader)),
+            (Some(_), Some(_)) => Ok(process),
+            _ => Err(NotOwn::Unseen),
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(
+            self.start.state(self.pid),
+            ProcessState::Running | ProcessState::Stopped
+        )
+    }
+
+    /// Whether this process descends from it, and so has inherited its variables.
+    pub fn is_ancestor(&self) -> bool {
+        lineage(std::process::id()).contains(&self.pid)
+    }
+
+    pub fn name(&self) -> String {
+        program_name(self.pid).unwrap_or_default()
+    }
+
+    pub fn command_line(&self) -> Vec<OsString> {
+        command_line(self.pid)
+    }
+
+    pub fn has_open(&self, path: &Path) -> bool {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid));
+        let mut entries = descriptors.into_iter().flatten().flatten();
+        entries.any(|entry| fs::read_link(entry.path()).is_ok_and(|open| open == path))
+    }
+}
+
+/// Whose a process is, what it runs and since when. These are read only to be shown.
+pub struct Details {
+    /// A name, or "uid 1007" for a user with no account.
+    pub user: String,
+    pub command: Vec<OsString>,
+    pub age: Option<Duration>,
+}
+
+impl Details {
+    /// `None` for a process that cannot be seen from here.
+    pub fn of(pid: u32) -> Option<Self> {
+        let mut command = command_line(pid);
+        // A program that renames itself leaves the rest of the space as NULs.
+        command.truncate(command.iter().rposition(|word| !word.is_empty())? + 1);
+        Some(Self {
+            user: user_of(pid)?,
+            command,
+            age: age_of(pid),
+        })
+    }
+}
+
+/// The variables that a process was started with. Only its user and root can read them.
+pub fn variables_of(pid: u32) -> Option<Vec<(OsString, OsString)>> {
+    let entries = read(pid, "environ")?;
+    let pairs = entries.split(|&byte| byte == 0).filter_map(|entry| {
+        let at = entry.iter().position(|&byte| byte == b'=')?;
+        let [name, value] = [&entry[..at], &entry[at + 1..]].map(OsStr::from_bytes);
+        Some((name.into(), value.into()))
+    });
+    Some(pairs.collect())
+}
+
+/// The user comes from `status`, since the process's folder in /proc can belong to root whoever runs it.
+fn user_of(pid: u32) -> Option<String> {
+    let uid = Uid::from_raw(status_number(pid, "Uid:")?);
+    let account = User::from_uid(uid).ok().flatten();
+    Some(account.map_or_else(|| format!("uid {uid}"), |user| user.name))
+}
+
+fn age_of(pid: u32) -> Option<Duration> {
+    let ticks_a_second = sysconf(SysconfVar::CLK_TCK).ok()?? as u64;
+    let started = stat_of(pid)?.starttime.checked_div(ticks_a_second)?;
+    let now = Uptime::from_file("/proc/uptime").ok()?.uptime as u64;
+    now.checked_sub(started).map(Duration::from_secs)
 }
 
 #[cfg(test)]
