@@ -158,9 +158,9 @@ const LAUNCHER_IDS: [&str; 4] = [
 /// Where ranks meet. Job after job has the same values, though not two at once on one network.
 const RENDEZVOUS: [&str; 3] = ["TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"];
 
-/// How far the variables go toward telling one launcher's ranks from another's.
+/// Where no other launcher's ranks can have the same `Rank::group_mark`.
 #[derive(Debug, PartialEq)]
-pub enum Reach {
+pub enum UniqueWithin {
     Host,
     Network,
     /// A shell may have exported them for any number of launchers.
@@ -223,8 +223,8 @@ impl Rank {
         (self.size != Some(1)).then(|| self.global.unwrap_or(self.local))
     }
 
-    /// A value that sibling ranks share, and how far it is theirs alone.
-    pub fn group_mark(env: &Environment) -> (String, Reach) {
+    /// A value that sibling ranks share, and where no other ranks can have it.
+    pub fn group_mark(env: &Environment) -> (String, UniqueWithin) {
         let values = LAUNCHER_IDS
             .iter()
             .chain(&RENDEZVOUS)
@@ -234,11 +234,11 @@ impl Rank {
         ids.retain(|&name| name != "SLURM_STEP_ID" || !has_inherited_step(env));
         // Each `flux run` is a job of its own, and siblings are of one job anyway.
         ids.push("FLUX_JOB_ID");
-        let reach = match (env.first_of(&ids), env.first_of(&RENDEZVOUS[..1])) {
-            (Some(_), _) => Reach::Host,
-            (_, Some(_)) => Reach::Network,
-            _ => Reach::Nowhere,
+        let unique_within = match (env.first_of(&ids), env.first_of(&RENDEZVOUS[..1])) {
+            (Some(_), _) => UniqueWithin::Host,
+            (_, Some(_)) => UniqueWithin::Network,
+            _ => UniqueWithin::Nowhere,
         };
-        (join(values, " "), reach)
+        (join(values, " "), unique_within)
     }
 }

@@ -1,11 +1,10 @@
 //! The GPUs that gpurun was given. It only ever narrows them.
 
-use super::grant::{self, BeyondGrant};
 use super::job::{Allocation, GpuList, Placement, UnusableList};
 use super::mask::{self, Mask, MaskError, MaskWarning, Surroundings, means_none};
 use super::{Environment, Job};
 use crate::gpu::{Gpu, GpuPosition, Inventory, Vendor};
-use crate::text::join;
+use crate::text::{counted, join};
 
 #[derive(Debug)]
 pub struct Scope {
@@ -76,7 +75,7 @@ impl Scope {
             _ => Default::default(),
         };
         if let (Limit::Mask(_), Some(placement)) = (&limit, placement) {
-            grant::check_masks(&masks, &gpus, placement, vendor, around)?;
+            check_against_grant(&masks, &gpus, placement, vendor, around)?;
         }
         Ok(Self {
             vendor,
@@ -156,4 +155,73 @@ fn limit_of_job(placement: &Placement, around: Surroundings, vendor: Vendor) -> 
         (_, Some(granted)) if granted as usize == shown => Limit::Nothing,
         (_, Some(granted)) => Limit::Indistinct { granted, shown },
     }
+}
+
+pub const RESTORE_MASK: &str =
+    "leave the mask as the scheduler set it: look for it in the job script and in login scripts";
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{masks} {excess}, so it may name other jobs' GPUs\n{RESTORE_MASK}")]
+pub struct BeyondGrant {
+    masks: String,
+    excess: Excess,
+}
+
+/// How a mask goes beyond a grant. `job` is the job's title.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Excess {
+    #[error("has {}, but {job} was granted {granted}", counted(*.listed, "GPU"))]
+    Count {
+        listed: usize,
+        job: String,
+        granted: u32,
+    },
+    #[error("is not within {list}, which {job} was granted")]
+    Others { job: String, list: GpuList },
+}
+
+/// Holds the `gpus` that a job's masks leave against what its scheduler granted. A login script or a job script
+/// can replace the mask, and where no device cgroup stops it the job then runs on other people's GPUs.
+fn check_against_grant(
+    masks: &[Mask],
+    gpus: &[GpuPosition],
+    placement: &Placement,
+    vendor: Vendor,
+    around: Surroundings,
+) -> Result<(), BeyondGrant> {
+    let job = &placement.job;
+    let excess = match (job.granted_gpus, &placement.allocation) {
+        (Some(granted), _) if gpus.len() > granted as usize => Excess::Count {
+            listed: gpus.len(),
+            job: job.title(),
+            granted,
+        },
+        (_, Allocation::Listed(list) | Allocation::Masked(Some(list)))
+            if surely_lacks_one(list, gpus, vendor, around) =>
+        {
+            Excess::Others {
+                job: job.title(),
+                list: list.clone(),
+            }
+        }
+        _ => return Ok(()),
+    };
+    Err(BeyondGrant {
+        masks: join(masks, " "),
+        excess,
+    })
+}
+
+fn surely_lacks_one(
+    list: &GpuList,
+    gpus: &[GpuPosition],
+    vendor: Vendor,
+    around: Surroundings,
+) -> bool {
+    // Under a cgroup the two count differently, and no mask can reach another job's GPU.
+    if list.has_names() || around.inventory.hides_gpus(vendor) {
+        return false;
+    }
+    let listed = list.resolve(vendor, around);
+    listed.is_ok_and(|listed| gpus.iter().any(|gpu| !listed.contains(gpu)))
 }

@@ -1,6 +1,5 @@
 //! Scheduler jobs: which one a process is in, and what it was granted.
 
-mod files;
 mod list;
 mod placement;
 mod schedulers;

@@ -2,8 +2,8 @@
 
 use std::ffi::OsStr;
 
-use super::schedulers::{HTCONDOR, Scheduler, first_releases_key};
-use super::{GpuList, Job, files, has_inherited_step};
+use super::schedulers::{HTCONDOR, Scheduler, key_in_claims, slurm_in_cgroups};
+use super::{GpuList, Job, has_inherited_step};
 use crate::environment::{Changes, Environment};
 use crate::gpu::Vendor;
 use crate::policy::JobGpus;
@@ -31,7 +31,7 @@ pub enum Allocation {
     Scrubbed,
 }
 
-/// A file that the variables leave something to.
+/// A file to read, because the variables do not tell everything about the job.
 pub enum Clue<'a> {
     File(&'a OsStr),
     /// Those of this process, as /proc lists them.
@@ -66,7 +66,7 @@ impl Placement {
         job_gpus: Option<&JobGpus>,
     ) -> Option<Self> {
         let Some(row) = Scheduler::of(env) else {
-            return Self::of_scrubbed(env, &files::slurm_in_cgroups(clue)?, job_gpus);
+            return Self::of_scrubbed(env, &slurm_in_cgroups(clue)?, job_gpus);
         };
         let values = values_for(row, env, clue, host);
         let job = Job::read(row, &values);
@@ -96,7 +96,7 @@ impl Placement {
             job.granted_gpus.get_or_insert(list.len() as u32);
         }
         Self {
-            claim_key: first_releases_key(env).unwrap_or_else(|| job.key()),
+            claim_key: key_in_claims(&job, env),
             job,
             allocation,
         }

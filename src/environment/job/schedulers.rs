@@ -1,7 +1,8 @@
-//! The schedulers. Each is a row of `SCHEDULERS`.
+//! The schedulers. Each is a row of `SCHEDULERS`, and one that keeps facts in a file has a reader here too.
 
-use super::files;
+use super::Job;
 use crate::environment::Environment;
+use crate::text::{join, plain_number};
 
 /// Variables that may hold a value, the most telling first.
 type Names = &'static [&'static str];
@@ -86,13 +87,13 @@ pub(super) const HTCONDOR: Scheduler = Scheduler {
     known_by: &["_CONDOR_SCRATCH_DIR", "_CONDOR_JOB_AD", "_CONDOR_SLOT"],
     file: Some(JobFile {
         path: "_CONDOR_JOB_AD",
-        parse: files::job_ad,
+        parse: job_ad,
     }),
-    id: &[files::AD_JOB],
-    array_id: &[files::AD_ARRAY],
-    array_task: &[files::AD_TASK],
-    restart_count: &[files::AD_EARLIER_STARTS],
-    account: &[files::AD_ACCOUNT],
+    id: &[AD_JOB],
+    array_id: &[AD_ARRAY],
+    array_task: &[AD_TASK],
+    restart_count: &[AD_EARLIER_STARTS],
+    account: &[AD_ACCOUNT],
     gpu_list: &["_CONDOR_AssignedGPUs"],
     no_gpu: Some("10000"),
     scratch_folder: &["_CONDOR_SCRATCH_DIR"],
@@ -133,13 +134,13 @@ const PBS: Scheduler = Scheduler {
     known_by: &["PBS_JOBID"],
     file: Some(JobFile {
         path: "PBS_GPUFILE",
-        parse: files::torque_gpus,
+        parse: torque_gpus,
     }),
     array_id: &["PBS_ARRAY_ID"],
     array_task: &["PBS_ARRAY_INDEX", "PBS_ARRAYID"],
     account: &["PBS_ACCOUNT"],
     partition: &["PBS_QUEUE"],
-    gpu_list: &[files::TORQUE_GPUS],
+    gpu_list: &[TORQUE_GPUS],
     how_to_ask: "add -l select=1:ngpus=1 to qsub, or for Torque -l nodes=1:gpus=1",
     ..BLANK
 };
@@ -191,12 +192,99 @@ impl Scheduler {
     }
 }
 
-/// What the first release calls this process's job in its claims, if it sees one. It competes only with
-/// claims that say the same.
-pub(super) fn first_releases_key(env: &Environment) -> Option<String> {
-    [SLURM, PBS, LSF, HTCONDOR].iter().find_map(|row| {
+// A file's values are read as if they were variables. These are their names, which no shell can give a real one.
+const AD_JOB: &str = "the ad's job";
+const AD_ARRAY: &str = "the ad's array";
+const AD_TASK: &str = "the ad's task";
+const AD_EARLIER_STARTS: &str = "the ad's earlier starts";
+const AD_ACCOUNT: &str = "the ad's account";
+const TORQUE_GPUS: &str = "the file $PBS_GPUFILE";
+
+/// HTCondor's job ad has lines such as `ClusterId = 12` and `AcctGroup = "physics"`.
+fn job_ad(ad: &str, _host: &str) -> Environment {
+    let cluster = attribute(ad, "ClusterId").and_then(plain_number);
+    let process = attribute(ad, "ProcId").and_then(plain_number);
+    let mut values = Vec::new();
+    if let Some((cluster, process)) = cluster.zip(process) {
+        values.push((AD_JOB, format!("{cluster}.{process}")));
+        let submitted_together = attribute(ad, "TotalSubmitProcs").and_then(plain_number);
+        if process > 0 || submitted_together > Some(1) {
+            values.push((AD_ARRAY, cluster.to_string()));
+            values.push((AD_TASK, process.to_string()));
+        }
+    }
+    // The ad is written before this start is counted.
+    let starts = attribute(ad, "NumJobStarts");
+    values.extend(starts.map(|starts| (AD_EARLIER_STARTS, starts.into())));
+    let account = text_attribute(ad, "AcctGroup").or_else(|| text_attribute(ad, "ProjectName"));
+    values.extend(account.map(|account| (AD_ACCOUNT, account.into())));
+    values.into_iter().collect()
+}
+
+fn attribute<'a>(ad: &'a str, wanted: &str) -> Option<&'a str> {
+    let mut assignments = ad
+        .split(['\n', '\r'])
+        .filter_map(|line| line.split_once('='));
+    let (_, value) = assignments.find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))?;
+    Some(value.trim())
+}
+
+/// `None` for an expression, which only HTCondor can evaluate.
+fn text_attribute<'a>(ad: &'a str, name: &str) -> Option<&'a str> {
+    attribute(ad, name)?.strip_prefix('"')?.strip_suffix('"')
+}
+
+/// Torque's file has a line such as `node7-gpu2` for each GPU on each of the job's hosts.
+fn torque_gpus(file: &str, host: &str) -> Environment {
+    let gpus = file
+        .split_whitespace()
+        .filter_map(|line| line.rsplit_once("-gpu"));
+    let on_this_host = gpus
+        .filter(|(node, _)| without_domain(node).eq_ignore_ascii_case(without_domain(host)))
+        .map(|(_, index)| index);
+    [(TORQUE_GPUS, join(on_this_host, ","))]
+        .into_iter()
+        .collect()
+}
+
+fn without_domain(host: &str) -> &str {
+    host.split('.').next().unwrap_or(host)
+}
+
+/// The variables that Slurm would have set, from the text of /proc/self/cgroup. Its paths end in
+/// `slurm_n1/uid_1000/job_6/step_0` under cgroup v1, and `slurmstepd.scope/job_6/step_0/user/task_0` under v2.
+pub(super) fn slurm_in_cgroups(cgroups: &str) -> Option<Environment> {
+    cgroups.lines().find_map(|line| {
+        let mut folders = line.split('/').skip_while(|name| !name.contains("slurm"));
+        let job = ("SLURM_JOB_ID", folders.find_map(slurm_job_id)?);
+        let step = folders.next().and_then(|name| name.strip_prefix("step_"));
+        // The batch script and adopted logins have a word there, and no step in their variables.
+        let step = step.filter(|step| plain_number(step).is_some());
+        let step = step.map(|step| ("SLURM_STEP_ID", step));
+        Some([job].into_iter().chain(step).collect())
+    })
+}
+
+/// The job that a cgroup is named after. From Slurm 26.05 the name under v2 is not `job_6` but the job's SLUID, which
+/// is an `s` and 13 digits of base 32, such as `sEKNKTV3WPV500`. The job's number cannot be worked out from it.
+fn slurm_job_id(folder: &str) -> Option<&str> {
+    if let Some(number) = folder.strip_prefix("job_") {
+        return plain_number(number).map(|_| number);
+    }
+    let digits = folder.strip_prefix('s')?;
+    let is_base_32 = |byte: u8| byte.is_ascii_digit() || byte.is_ascii_uppercase();
+    (digits.len() == 13 && digits.bytes().all(is_base_32)).then_some(folder)
+}
+
+/// The `job` of a claim record. It is a stored format: within a job, any installed gpurun competes only with claims
+/// that have the very same text there, so another spelling would let two versions book one GPU.
+///
+/// It is `Job::key`, except that the four schedulers here go by their variables as they stand, and the outer one wins.
+pub(super) fn key_in_claims(job: &Job, env: &Environment) -> String {
+    let from_variables = [SLURM, PBS, LSF, HTCONDOR].iter().find_map(|row| {
         let id = env.first_of(row.known_by)?;
         let task = env.first_of(row.array_task).unwrap_or_default();
         Some(format!("{} {id} {task}", row.name))
-    })
+    });
+    from_variables.unwrap_or_else(|| job.key())
 }

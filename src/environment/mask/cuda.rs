@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::dialect::{
-    Dialect, Hazard, MaskWarning, Masks, Surroundings, Unnameable, without_hazard,
+use super::{
+    Dialect, Hazard, Mask, MaskError, MaskWarning, Masks, Surroundings, Unnameable, entries, nth,
+    only_match, without_hazard,
 };
-use super::grammar::{Mask, MaskError, entries, nth, only_match};
 use crate::environment::Changes;
 use crate::gpu::masks::{CUDA, CUDA_ORDER};
 use crate::gpu::{ComputeMode, FaultKind, Gpu, GpuPosition, Inventory, Vendor, is_same_name};

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::dialect::{
-    Dialect, Hazard, MaskWarning, Masks, Surroundings, Unnameable, without_hazard,
+use super::{
+    Dialect, Hazard, Mask, MaskError, MaskWarning, Masks, Surroundings, Unnameable, entries,
+    means_none, nth, only_match, without_hazard,
 };
-use super::grammar::{Mask, MaskError, entries, means_none, nth, only_match};
 use crate::environment::{Changes, Environment};
 use crate::gpu::masks::{CUDA, HIP, ORDINAL, ROCR};
 use crate::gpu::{Gpu, GpuPosition, Inventory, Vendor};

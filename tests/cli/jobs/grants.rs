@@ -19,8 +19,19 @@ fn scrubbed(rig: Rig, cgroups: &str) -> Rig {
     rig
 }
 
+#[track_caller]
+fn has_one_warning(run: &Run, text: &str) {
+    let report = run.report();
+    let warnings = report["warnings"].as_array().unwrap();
+    assert!(
+        matches!(&warnings[..], [only] if only.as_str().unwrap().contains(text)),
+        "{warnings:?}"
+    );
+}
+
 const CGROUP_V1: &str = "7:pids:/\n6:freezer:/slurm_n1/uid_1000/job_6/step_2\n";
 const CGROUP_V2: &str = "0::/system.slice/slurmstepd.scope/job_6/step_2/user/task_0\n";
+const CGROUP_26_05: &str = "0::/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_2/user/task_0\n";
 
 #[test]
 fn a_mask_wider_than_the_grant_is_an_error() {
@@ -86,11 +97,9 @@ fn a_job_that_is_shown_no_gpu_has_none() {
         Rig::of(1, A100).driver("init=18"),
     ] {
         rig.launch("SLURM_JOB_ID=7")
-            .refuses(122, "was granted no GPU")
-            .lacks("cannot tell");
-        rig.launch("SLURM_JOB_ID=7 --fallback")
-            .gets("")
-            .lacks("cannot tell");
+            .refuses(122, "gpurun: slurm job 7 was granted no GPU");
+        let run = rig.launch("SLURM_JOB_ID=7 --fallback").gets("");
+        has_one_warning(&run, "no GPU was granted");
     }
 }
 
@@ -179,10 +188,14 @@ fn a_list_has_the_hosts_numbers_under_a_cgroup() {
 
 #[test]
 fn a_job_whose_variables_were_cleared_is_known_by_its_cgroup() {
-    for cgroups in [CGROUP_V1, CGROUP_V2] {
+    for (cgroups, id) in [
+        (CGROUP_V1, "6"),
+        (CGROUP_V2, "6"),
+        (CGROUP_26_05, "sEKNKTV3WPV500"),
+    ] {
         let rig = scrubbed(Rig::of(4, A100), cgroups);
         rig.launch("")
-            .refuses(122, "cannot tell whether slurm job 6 was granted a GPU: its variables have been cleared")
+            .refuses(122, &format!("cannot tell whether slurm job {id} was granted a GPU: its variables have been cleared"))
             .says("env - CUDA_VISIBLE_DEVICES=");
         assert_eq!(rig.last_report()["job"]["step"], "2");
         rig.launch("--fallback").gets("").says("cannot tell");
@@ -200,7 +213,11 @@ fn it_goes_on_where_it_can_take_no_other_jobs_gpu() {
         let report = scrubbed(rig, CGROUP_V1).launch("").gets("0").report();
         assert_eq!(report["job"]["id"], "6");
     }
-    for cgroups in ["0::/system.slice/slurmd.service\n", "0::/ci/job_6/step_0\n"] {
+    for cgroups in [
+        "0::/system.slice/slurmd.service\n",
+        "0::/system.slice/slurmstepd.scope/system\n",
+        "0::/ci/job_6/step_0\n",
+    ] {
         assert!(
             scrubbed(Rig::of(2, A100), cgroups)
                 .launch("")
@@ -246,16 +263,16 @@ fn a_mask_that_no_grant_backs_names_whoever_has_claimed_the_card() {
             .says(&format!("(pid {}, ", holder.pid()));
         rig.launch("SLURM_JOB_ID=7 CUDA_VISIBLE_DEVICES=1")
             .gets("1")
-            .lacks("warning");
+            .says_only_the_launch_line();
         rig.launch("SLURM_JOB_ID=7 SLURM_GPUS_ON_NODE=1")
             .gets("0")
-            .lacks("may not be");
+            .says_only_the_launch_line();
     }
     let rig = Rig::of(1, A100).with("CUDA_VISIBLE_DEVICES", "0");
     let _own = rig.hold("SLURM_JOB_ID=7 SLURM_STEP_ID=0");
     rig.launch("SLURM_JOB_ID=7 SLURM_STEP_ID=1")
         .gets("0")
-        .lacks("warning");
+        .says_only_the_launch_line();
 }
 
 #[test]
@@ -264,16 +281,13 @@ fn a_mask_that_the_job_emptied_is_not_blamed_on_the_scheduler() {
         .with("SLURM_JOB_ID", "7")
         .with("CUDA_VISIBLE_DEVICES", "");
     let emptied = "slurm job 7 was granted 1 GPU, but its mask was emptied inside the job";
-    rig.launch("SLURM_GPUS_ON_NODE=1")
-        .refuses(122, emptied)
-        .says("login scripts")
-        .lacks("--gres");
-    for options in ["--fallback", "--fallback --simulate lab"] {
-        rig.launch(&format!("SLURM_GPUS_ON_NODE=1 {options}"))
-            .gets("")
-            .says(emptied)
-            .lacks("no GPU was granted");
-    }
+    let refused = rig.launch("SLURM_GPUS_ON_NODE=1").refuses(122, emptied);
+    assert!(refused.stderr.ends_with("login scripts\n"), "{refused:?}");
+    let fell_back = rig.launch("SLURM_GPUS_ON_NODE=1 --fallback").gets("");
+    has_one_warning(&fell_back, emptied);
+    rig.launch("SLURM_GPUS_ON_NODE=1 --fallback --simulate lab")
+        .gets("")
+        .says(&format!("warning: {emptied}"));
     rig.launch("SLURM_GPUS_ON_NODE=0")
         .refuses(122, "--gres=gpu:1");
 }

@@ -77,19 +77,23 @@ fn a_granted_gpu_that_is_not_idle_gets_a_warning() {
             .contains("70000 MiB")
     );
     for shared in ["SLURM_SHARDS_ON_NODE=1", "--allow-busy", "--memory 1GiB"] {
-        rig.launch(shared).gets("0").lacks("not idle");
+        rig.launch(shared).gets("0").says_only_the_launch_line();
     }
     let _first = rig.hold("SLURM_STEP_ID=0");
-    rig.launch("SLURM_STEP_ID=1").gets("0").lacks("not idle");
+    rig.launch("SLURM_STEP_ID=1")
+        .gets("0")
+        .says_only_the_launch_line();
     in_a_job(&cards![A100 + "used=70000"])
         .launch("")
         .says("70000 of 81920 MiB in use");
-    in_a_job(&cards![A100]).launch("").lacks("not idle");
+    in_a_job(&cards![A100])
+        .launch("")
+        .says_only_the_launch_line();
 }
 
-/// The first release competes only with claims whose `job` is its own.
+/// In a job, another installed gpurun competes only with claims whose `job` is spelled as its own.
 #[test]
-fn claims_name_a_job_as_the_first_release_does() {
+fn the_job_in_a_claim_record_keeps_its_stored_form() {
     let rig = Rig::of(1, A100).with("CUDA_VISIBLE_DEVICES", "0");
     rig.write("ad", "ClusterId = 12\nProcId = 0\n");
     let htcondor = "_CONDOR_SCRATCH_DIR=. _CONDOR_JOB_AD=ad";
