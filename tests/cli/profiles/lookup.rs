@@ -1,83 +1,161 @@
 //! Finding a profile by name or path, and the built-in ones.
 
+use std::collections::BTreeSet;
+
+use crate::rig::amd::{Node, mi210};
 use crate::rig::*;
 
-#[test]
-fn built_in_profiles_take_real_spellings_and_no_near_namesake() {
-    let names = [
-        ("a6000", "NVIDIA RTX A6000"),
-        ("a6000", "RTX A6000"),
-        ("", "NVIDIA RTX 6000 Ada Generation"),
-        ("", "Quadro RTX 6000"),
-        ("timan107_gtx1080", "NVIDIA GeForce GTX 1080"),
-        ("timan107_gtx1080", "GeForce GTX 1080"),
-        ("", "NVIDIA GeForce GTX 1080 Ti"),
-        ("v100", "Tesla V100-SXM2-16GB"),
-        ("v100", "NVIDIA Tesla V100-SXM2-32GB"),
-        ("v100", "Tesla V100-PCIE-32GB"),
-        ("", "Tesla V100S-PCIE-32GB"),
-        ("", "GRID V100DX-16Q"),
-        ("t4", "Tesla T4"),
-        ("t4", "NVIDIA Tesla T4"),
-        ("", "NVIDIA T400"),
-        ("a100", "NVIDIA A100-SXM4-40GB"),
-        ("a100", "A100-SXM4-40GB"),
-        ("a100", "NVIDIA A100-PCIE-40GB"),
-        ("a100", "NVIDIA A100-SXM4-80GB"),
-        ("a100", "NVIDIA A100 80GB PCIe"),
-        ("a100", "NVIDIA PG509-210"),
-        ("", "NVIDIA RTX A1000"),
-        ("", "NVIDIA A10"),
-        ("l4", "NVIDIA L4"),
-        ("l40s", "NVIDIA L40S"),
-        ("", "NVIDIA L40"),
-        ("rtx3090", "GeForce RTX 3090"),
-        ("", "NVIDIA GeForce RTX 3090 Ti"),
-        ("rtx4090", "NVIDIA GeForce RTX 4090"),
-        ("", "NVIDIA GeForce RTX 4090 D"),
-        ("", "NVIDIA GeForce RTX 4090 Laptop GPU"),
-        ("h100", "NVIDIA H100 80GB HBM3"),
-        ("h100", "NVIDIA H100 PCIe"),
-        ("h100", "NVIDIA H100 NVL"),
-        ("h100", "NVIDIA H100"),
-        ("h200", "NVIDIA H200"),
-        ("", "NVIDIA H200 NVL"),
-        ("", "NVIDIA GH200 480GB"),
-        ("b200", "NVIDIA B200"),
-        ("", "NVIDIA GB200"),
-        ("", "NVIDIA GB10"),
-    ];
-    let rig = Rig::of(0, "");
-    let profiles: std::collections::BTreeSet<&str> = names
-        .iter()
-        .map(|(profile, _)| *profile)
-        .filter(|p| !p.is_empty())
-        .collect();
-    for (owner, name) in names {
-        rig.set_cards(&vec![format!("name={name};total=8192"); 6]);
-        for &profile in &profiles {
-            let run = rig.launch(&format!("-p {profile} --no-report"));
-            if profile == owner {
-                run.ok();
+/// Names as NVML gives them, each with the one built-in profile that takes it, if any does.
+const NVIDIA_NAMES: &[(&str, &str)] = &[
+    ("a6000", "NVIDIA RTX A6000"),
+    ("a6000", "RTX A6000"),
+    ("rtx6000-ada", "NVIDIA RTX 6000 Ada Generation"),
+    ("", "NVIDIA RTX 5880 Ada Generation"),
+    ("", "Quadro RTX 6000"),
+    // That profile allows only the indices 5 and 7.
+    ("timan107_gtx1080", "NVIDIA GeForce GTX 1080"),
+    ("", "NVIDIA GeForce GTX 1080 Ti"),
+    ("timan107_gtx1080", "GeForce GTX 1080"),
+    (
+        "rtx-pro-6000",
+        "NVIDIA RTX PRO 6000 Blackwell Server Edition",
+    ),
+    (
+        "rtx-pro-6000",
+        "NVIDIA RTX PRO 6000 Blackwell Workstation Edition",
+    ),
+    (
+        "rtx-pro-6000",
+        "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition",
+    ),
+    ("", "NVIDIA RTX PRO 5000 Blackwell"),
+    ("v100", "Tesla V100-SXM2-16GB"),
+    ("v100", "NVIDIA Tesla V100-SXM2-32GB"),
+    ("v100", "Tesla V100-PCIE-32GB"),
+    ("v100s", "Tesla V100S-PCIE-32GB"),
+    ("", "GRID V100DX-16Q"),
+    ("t4", "Tesla T4"),
+    ("t4", "NVIDIA Tesla T4"),
+    ("", "NVIDIA T400"),
+    ("a100", "NVIDIA A100-SXM4-40GB"),
+    ("a100", "A100-SXM4-40GB"),
+    ("a100", "NVIDIA A100-PCIE-40GB"),
+    ("a100", "NVIDIA A100-SXM4-80GB"),
+    ("a100", "NVIDIA A100 80GB PCIe"),
+    ("a100", "NVIDIA PG509-210"),
+    ("", "NVIDIA RTX A1000"),
+    ("a10", "NVIDIA A10"),
+    ("a10g", "NVIDIA A10G"),
+    ("", "NVIDIA A10M"),
+    ("a40", "NVIDIA A40"),
+    ("", "NVIDIA RTX A4000"),
+    ("a800", "NVIDIA A800-SXM4-80GB"),
+    ("a800", "NVIDIA A800 80GB PCIe"),
+    ("a800", "NVIDIA A800 40GB Active"),
+    ("", "NVIDIA AX800"),
+    ("l4", "NVIDIA L4"),
+    ("l40", "NVIDIA L40"),
+    ("l40s", "NVIDIA L40S"),
+    ("rtx3090", "GeForce RTX 3090"),
+    ("", "NVIDIA GeForce RTX 3090 Ti"),
+    ("rtx4090", "NVIDIA GeForce RTX 4090"),
+    ("", "NVIDIA GeForce RTX 4090 D"),
+    ("", "NVIDIA GeForce RTX 4090 Laptop GPU"),
+    ("rtx5090", "NVIDIA GeForce RTX 5090"),
+    ("", "NVIDIA GeForce RTX 5090 D v2"),
+    ("", "NVIDIA GeForce RTX 5090 Laptop GPU"),
+    ("h20", "NVIDIA H20"),
+    ("h20", "NVIDIA H20-3e"),
+    ("h100", "NVIDIA H100 80GB HBM3"),
+    ("h100", "NVIDIA H100 PCIe"),
+    ("h100", "NVIDIA H100 NVL"),
+    ("h100", "NVIDIA H100"),
+    ("h200", "NVIDIA H200"),
+    ("h200-nvl", "NVIDIA H200 NVL"),
+    ("h800", "NVIDIA H800"),
+    ("h800", "NVIDIA H800 PCIe"),
+    ("h800", "NVIDIA H800 NVL"),
+    ("gh200", "NVIDIA GH200 120GB"),
+    ("gh200", "NVIDIA GH200 480GB"),
+    ("gh200", "NVIDIA GH200 144G HBM3e"),
+    ("b200", "NVIDIA B200"),
+    ("b300", "NVIDIA B300 SXM6 AC"),
+    ("b300", "NVIDIA B300 SXM6 PC"),
+    ("gb10", "NVIDIA GB10"),
+    ("gb200", "NVIDIA GB200"),
+    ("gb300", "NVIDIA GB300"),
+];
+
+/// The same for AMD, whose names come from PCI device ids.
+const AMD_DEVICES: &[(&str, u32)] = &[
+    ("", 0x738c), // MI100
+    ("mi210", 0x740f),
+    ("mi250x", 0x7408),
+    ("mi250x", 0x740c),
+    ("mi300a", 0x74a0),
+    ("mi300x", 0x74a1),
+    ("mi300x", 0x74b5), // A virtual function, as clouds rent them out.
+    ("", 0x74a2),       // MI308X
+    ("mi325x", 0x74a5),
+    ("mi325x", 0x74b9),
+    ("", 0x75a0), // MI350X
+    ("mi355x", 0x75a3),
+    ("mi355x", 0x75b3),
+];
+
+/// On a host with one card of each kind, each profile takes its own cards and no others.
+fn each_profile_takes_its_own<T>(rig: &Rig, cards: &[(&str, T)]) {
+    let profiles: BTreeSet<&str> = cards.iter().map(|(profile, _)| *profile).collect();
+    for profile in profiles.into_iter().filter(|name| !name.is_empty()) {
+        let listing = rig.sh(&format!("gpurun list --json -p {profile}")).json();
+        let gpus = listing["gpus"].as_array().unwrap();
+        assert_eq!(gpus.len(), cards.len());
+        for (gpu, (owner, _)) in gpus.iter().zip(cards) {
+            let status = if *owner == profile {
+                "free"
             } else {
-                run.refuses(122, &format!("  {name}; wanted"));
-            }
+                "excluded"
+            };
+            assert_eq!(gpu["status"], status, "{} under {profile}", gpu["name"]);
         }
+        rig.launch(&format!("-p {profile}"))
+            .has("GPURUN_GPU_COUNT", Some("1"));
     }
 }
 
 #[test]
-fn every_file_in_profiles_is_built_in() {
+fn built_in_profiles_take_real_spellings_and_no_near_namesake() {
+    let cards: Vec<String> = (NVIDIA_NAMES.iter())
+        .map(|(_, name)| format!("name={name};total=8192"))
+        .collect();
+    each_profile_takes_its_own(&Rig::new(&cards), NVIDIA_NAMES);
+
+    let nodes: Vec<Node> = (AMD_DEVICES.iter().enumerate())
+        .map(|(card, &(_, device_id))| Node {
+            device_id,
+            ..mi210(card)
+        })
+        .collect();
+    each_profile_takes_its_own(&Rig::bare().amd(&nodes), AMD_DEVICES);
+}
+
+#[test]
+fn a_model_that_is_a_profiles_name_suggests_that_profile() {
+    Rig::of(1, "name=NVIDIA RTX 6000 Ada Generation;total=49140")
+        .launch("--model '6000 Ada'")
+        .refuses(122, "rtx6000-ada");
+}
+
+#[test]
+fn every_file_in_profiles_is_built_in_and_in_the_manual() {
+    let manual = document("docs/profiles.md");
     let rig = Rig::bare();
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/profiles")).unwrap() {
         let path = file.unwrap().path();
-        let shown = rig
-            .sh(&format!(
-                "gpurun profile show {}",
-                path.file_stem().unwrap().display()
-            ))
-            .ok();
-        shown
+        let name = path.file_stem().unwrap().display();
+        assert!(manual.contains(&format!("`{name}`")), "{name}");
+        rig.sh(&format!("gpurun profile show {name}"))
+            .ok()
             .prints("built-in")
             .prints(&std::fs::read_to_string(&path).unwrap());
     }
