@@ -206,9 +206,11 @@ fn an_exec_that_fails_late_amends_its_report_and_frees_its_claim() {
     rig.write("interpreter", "");
     rig.script("job", "#!./interpreter\n");
     for (count, wrapper) in (1..).zip(WRAPPERS) {
-        rig.sh(&format!("{wrapper} ./job"))
-            .refuses(126, "Permission denied")
-            .lacks("exit 126 after");
+        let run = rig
+            .sh(&format!("{wrapper} ./job"))
+            .refuses(126, "cannot run");
+        // Under `--watch` no line on the run follows, since there was none.
+        assert!(run.stderr.ends_with("Permission denied\n"), "{run:?}");
         assert_eq!(rig.reports().len(), count);
         assert_eq!(rig.last_report()["outcome"], "exec_failed");
         assert_eq!(rig.last_report().get("run"), None);

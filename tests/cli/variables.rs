@@ -36,12 +36,12 @@ fn inherited_values_are_replaced_or_unset() {
     Rig::of(1, A6000)
         .launch(&format!("{stale} --no-report"))
         .ok()
-        .lacks("stale")
+        .hides("stale")
         .has("GPURUN_REPORT", None);
     Rig::bare()
         .launch(&format!("{stale} --fallback"))
         .ok()
-        .lacks("stale")
+        .hides("stale")
         .has("GPURUN_MAX_MEMORY", None);
 }
 

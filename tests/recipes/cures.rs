@@ -53,5 +53,5 @@ fn sudo() {
     rig.sh(&format!("gpurun -- {cure} env"))
         .gets("0")
         .has("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"))
-        .lacks("warning");
+        .says_only_the_launch_line();
 }

@@ -194,7 +194,7 @@ fn docker_is_handed_the_uuids_in_quotes() {
             uuid(1),
             uuid(2)
         ))
-        .lacks("warning");
+        .says_only_the_launch_line();
 }
 
 #[test]

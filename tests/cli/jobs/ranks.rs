@@ -101,8 +101,8 @@ fn ranks_that_come_to_share_their_runs_are_told() {
     // As under --gpus-per-task, where each task has a mask of its own.
     rig.launch("SLURM_LOCALID=1 CUDA_VISIBLE_DEVICES=3 --gpus-per-rank 1")
         .gets("3")
-        .lacks("shares");
+        .says_only_the_launch_line();
     rig.launch("SLURM_LOCALID=4 --per-rank")
         .gets("0")
-        .lacks("shares");
+        .says_only_the_launch_line();
 }

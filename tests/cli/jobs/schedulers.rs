@@ -100,7 +100,7 @@ fn grid_engines_grant_is_job_gpus_or_else_its_resource_map() {
     let rig = with_job_gpus(rig, "$SGE_GPU");
     rig.launch(&format!("{job} SGE_GPU=3"))
         .gets("3")
-        .lacks("warning");
+        .says_only_the_launch_line();
     rig.launch(&job)
         .refuses(122, "was granted no GPU")
         .says("-l gpu=1");
@@ -111,9 +111,11 @@ fn a_flux_job_is_a_job_with_ranks() {
     let rig = Rig::of(4, A100)
         .with("FLUX_JOB_ID", "ƒ3ETxsR9H")
         .with("FLUX_JOB_SIZE", "2");
-    rig.launch("CUDA_VISIBLE_DEVICES=-1")
-        .refuses(122, "--gpus-per-task=1")
-        .lacks("unset");
+    let refused = rig
+        .launch("CUDA_VISIBLE_DEVICES=-1")
+        .refuses(122, "leaves no GPU");
+    let cure = refused.stderr.lines().last().unwrap();
+    assert!(cure.starts_with("add --gpus-per-task=1"), "{refused:?}");
     let rig = rig.with("CUDA_VISIBLE_DEVICES", "2,3");
     let task = |rank: u32| format!("FLUX_TASK_LOCAL_ID={rank} FLUX_TASK_RANK={rank}");
     let mut first = rig.hold(&task(0));
@@ -253,7 +255,11 @@ fn a_job_submitted_from_inside_htcondor_is_not_htcondors() {
         "_CONDOR_SCRATCH_DIR=gone",
         "SLURM_SUBMIT_DIR=$_CONDOR_SCRATCH_DIR/sub",
     ] {
-        let report = rig.launch(sign).gets("0").lacks("warning").report();
+        let report = rig
+            .launch(sign)
+            .gets("0")
+            .says_only_the_launch_line()
+            .report();
         assert_eq!(fields(&report, &["scheduler", "id"]), json!(["slurm", "7"]));
     }
     // The nearest starter counts for more than the folders.

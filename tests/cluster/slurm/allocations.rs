@@ -116,9 +116,10 @@ fn an_index_rule_means_the_hosts_card() {
         .started();
     let run = rig.sh("srun -w n1 -n2 --gpus-per-task=1 gpurun -p timan107_gtx1080 env");
     first_five.release();
-    run.exits(122)
-        .says("allowed indices")
-        .lacks("ROCR_VISIBLE_DEVICES");
+    // The task that starts has none of AMD's masks, which Slurm sets on NVIDIA's nodes too.
+    let run = run.exits(122).says("allowed indices");
+    assert!(run.var("CUDA_VISIBLE_DEVICES").is_some());
+    assert_eq!(run.var("ROCR_VISIBLE_DEVICES"), None);
     assert_eq!(cards_of(rig.reports()), ["5", ""]);
 }
 

@@ -124,6 +124,6 @@ fn the_cluster_and_account_are_recorded_and_left_out_of_an_anonymized_export() {
     rig.sh("gpurun report export --anonymize out gpurun-reports && gpurun verify --require finished out && grep -r '' out")
         .ok()
         .prints("\"cluster-")
-        .lacks("kestrel")
-        .lacks("heronlab");
+        .hides("kestrel")
+        .hides("heronlab");
 }
