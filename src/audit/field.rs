@@ -75,7 +75,7 @@ impl Column {
     fn of_report(self, entry: &Entry) -> Option<Value> {
         Some(match self {
             Self::RunId => tree(&entry.run_id),
-            Self::Time => tree(&entry.time),
+            Self::Time => entry.time.map(|time| format!("{time:.3}")).into(),
             Self::Outcome => tree(&entry.outcome),
             Self::DriverVersion => tree(&entry.driver_version),
             Self::CudaVersion => tree(&entry.cuda_version),

@@ -1,15 +1,15 @@
 //! `--where` and `--since`: which runs a listing shows.
 
 use std::str::FromStr;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::field::Field;
 use super::study::{Run, Study};
-use super::time;
 use crate::gpu::is_same_name;
-use crate::text::{Invalid, json};
+use crate::text::{Invalid, json, parse_time};
 
 pub struct Filter {
     pub conditions: Vec<Condition>,
@@ -23,7 +23,7 @@ impl Filter {
 
     /// The runs of the study that pass, oldest first.
     pub fn runs_of<'a>(&self, study: &'a Study) -> Vec<Run<'a>> {
-        let now = SystemTime::now();
+        let now = Timestamp::now();
         let mut runs = study.runs();
         runs.retain(|run| self.since.is_none_or(|since| since.holds_for(run, now)));
         runs.retain(|run| self.conditions.iter().all(|test| test.holds_for(run)));
@@ -84,7 +84,7 @@ impl Condition {
 #[derive(Clone, Copy, Debug)]
 pub enum Since {
     Ago(Duration),
-    At(SystemTime),
+    At(Timestamp),
 }
 
 impl FromStr for Since {
@@ -96,7 +96,7 @@ impl FromStr for Since {
         if let Ok(ago) = humantime::parse_duration(&text.to_ascii_lowercase()) {
             return Ok(Self::Ago(ago));
         }
-        time::parse(text).map(Self::At).ok_or_else(|| {
+        parse_time(text).map(Self::At).ok_or_else(|| {
             Invalid("write a length of time such as 12h or 7d, or a time in UTC such as 2027-01-04 or 2027-01-04T18:00".into())
         })
     }
@@ -104,12 +104,11 @@ impl FromStr for Since {
 
 impl Since {
     /// A run with no time, as that of a six-field report, is not known to be recent.
-    fn holds_for(self, run: &Run, now: SystemTime) -> bool {
+    fn holds_for(self, run: &Run, now: Timestamp) -> bool {
         let earliest = match self {
-            Self::Ago(ago) => now.checked_sub(ago).unwrap_or(UNIX_EPOCH),
+            Self::Ago(ago) => now.checked_sub(ago).unwrap_or(Timestamp::MIN),
             Self::At(time) => time,
         };
-        let earliest = earliest.duration_since(UNIX_EPOCH).unwrap_or_default();
-        (run.first().start()).is_some_and(|start| start >= earliest.as_secs_f64())
+        run.first().time.is_some_and(|time| time >= earliest)
     }
 }

@@ -196,7 +196,7 @@ fn start_of(text: &Option<String>, length: usize) -> Option<String> {
 }
 
 fn started(run: &Run) -> Option<String> {
-    Some(start_of(&run.first().time, 16)?.replace('T', " "))
+    Some(run.first().time?.strftime("%F %R").to_string())
 }
 
 fn took(run: &Run) -> Option<String> {

@@ -40,7 +40,7 @@ fn latest(folder: &Path, env: &Environment) -> Result<(PathBuf, Study), AuditErr
     if folder.exists() {
         study.read(&[folder.into()], env)?;
     }
-    let latest = study.entries().iter().max_by_key(|entry| &entry.time);
+    let latest = study.entries().iter().max_by_key(|entry| entry.time);
     let entry = latest.ok_or_else(|| AuditError::NoReports(vec![folder.into()]))?;
     Ok((entry.path.clone().into(), study))
 }

@@ -21,7 +21,6 @@ pub mod repeat;
 pub mod show;
 pub mod study;
 pub mod table;
-mod time;
 mod totals;
 pub mod verify;
 

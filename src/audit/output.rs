@@ -13,6 +13,7 @@ use serde_json::Value;
 use crate::environment::Environment;
 use crate::os::output::{LiveLine, print};
 use crate::text::counted;
+use crate::text::json::escape_controls;
 
 /// The line is wiped when this is dropped.
 pub struct FileCounter {
@@ -67,7 +68,7 @@ pub fn print_json(
     rest: &Value,
 ) -> Result<(), Errno> {
     print_streamed(|output| {
-        let mut serializer = serde_json::Serializer::pretty(&mut *output);
+        let mut serializer = serde_json::Serializer::pretty(Escaping(&mut *output));
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("schema_version", &1)?;
         object.serialize_entry(name, &JsonRows(rows.into()))?;
@@ -77,6 +78,22 @@ pub fn print_json(
         SerializeMap::end(object)?;
         writeln!(output)
     })
+}
+
+/// Passes JSON on, with an escape for each character that a terminal would act on.
+struct Escaping<W>(W);
+
+impl<W: Write> Write for Escaping<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // serde_json writes whole characters.
+        let json = str::from_utf8(bytes).map_err(io::Error::other)?;
+        self.0.write_all(escape_controls(json).as_bytes())?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 struct Stdout {

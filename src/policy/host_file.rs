@@ -2,17 +2,18 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::{Duration, UNIX_EPOCH};
 
+use jiff::civil::{DateTime, date};
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
 use sha2::{Digest, Sha256};
 use toml::Spanned;
 use toml::de::DeValue;
-use toml::value::{Datetime, Offset};
 
 use super::ProgramPattern;
 use super::syntax::{self, FileError, Mistake, list, name, scalar, string, wrong_type};
 use crate::gpu::DeviceId;
-use crate::text::{Invalid, clip, is_shell_name};
+use crate::text::{Invalid, is_shell_name};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostFile {
@@ -74,23 +75,15 @@ impl HostFile {
             sha256: hex::encode(Sha256::digest(bytes)),
             ..Self::default()
         };
-        syntax::read(source, bytes, |text| file.read_keys(text))?;
-        Ok(file)
-    }
-
-    fn read_keys(&mut self, text: &str) -> Result<(), Mistake> {
-        let table = syntax::parse(text)?;
-        for (key, value) in syntax::in_order(&table) {
+        syntax::read(source, bytes, |key, value| {
             if key.get_ref() == "withhold" {
-                self.withholdings = withholdings(value)?;
-            } else {
-                self.read_key(key.get_ref(), value.get_ref())
-                    .map_err(|why| {
-                        Mistake::at(key, format!("{}: {why}", clip(key.get_ref(), 60)))
-                    })?;
+                file.withholdings = withholdings(value)?;
+                return Ok(());
             }
-        }
-        Ok(())
+            let read = file.read_key(key.get_ref(), value.get_ref());
+            read.map_err(|why| Mistake::in_key(key, why))
+        })?;
+        Ok(file)
     }
 
     fn read_key(&mut self, key: &str, value: &DeValue) -> Result<(), Invalid> {
@@ -110,12 +103,10 @@ impl HostFile {
         Ok(())
     }
 
-    /// Drops what has run out by `now`, in Unix time, and says whether anything had.
-    pub fn expire(&mut self, now: u64) -> bool {
-        let before = self.withholdings.len();
+    /// Drops what has run out by `now`, in Unix time.
+    pub fn expire(&mut self, now: u64) {
         self.withholdings
             .retain(|withholding| withholding.until.is_none_or(|until| now < until));
-        self.withholdings.len() < before
     }
 }
 
@@ -150,10 +141,10 @@ impl Withholding {
             return Err(Mistake::at(entry, format!("withhold: {why}")));
         };
         let mut withholding = Self::default();
-        for (key, value) in syntax::in_order(table) {
+        for (key, value) in table {
             withholding
                 .read_key(key.get_ref(), value.get_ref())
-                .map_err(|why| Mistake::at(key, format!("{}: {why}", clip(key.get_ref(), 60))))?;
+                .map_err(|why| Mistake::in_key(key, why))?;
         }
         let lacking = if withholding.devices.is_empty() {
             "a device, such as device = [\"3\"]"
@@ -211,12 +202,12 @@ fn user(value: &DeValue) -> Result<String, Invalid> {
 
 /// A date and time, quoted or not. It needs its zone, since each user can have another `TZ`.
 fn moment(value: &DeValue) -> Result<u64, Invalid> {
-    let written = match value {
-        DeValue::Datetime(written) => Some(*written),
-        DeValue::String(text) => text.trim().parse().ok(),
-        _ => None,
+    let text = match value {
+        DeValue::Datetime(written) => written.to_string(),
+        DeValue::String(text) => text.trim().into(),
+        _ => String::new(),
     };
-    written.and_then(unix_time).ok_or_else(|| {
+    unix_time(&text).ok_or_else(|| {
         Invalid(
             "expected a date, a time and its zone, such as 2027-01-04T18:00:00Z or 2027-01-04T18:00:00-05:00"
                 .into(),
@@ -224,24 +215,36 @@ fn moment(value: &DeValue) -> Result<u64, Invalid> {
     })
 }
 
-fn unix_time(written: Datetime) -> Option<u64> {
-    let (date, time) = (written.date?, written.time?);
-    let seconds_ahead = match written.offset? {
-        Offset::Z => 0,
-        Offset::Custom { minutes } => i64::from(minutes) * 60,
-    };
-    let (hour, minute, second) = (time.hour, time.minute, time.second.unwrap_or(0));
-    let as_if_utc = format!("{date}T{hour:02}:{minute:02}:{second:02}Z");
-    let since_epoch: Duration = humantime::parse_rfc3339(&as_if_utc)
-        .ok()?
-        .duration_since(UNIX_EPOCH)
-        .ok()?;
-    // The end of the year 9999, after which a time cannot be printed.
-    const LATEST: u64 = 253_402_300_799;
-    Some(
-        since_epoch
-            .as_secs()
-            .saturating_add_signed(-seconds_ahead)
-            .min(LATEST),
-    )
+/// People write 9999-12-31 for "never", and a `jiff::Timestamp` ends the day before.
+fn unix_time(text: &str) -> Option<u64> {
+    const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
+    let pieces = Pieces::parse(text).ok()?;
+    let local = pieces.date().to_datetime(pieces.time()?);
+    let ahead_of_utc = pieces.to_numeric_offset()?.duration_since(Offset::UTC);
+    let since_epoch = local.duration_since(EPOCH) - ahead_of_utc;
+    // A time after the year 9999 could not be printed.
+    let latest = DateTime::MAX.duration_since(EPOCH);
+    Some(since_epoch.min(latest).as_secs().try_into().unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn until_is_one_instant_however_it_is_written() {
+        let cases = [
+            ("2027-01-04T18:00:00Z", 1_799_085_600),
+            ("2027-01-04t18:00z", 1_799_085_600),
+            ("'2027-01-04 13:00:00.5-05:00'", 1_799_085_600),
+            ("1970-01-01T00:00:00+05:00", 0),
+            ("9999-12-31T23:59:59Z", 253_402_300_799),
+            ("9999-12-31T23:59:59-05:00", 253_402_300_799),
+        ];
+        for (written, expected) in cases {
+            let text = format!("[[withhold]]\ndevice = 0\nreason = 'x'\nuntil = {written}");
+            let file = HostFile::parse("host.toml", text.as_bytes()).unwrap();
+            assert_eq!(file.withholdings[0].until, Some(expected), "{written}");
+        }
+    }
 }

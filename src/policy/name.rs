@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
+use wildcard::WildcardBuilder;
 
 use crate::gpu::{PlainName, Vendor};
 use crate::text::Invalid;
@@ -20,7 +21,7 @@ impl NamePattern {
         // the pattern says, so there it must be the GPU's vendor.
         let other_brand =
             pattern.words.starts_with('*') && pattern.brand.is_some_and(|brand| brand != vendor);
-        !other_brand && glob(&pattern.words, &PlainName::of(name).words)
+        !other_brand && fits(&pattern.words, &PlainName::of(name).words)
     }
 
     /// Whether the pattern is only the end of `name`, as "A6000" is of "RTX A6000". That is the
@@ -38,7 +39,7 @@ pub struct ProgramPattern(String);
 
 impl ProgramPattern {
     pub fn matches(&self, program: &str) -> bool {
-        glob(&self.0, program)
+        fits(&self.0, program)
     }
 }
 
@@ -66,24 +67,12 @@ impl fmt::Display for ProgramPattern {
 }
 
 /// Whether the whole of `name` fits `pattern`, in which only `*` is special.
-fn glob(pattern: &str, name: &str) -> bool {
-    let Some((head, rest)) = pattern.split_once('*') else {
-        return pattern == name;
-    };
-    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name
-        .strip_prefix(head)
-        .and_then(|name| name.strip_suffix(tail));
-    let Some(mut unmatched) = between else {
-        return false;
-    };
-    for part in middle.split('*') {
-        match unmatched.split_once(part) {
-            Some((_, after)) => unmatched = after,
-            None => return false,
-        }
-    }
-    true
+fn fits(pattern: &str, name: &str) -> bool {
+    let wildcard = WildcardBuilder::new(pattern.as_bytes())
+        .without_one_metasymbol()
+        .without_escape()
+        .build();
+    wildcard.is_ok_and(|wildcard| wildcard.is_match(name.as_bytes()))
 }
 
 impl FromStr for NamePattern {
@@ -121,6 +110,9 @@ mod tests {
             ("AMD *", "Tesla T4", false),
             ("L4", "NVIDIA L40S", false),
             ("L4?", "NVIDIA L40", false),
+            ("L\\4", "NVIDIA L4", false),
+            ("L[4]", "NVIDIA L4", false),
+            ("**L4", "NVIDIA L4", true),
             ("L4*4", "NVIDIA L4", false),
         ];
         for (pattern, name, expected) in cases {

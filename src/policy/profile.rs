@@ -1,7 +1,8 @@
 //! Turning a profile into a `Policy`, key by key, with errors that name the file and the line.
 
 use sha2::{Digest, Sha256};
-use toml::de::DeValue;
+use toml::Spanned;
+use toml::de::{DeString, DeValue};
 
 use super::syntax::{
     self, FileError, Mistake, boolean, choices, index, list, name, parsed, scalar, string,
@@ -93,29 +94,25 @@ impl Policy {
             sha256: hex::encode(Sha256::digest(bytes)),
             ..Self::default()
         };
-        syntax::read(source, bytes, |text| policy.read_keys(text))?;
+        syntax::read(source, bytes, |key, value| {
+            policy.read_entry(key, value.get_ref())
+        })?;
         Ok(policy)
     }
 
-    fn read_keys(&mut self, text: &str) -> Result<(), Mistake> {
-        let table = syntax::parse(text)?;
-        for (key, value) in syntax::in_order(&table) {
-            match value.get_ref() {
-                DeValue::Table(variables) if key.get_ref() == ENV_KEY => {
-                    for (name, value) in variables {
-                        self.read_variable(name.get_ref(), value.get_ref())
-                            .map_err(|why| Mistake::at(name, format!("env.{name}: {why}")))?;
-                    }
+    fn read_entry(&mut self, key: &Spanned<DeString>, value: &DeValue) -> Result<(), Mistake> {
+        let at_key = |why: Invalid| Mistake::at(key, why.0);
+        match value {
+            DeValue::Table(variables) if key.get_ref() == ENV_KEY => {
+                for (name, value) in variables {
+                    self.read_variable(name.get_ref(), value.get_ref())
+                        .map_err(|why| Mistake::at(name, format!("env.{name}: {why}")))?;
                 }
-                value => self
-                    .read_key(key.get_ref(), value)
-                    .map_err(|why| Mistake::at(key, why.0))?,
             }
-            // Checked after each key, so that the error names the line that completes a contradiction.
-            self.check_consistency()
-                .map_err(|why| Mistake::at(key, why.0))?;
+            _ => self.read_key(key.get_ref(), value).map_err(at_key)?,
         }
-        Ok(())
+        // Checked after each key, so that the error names the line that completes a contradiction.
+        self.check_consistency().map_err(at_key)
     }
 
     fn read_key(&mut self, name: &str, value: &DeValue) -> Result<(), Invalid> {

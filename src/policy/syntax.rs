@@ -49,37 +49,38 @@ impl Mistake {
         }
     }
 
+    /// A mistake in the value of `key`, which the message starts with.
+    pub fn in_key(key: &Spanned<DeString>, why: Invalid) -> Self {
+        Self::at(key, format!("{}: {why}", clip(key.get_ref(), 60)))
+    }
+
     /// The number of its line in `text`, from 1.
     fn line(&self, text: &str) -> Option<usize> {
         self.offset.map(|offset| 1 + lines_before(text, offset))
     }
 }
 
-/// Gives `read_keys` the text of `bytes`, which came from `source`, however an editor saved them.
+/// Gives `read_entry` each top-level key of a file with its value. They come in the file's order,
+/// so that the first mistake is the one reported. `bytes` came from `source`.
 pub fn read(
     source: &str,
     bytes: &[u8],
-    read_keys: impl FnOnce(&str) -> Result<(), Mistake>,
+    mut read_entry: impl FnMut(&Spanned<DeString>, &Spanned<DeValue>) -> Result<(), Mistake>,
 ) -> Result<(), FileError> {
     let mut text = decode(bytes).map_err(|why| FileError::new(source, None, &why.0))?;
     // Some old editors end lines with a carriage return alone.
     if !text.contains('\n') {
         text = text.replace('\r', "\n").into();
     }
-    read_keys(&text).map_err(|mistake| FileError::new(source, mistake.line(&text), &mistake.cause))
-}
-
-/// A table's entries as the file has them, so that the first mistake is the one reported.
-pub fn in_order<'t, 'a>(
-    table: &'t DeTable<'a>,
-) -> Vec<(&'t Spanned<DeString<'a>>, &'t Spanned<DeValue<'a>>)> {
-    let mut entries: Vec<_> = table.iter().collect();
-    entries.sort_by_key(|(key, _)| key.span().start);
-    entries
+    let in_file = |mistake: Mistake| FileError::new(source, mistake.line(&text), &mistake.cause);
+    for (key, value) in &parse(&text).map_err(in_file)? {
+        read_entry(key, value).map_err(in_file)?;
+    }
+    Ok(())
 }
 
 /// Parses TOML, with one extension: `driver_version = 535.104.05` needs no quotes.
-pub fn parse(text: &str) -> Result<DeTable<'_>, Mistake> {
+fn parse(text: &str) -> Result<DeTable<'_>, Mistake> {
     let (table, errors) = DeTable::parse_recoverable(text);
     let mut table = table.into_inner();
     let versions = accept_unquoted_versions(&mut table, text);

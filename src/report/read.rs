@@ -118,7 +118,7 @@ fn starts_like_a_report(bytes: &[u8]) -> bool {
         "\"hardware_profile\"",
         "\"gpurun_version\"",
     ];
-    // Keeping only visible ASCII drops indentation, byte-order marks and the zeros of UTF-16.
+    // Keeping only visible ASCII drops indentation, and lets a report be told in any encoding.
     let visible = bytes
         .iter()
         .take(1 << 16)

@@ -1,5 +1,7 @@
 //! Reading JSON files, with errors that name the field and the line, and writing JSON values out.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Deserializer, Error, Value};
@@ -14,18 +16,16 @@ pub const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 127;
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Invalid> {
-    // Always from bytes, as gpurun's processes read each other: every other kind of input would put
-    // another copy of `T`'s whole parser in the binary.
-    let error = match serde_json::from_slice(text.as_bytes()) {
+    let error = match serde_json::from_str(text) {
         Ok(value) => return Ok(value),
         Err(error) if error.is_data() => error,
         Err(error) => return Err(explain_syntax(text, &error)),
     };
     // A value does not fit its field. That is only worth saying if the rest is JSON at all.
     let mut tree: Value =
-        serde_json::from_slice(text.as_bytes()).map_err(|error| explain_syntax(text, &error))?;
+        serde_json::from_str(text).map_err(|error| explain_syntax(text, &error))?;
     if restore_integers(&mut tree)
-        && let Ok(value) = serde_json::from_slice(tree.to_string().as_bytes())
+        && let Ok(value) = serde_json::from_value(tree)
     {
         return Ok(value);
     }
@@ -95,13 +95,14 @@ pub fn bare(value: &Value) -> String {
 
 pub fn pretty(value: &impl Serialize) -> String {
     // Serializing fails only for maps whose keys are not strings, which gpurun has none of.
-    escape_controls(serde_json::to_string_pretty(value).unwrap_or_default()) + "\n"
+    let json = serde_json::to_string_pretty(value).unwrap_or_default();
+    escape_controls(&json).into_owned() + "\n"
 }
 
 /// JSON has to escape only ASCII's controls, but a terminal acts on some others too.
-fn escape_controls(json: String) -> String {
+pub fn escape_controls(json: &str) -> Cow<'_, str> {
     if json.is_ascii() {
-        return json;
+        return json.into();
     }
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
@@ -111,7 +112,7 @@ fn escape_controls(json: String) -> String {
             escaped.push(c);
         }
     }
-    escaped
+    escaped.into()
 }
 
 /// Words an error in text that serde_json cannot read as any type.
@@ -141,7 +142,7 @@ fn explain_syntax(text: &str, error: &Error) -> Invalid {
 /// serde_json gives its limit no category of its own. It shows as an error at an opening bracket
 /// that skipping, which has no limit, gets past.
 fn is_too_deep(text: &str, from_error: &str, error: &Error) -> bool {
-    let skipping = serde_json::from_slice::<IgnoredAny>(text.as_bytes()).err();
+    let skipping = serde_json::from_str::<IgnoredAny>(text).err();
     from_error.starts_with(['[', '{'])
         && skipping
             .is_none_or(|later| later.line() > error.line() || later.column() > error.column())
@@ -152,7 +153,7 @@ fn explain_data<T: DeserializeOwned>(text: &str, error: &Error) -> Invalid {
     let mut cause = clip(&error.to_string(), 300);
     // Tracking the path is slow, so only a file already known to be wrong pays for it.
     if let Err(tracked) =
-        serde_path_to_error::deserialize::<_, T>(&mut Deserializer::from_slice(text.as_bytes()))
+        serde_path_to_error::deserialize::<_, T>(&mut Deserializer::from_str(text))
         && tracked.path().iter().next().is_some()
     {
         cause = format!("{}: {cause}", clip(&tracked.path().to_string(), 100));

@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+pub use unicode_truncate::Alignment as Align;
+use unicode_truncate::UnicodeTruncateStr;
+use unicode_width::UnicodeWidthStr;
 
 /// Text from outside, with everything that a terminal would act on written as an escape.
 pub fn printable(text: &str) -> String {
@@ -30,24 +32,14 @@ fn reorders_text(c: char) -> bool {
 /// At most `width` columns of `text`, ending in dots if any was left out.
 pub fn clip(text: &str, width: usize) -> String {
     const DOTS: &str = "...";
-    if text.chars().map(columns_taken).sum::<usize>() <= width {
+    // Invisible characters take no column, so the bytes are limited too.
+    const MOST_BYTES_A_COLUMN: usize = 8;
+    let start = &text[..text.floor_char_boundary(width.saturating_mul(MOST_BYTES_A_COLUMN))];
+    if start == text && text.width() <= width {
         return text.into();
     }
-    let mut clipped = String::new();
-    let mut used = DOTS.len();
-    for c in text.chars() {
-        used += columns_taken(c);
-        if used > width {
-            break;
-        }
-        clipped.push(c);
-    }
-    clipped + DOTS
-}
-
-/// Never 0, so that a limit on columns also limits the length of text made of invisible characters.
-fn columns_taken(c: char) -> usize {
-    c.width().unwrap_or(1).max(1)
+    let (kept, _) = start.unicode_truncate(width.saturating_sub(DOTS.len()));
+    format!("{kept}{DOTS}")
 }
 
 pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
@@ -97,12 +89,6 @@ pub fn elapsed(time: Duration) -> String {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Align {
-    Left,
-    Right,
-}
-
 /// One line a row, cells made printable and lined up. Columns past `aligns` are left-aligned.
 pub fn columns(rows: &[Vec<String>], aligns: &[Align]) -> Vec<String> {
     let rows: Vec<Vec<String>> = rows
@@ -129,11 +115,9 @@ fn widest_cell(rows: &[Vec<String>], column: usize) -> Option<usize> {
 pub fn line_up(row: &[String], widths: &[usize], aligns: &[Align]) -> String {
     let mut line = String::new();
     for (column, cell) in row.iter().enumerate() {
-        let padding = " ".repeat(widths[column].saturating_sub(cell.width()));
-        line += &match aligns.get(column) {
-            Some(Align::Right) => format!("{padding}{cell}  "),
-            Some(Align::Left) | None => format!("{cell}{padding}  "),
-        };
+        let align = aligns.get(column).copied().unwrap_or(Align::Left);
+        line += &cell.unicode_pad(widths[column], align, false);
+        line += "  ";
     }
     line.trim_end().into()
 }
@@ -152,6 +136,14 @@ mod tests {
     fn elapsed_keeps_two_units() {
         let shown = [5, 65, 7980, 90_000].map(|seconds| elapsed(Duration::from_secs(seconds)));
         assert_eq!(shown, ["5s", "1m05s", "2h13m", "1d01h"]);
+    }
+
+    #[test]
+    fn clipping_keeps_an_accent_with_its_letter_and_limits_invisible_text() {
+        let decomposed = "re\u{301}sume\u{301}";
+        assert_eq!(clip(decomposed, 6), decomposed);
+        assert_eq!(clip(decomposed, 5), "re\u{301}...");
+        assert!(clip(&"\u{200b}".repeat(10_000), 10).len() < 100);
     }
 
     #[test]

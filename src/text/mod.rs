@@ -1,15 +1,19 @@
 //! Text on its way in from files, and on its way out to people.
 
-mod decode;
 pub mod json;
 mod layout;
 mod quote;
 
-pub use decode::decode;
 pub use layout::{
     Align, clip, columns, counted, elapsed, join, line_up, or_unknown, printable, ranges,
 };
 pub use quote::{is_shell_name, portable_shell_word, shell_word, spreadsheet_cell};
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
 
 /// Why a piece of text is not the value it should be, worded for the person who typed it.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -23,6 +27,34 @@ impl Invalid {
             limit_bytes >> 20
         ))
     }
+}
+
+/// Reads UTF-8, or the UTF-16 with a byte-order mark that Notepad and PowerShell write.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
+    let (text, encoding, had_errors) = encoding_rs::UTF_8.decode(bytes);
+    // UTF-16 without a mark is often valid UTF-8, full of NULs. No format that gpurun reads allows those.
+    if !had_errors && !text.contains('\0') {
+        return Ok(text);
+    }
+    let is_whole = |line: &&str| !line.contains(['\0', char::REPLACEMENT_CHARACTER]);
+    let line = 1 + text.lines().take_while(is_whole).count();
+    Err(Invalid(format!(
+        "line {line} is not {} text; save the file as UTF-8",
+        encoding.name()
+    )))
+}
+
+/// A date with as much of a time as is given, in UTC unless an offset such as +05:30 follows.
+pub fn parse_time(text: &str) -> Option<Timestamp> {
+    let pieces = Pieces::parse(text).ok()?;
+    let offset = match (pieces.to_numeric_offset(), pieces.time_zone_annotation()) {
+        (Some(offset), _) => offset,
+        (None, None) => Offset::UTC,
+        // A zone's name, such as [Europe/Paris], cannot be looked up, and must not be taken for UTC.
+        (None, Some(_)) => return None,
+    };
+    let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+    offset.to_timestamp(local).ok()
 }
 
 /// The candidate that `typed` is most likely a slip for, with how alike they are from 0 to 1.

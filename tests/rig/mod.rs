@@ -289,7 +289,6 @@ pub fn as_editors_save(text: &str) -> Vec<Vec<u8>> {
         windows.clone().into(),
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
-        utf16(text, u16::to_le_bytes),
     ]
 }
 

@@ -1,16 +1,15 @@
 //! What is kept of each report of a study. It is small, so that any likely number fit in memory.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::UNIX_EPOCH;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::audit::time;
 use crate::environment::Rank;
 use crate::gpu::Gpu;
 use crate::report::{GpuUsage, Outcome, Report, RunState};
-use crate::text::json;
+use crate::text::{json, parse_time};
 
 pub struct Entry {
     /// Its place in the study, which counts from 0 in the order of adding.
@@ -18,7 +17,7 @@ pub struct Entry {
     pub path: String,
     /// A six-field report has none, and no time either.
     pub run_id: Option<String>,
-    pub time: Option<String>,
+    pub time: Option<Timestamp>,
     pub parent_run_id: Option<String>,
     pub outcome: Outcome,
     /// What gpurun exited with, if the command did not start.
@@ -91,7 +90,7 @@ impl Entry {
                 signal: run.signal,
             }),
             run_id: Some(report.run_id).filter(|id| !id.is_empty()),
-            time: time::in_utc(report.time),
+            time: parse_time(&report.time).filter(|&time| time >= Timestamp::UNIX_EPOCH),
             parent_run_id: report.parent_run_id,
             outcome: report.outcome,
             error_code: report.error.map(|error| error.exit_code),
@@ -113,8 +112,7 @@ impl Entry {
 
     /// When it was launched, in seconds since 1970.
     pub fn start(&self) -> Option<f64> {
-        let time = time::parse(self.time.as_ref()?)?;
-        Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs_f64())
+        Some(self.time?.as_duration().as_secs_f64())
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {

@@ -119,7 +119,7 @@ impl Study {
     /// Oldest first.
     pub fn runs(&self) -> Vec<Run<'_>> {
         let mut entries: Vec<&Entry> = self.entries.iter().collect();
-        entries.sort_by_key(|entry| &entry.time);
+        entries.sort_by_key(|entry| entry.time);
         let launches = entries.iter().map(|&entry| (entry, self.own_rank(entry)));
         let jobs = ranks::into_jobs(launches).into_iter();
         jobs.map(|reports| Run::new(self, reports)).collect()

@@ -71,7 +71,24 @@ fn mistakes_are_named_with_file_line_and_cause() {
         .refuses(125, "p.toml:3: memory and allow_busy conflict");
     rig.write("p.toml", b"\n# caf\xe9\n");
     rig.launch("-p p.toml").refuses(125, "line 2 is not UTF-8");
+    rig.write("p.toml", b"e\0c\0c\0=\x001\0");
+    rig.launch("-p p.toml").refuses(
+        125,
+        "p.toml: line 1 is not UTF-8 text; save the file as UTF-8",
+    );
     assert!(rig.files("gpurun-reports").is_empty());
+}
+
+#[test]
+fn of_several_mistakes_the_first_in_the_file_is_named() {
+    let rig = Rig::of(1, A6000);
+    rig.profile(
+        "p",
+        "vendor = 'intel'\necc = 'maybe'\n[env]\nGPURUN_X = 1\n",
+    );
+    rig.launch("-p p").refuses(125, "p.toml:1: vendor: ");
+    rig.profile("p", "[env]\nZ = []\nA = []\n");
+    rig.launch("-p p").refuses(125, "p.toml:2: env.Z: ");
 }
 
 /// The policy that a profile gives, without the hash of its bytes.

@@ -79,8 +79,17 @@ fn runs_are_chosen_by_any_field_and_by_time() {
             "{arguments}"
         );
     }
-    rig.sh("gpurun report list --since 01/02/2020 res")
-        .refuses(125, "such as 2027-01-04");
+    for unclear in [
+        "01/02/2020",
+        "2026-12-1",
+        "2026-1-01",
+        "2026-02-30",
+        "2026-12-01T9",
+        "2026-12-01T09:00[Asia/Tokyo]",
+    ] {
+        rig.sh(&format!("gpurun report list --since '{unclear}' res"))
+            .refuses(125, "such as 2027-01-04");
+    }
     rig.sh("gpurun report list --where 'exit_code!=0' res")
         .refuses(125, "equality is the only test");
 }
@@ -164,6 +173,14 @@ fn text_stays_text_in_a_spreadsheet_and_on_a_terminal() {
             .lacks("\x1b");
     }
     assert_eq!(column(&rig, "r.json", "labels.a"), json!(["=1+1"]));
+
+    // JSON itself allows this control character, which a terminal takes for the start of an escape.
+    launch_as(&rig, "--label a=\u{9b}2J", "c1.json", |_| {});
+    for subcommand in ["report list", "verify --same labels.a"] {
+        rig.sh(&format!("gpurun {subcommand} --json c1.json"))
+            .prints(r"\u009b2J")
+            .hides("\u{9b}");
+    }
 }
 
 #[test]

@@ -71,6 +71,21 @@ fn a_report_saved_again_gets_the_same_verdict() {
 }
 
 #[test]
+fn utf16_without_a_mark_fails_the_audit_and_is_told_how_to_be_saved() {
+    let rig = Rig::bare();
+    let text = timan_report().to_string();
+    rig.write("runs/good.json", &text);
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let saved: Vec<u8> = text.encode_utf16().flat_map(unit).collect();
+        rig.write("runs/r.json", saved);
+        rig.sh("gpurun verify runs")
+            .exits(1)
+            .prints("FAIL runs/r.json")
+            .prints("line 1 is not UTF-8 text; save the file as UTF-8");
+    }
+}
+
+#[test]
 fn a_newer_report_is_read_unless_it_has_a_rule_that_cannot_be_evaluated() {
     let mut report = timan_report();
     report["schema_version"] = json!(2);
