@@ -47,10 +47,13 @@ fn what_could_change_results_is_a_difference() {
 #[test]
 fn moments_are_not_differences_and_another_card_of_the_kind_is_a_note() {
     let same_card = against_plain(Rig::new(&cards![A6000 + "used=500;clock=1400"]), "").ok();
-    same_card
-        .prints("No difference that could change results.\n")
-        .prints("Not compared: code (in neither report)")
-        .lacks("Notes");
+    assert_eq!(
+        same_card.stdout,
+        "No difference that could change results.\n\n\
+         Compared: hardware, driver, recorded variables, policy.\n\
+         Not compared: code (in neither report), Python packages (in neither report).\n\
+         A launch records them with --provenance.\n"
+    );
     against_plain(
         Rig::new(&cards![A6000, A6000 + "name=RTX A6000"]),
         "-d 1 --wait",
@@ -142,7 +145,9 @@ fn a_six_field_report_is_compared_on_what_it_records() {
     rig.sh("gpurun report diff bare.json full.json")
         .ok()
         .says("six-field");
-    rig.launch("--like bare.json").gets("0").lacks("warning");
+    rig.launch("--like bare.json")
+        .gets("0")
+        .says_only_the_launch_line();
     rig.set_cards(&cards![A6000 + "name=NVIDIA RTX A5000"]);
     rig.launch("--like bare.json")
         .refuses(122, "the earlier run had NVIDIA RTX A6000");

@@ -274,9 +274,12 @@ fn common_slips_get_their_own_hints() {
     let rig = Rig::of(1, A6000);
     rig.launch("--model A6000").refuses(122, "write '* A6000'");
     rig.launch("--model '* A6000'").gets("0");
-    rig.launch("--mem 1G")
-        .refuses(125, "--memory")
-        .lacks("-- --mem");
+    let mistyped = rig.launch("--mem 1G").refuses(125, "'--mem'");
+    let tips = mistyped.stderr.lines().filter(|line| line.contains("tip:"));
+    assert_eq!(
+        tips.map(str::trim).collect::<Vec<_>>(),
+        ["tip: a similar argument exists: '--memory'"]
+    );
     rig.sh("gpurun lsit")
         .refuses(127, "did you mean gpurun list?");
     rig.sh(": > empty.toml; gpurun -p empty.toml true")

@@ -104,7 +104,7 @@ fn text_from_outside_stays_text() {
         .with("CUDA_VISIBLE_DEVICES", "0");
     rig.sh("gpurun -v --label \"$(printf 'a\\033=b\\nc')\" true")
         .ok()
-        .lacks("\x1b");
+        .hides("\x1b");
     assert_eq!(rig.last_report()["physical_gpu_name"], "RTX\x1b[2J\"\\");
     for command in [
         "list",
@@ -113,7 +113,7 @@ fn text_from_outside_stays_text() {
         "report show gpurun-reports/$(ls gpurun-reports | head -1)",
         "verify -p a6000 .",
     ] {
-        rig.sh(&format!("gpurun {command}")).lacks("\x1b");
+        rig.sh(&format!("gpurun {command}")).hides("\x1b");
     }
     assert!(
         rig.files("gpurun-reports")

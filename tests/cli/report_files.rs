@@ -115,9 +115,9 @@ fn ranks_of_one_launch_write_a_file_each() {
 #[test]
 fn five_hundred_and_twelve_ranks_leave_as_many_whole_reports() {
     let rig = Rig::of(8, A6000).with("TORCHELASTIC_RUN_ID", "x");
-    rig.sh("for n in $(seq 0 511); do LOCAL_RANK=$n gpurun -q --per-rank true || echo failed & done; wait")
-        .ok()
-        .lacks("failed");
+    let launches = rig.sh("for n in $(seq 0 511); do LOCAL_RANK=$n gpurun -q --per-rank true || echo failed & done; wait")
+        .ok();
+    assert_eq!(launches.stdout + &launches.stderr, "");
     let ranks: BTreeSet<u64> = rig
         .reports()
         .iter()

@@ -26,7 +26,7 @@ fn the_nearest_projects_default_governs_after_the_path() {
         ),
         ("cd outer; GPURUN_PROFILE=a6000 gpurun env", None),
     ] {
-        rig.sh(script).has("FROM", from).lacks("warning");
+        rig.sh(script).has("FROM", from).says_only_the_launch_line();
     }
     rig.write("outer/.gpurun/profiles/default.toml", "\ngpus = 0");
     rig.sh("cd outer; gpurun env")
@@ -85,7 +85,7 @@ fn a_folder_counts_only_if_the_user_root_or_the_working_folders_owner_has_it() {
     for owner in [0, 61001, 61002] {
         launch_after(&format!("chown -R {owner} .gpurun"))
             .has("FROM", Some("work"))
-            .lacks("warning");
+            .says_only_the_launch_line();
     }
     for change in [
         "chown 61003 .gpurun/profiles",
@@ -102,9 +102,15 @@ fn a_folder_counts_only_if_the_user_root_or_the_working_folders_owner_has_it() {
 #[test]
 fn a_refusal_names_the_file_that_replaced_the_default() {
     let rig = Rig::of(2, A6000);
-    rig.launch("-n 3")
-        .refuses(122, "0, 1  suitable")
-        .lacks("profile default is");
+    let built_in = rig.launch("-n 3").exits(122);
+    assert_eq!(
+        built_in.stderr.lines().collect::<Vec<_>>(),
+        [
+            "gpurun: 3 GPUs are needed, but only 2 here can meet profile default",
+            "  0, 1  suitable",
+            "write --gpus 1-3 to take as many as are free"
+        ]
+    );
     rig.write(
         ".gpurun/profiles/default.toml",
         "allowed_device_names = ['A100']",

@@ -17,6 +17,11 @@ fn is_noted_and_fails(rig: &Rig, arguments: &str, check: &str, found: &str) {
     }
 }
 
+/// The notes and the verdict of an audit that passed.
+fn after_the_table(audit: Run) -> String {
+    audit.ok().stdout.split_once("\n\n").unwrap().1.into()
+}
+
 #[test]
 fn a_sound_run_meets_every_check_and_one_that_says_too_little_does_not() {
     let rig = Rig::of(1, A6000);
@@ -24,11 +29,16 @@ fn a_sound_run_meets_every_check_and_one_that_says_too_little_does_not() {
         finished(report);
         built_from(report, false, "2.5.1");
     });
-    rig.sh("gpurun verify -p a6000 --require all --same all good.json")
-        .ok()
-        .lacks("Note");
+    assert_eq!(
+        after_the_table(rig.sh("gpurun verify -p a6000 --require all --same all good.json")),
+        "No two runs have a difference that could change results.\n\
+         OK against profile a6000: 1 passed, 0 failed, 0 skipped\n"
+    );
     rig.launch("--report plain.json").ok();
-    rig.sh("gpurun verify plain.json").ok().lacks("Note");
+    assert_eq!(
+        after_the_table(rig.sh("gpurun verify plain.json")),
+        "OK: 1 passed, 0 failed, 0 skipped\n"
+    );
     for (check, flag) in [
         ("finished", "watch"),
         ("used", "watch"),
@@ -246,11 +256,11 @@ fn diff_says_what_it_compared() {
     launch_as(&rig, "--provenance", "no-git.json", |_| {});
     rig.sh("gpurun report diff no-git.json clean.json")
         .prints("--provenance finds code only with git");
-    rig.sh("gpurun report diff clean.json dirty.json")
-        .exits(1)
-        .prints("false -> true")
-        .prints("policy, code, Python packages.")
-        .lacks("Not compared");
+    let both_have_all = rig.sh("gpurun report diff clean.json dirty.json").exits(1);
+    assert_eq!(
+        both_have_all.prints("false -> true").stdout.lines().last(),
+        Some("Compared: hardware, driver, recorded variables, policy, code, Python packages.")
+    );
 }
 
 #[test]

@@ -52,7 +52,19 @@ The sums have 1 run with no recorded end, only as far as seen.
 ";
     assert!(shown.contains(statement), "{shown}");
     let wide = rig.on_terminal("gpurun report list res").wait_for_end();
-    assert!(wide.contains("GPU-H") && !shown.contains("GPU-H"), "{wide}");
+    assert!(wide.contains("GPU-H"), "{wide}");
+    let headings = shown.lines().next().unwrap().split("  ").map(str::trim);
+    assert_eq!(
+        headings.filter(|text| !text.is_empty()).collect::<Vec<_>>(),
+        [
+            "RUN",
+            "STARTED (UTC)",
+            "END",
+            "TOOK",
+            "GPUS",
+            "LABELS, COMMAND"
+        ]
+    );
 }
 
 #[test]
@@ -170,7 +182,7 @@ fn text_stays_text_in_a_spreadsheet_and_on_a_terminal() {
     for form in ["", "--by labels.g", "--json"] {
         rig.sh(&format!("COLUMNS=300 gpurun report list {form} r.json"))
             .prints("[2J")
-            .lacks("\x1b");
+            .hides("\x1b");
     }
     assert_eq!(column(&rig, "r.json", "labels.a"), json!(["=1+1"]));
 
@@ -242,8 +254,8 @@ fn a_time_with_an_offset_is_the_same_instant_in_utc() {
         };
         since("2026-12-25T16:52").prints(",2026-12-25T16:52:36.962Z,");
         since("2026-12-25T17:52:00.0+01:00").prints("r.json");
-        since("2026-12-25T16:53").lacks("r.json");
-        since("2026-12-25T15:53-01:00").lacks("r.json");
+        since("2026-12-25T16:53").hides("r.json");
+        since("2026-12-25T15:53-01:00").hides("r.json");
     }
     for time in [
         "9999-12-31T23:59:59-05:00",

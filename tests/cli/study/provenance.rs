@@ -19,7 +19,7 @@ fn repository() -> Rig {
 
 fn code_in(rig: &Rig, folder: &str) -> Value {
     let line = format!("cd {folder}; gpurun --provenance env");
-    rig.sh(&line).ok().lacks("warning").report()["code"].take()
+    rig.sh(&line).says_only_the_launch_line().report()["code"].take()
 }
 
 fn head_of(rig: &Rig, folder: &str) -> String {

@@ -60,7 +60,7 @@ fn control_characters_and_odd_bytes_are_repeated_and_never_printed() {
     let rig = Rig::of(1, A6000);
     rig.sh(r#"gpurun true "$(printf 'a\033[2J\n\\b\047\377')" "$(printf 'é\ta')""#)
         .ok();
-    let line = rig.sh("gpurun report show --command").ok().lacks("\x1b");
+    let line = rig.sh("gpurun report show --command").ok().hides("\x1b");
     rig.write("again", line.stdout);
     rig.sh("bash again").ok();
     assert_eq!(rig.reports()[0]["command"], rig.reports()[1]["command"]);
@@ -78,7 +78,7 @@ fn what_the_line_cannot_repeat_is_said() {
     });
     rig.sh("gpurun report show --command r.json")
         .ok()
-        .lacks("LD_PRELOAD");
+        .hides("LD_PRELOAD");
     rig.write("six.json", &code_blocks("docs/reports.md", "json")[0]);
     rig.sh("gpurun report show --command six.json")
         .refuses(125, "six.json records no command");
