@@ -71,7 +71,7 @@ impl Found<'_> {
 pub struct Finder<'a> {
     exclude: &'a [Pattern],
     /// In `gpurun verify res > res/audit.json`, the shell has made that file before gpurun starts.
-    own_output: Option<Identity>,
+    own_output: Option<FileId>,
 }
 
 impl<'a> Finder<'a> {
@@ -80,7 +80,7 @@ impl<'a> Finder<'a> {
         let output = stdout.and_then(|file| file.metadata()).ok();
         Self {
             exclude,
-            own_output: output.filter(Metadata::is_file).as_ref().map(identity),
+            own_output: output.filter(Metadata::is_file).as_ref().map(file_id),
         }
     }
 
@@ -120,7 +120,7 @@ impl<'a> Finder<'a> {
     fn search(
         &self,
         folder: &Path,
-        seen: &mut HashSet<Identity>,
+        seen: &mut HashSet<FileId>,
         visit: &mut dyn FnMut(&Path, Content),
     ) {
         let mut entries = WalkDir::new(folder)
@@ -159,7 +159,7 @@ impl<'a> Finder<'a> {
     }
 
     /// `None` for a file that is not worth counting, or was met before.
-    fn content_of(&self, path: &Path, seen: &mut HashSet<Identity>) -> Option<Content> {
+    fn content_of(&self, path: &Path, seen: &mut HashSet<FileId>) -> Option<Content> {
         if path.ends_with(MANIFEST_NAME) {
             if self.excludes(path) {
                 return Some(Content::Excluded);
@@ -202,21 +202,21 @@ impl<'a> Finder<'a> {
     }
 
     pub fn is_own_output(&self, file: &Metadata) -> bool {
-        self.own_output == Some(identity(file))
+        self.own_output == Some(file_id(file))
     }
 }
 
 /// A file's device and inode.
-type Identity = (u64, u64);
+type FileId = (u64, u64);
 
-fn identity(file: &Metadata) -> Identity {
+fn file_id(file: &Metadata) -> FileId {
     (file.dev(), file.ino())
 }
 
 /// Adds a file or folder to those that have been met, and says whether it is new among them. Hard
 /// links always are: to whoever made them, they are separate files.
-fn is_new(file: &Metadata, seen: &mut HashSet<Identity>) -> bool {
-    (file.is_file() && file.nlink() > 1) || seen.insert(identity(file))
+fn is_new(file: &Metadata, seen: &mut HashSet<FileId>) -> bool {
+    (file.is_file() && file.nlink() > 1) || seen.insert(file_id(file))
 }
 
 /// Whether a path that cannot be opened must fail the audit. Only a dead link that is not named

@@ -12,6 +12,7 @@ use crate::policy::{Policy, builtin};
 use crate::report::Report;
 use crate::text::{join, json, shell_word};
 
+/// Prints the line for the report at `path`.
 pub fn run(path: &Path, env: &Environment) -> Result<(), AuditError> {
     let report = lookup::read(path)?;
     if report.command.is_empty() {

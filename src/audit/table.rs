@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use serde_json::Value;
 
 use super::field::{Column, Field};
-use super::study::{Group, Run, Study, group};
+use super::study::{Run, RunGroup, Study, group};
 use super::totals::Totals;
 use crate::text::{join, json, spreadsheet_cell};
 
@@ -65,7 +65,7 @@ impl<'a> Table<'a> {
     }
 }
 
-fn group_row(group: Group<Vec<Value>>) -> Vec<Value> {
+fn group_row(group: RunGroup<Vec<Value>>) -> Vec<Value> {
     let totals = json::tree(&Totals::of(group.runs));
     let sums = GROUP_COLUMNS.map(|name| totals[name].clone());
     group.value.into_iter().chain(sums).collect()

@@ -42,7 +42,7 @@ pub struct Comparison {
 }
 
 /// The GPUs of a run, and their driver.
-type Hardware<'a> = (&'a [Gpu], &'a Driver);
+type GpusAndDriver<'a> = (&'a [Gpu], &'a Driver);
 
 impl Comparison {
     pub fn of_reports(a: &Report, b: &Report) -> Self {
@@ -53,7 +53,10 @@ impl Comparison {
         comparison
     }
 
-    pub fn of_hardware((gpus_a, driver_a): Hardware, (gpus_b, driver_b): Hardware) -> Self {
+    pub fn of_hardware(
+        (gpus_a, driver_a): GpusAndDriver,
+        (gpus_b, driver_b): GpusAndDriver,
+    ) -> Self {
         let mut comparison = Self::default();
         comparison.compare_whole(
             "gpus.length",

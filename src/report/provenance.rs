@@ -99,6 +99,7 @@ fn refusal(stderr: &[u8]) -> GitError {
 
 /// The processor, the memory and the distribution, as Linux tells them.
 pub fn host() -> HostRecord {
+    // procfs-core would fail the whole of /proc/meminfo where a line that it expects is missing.
     let read = |path: &str| read_attribute(Path::new(path)).ok();
     let cpus = read("/proc/cpuinfo").unwrap_or_default();
     let memory = read("/proc/meminfo").unwrap_or_default();

@@ -21,7 +21,7 @@ use crate::os::signals::SuppressedSignal;
 use crate::os::{describe, host, shown};
 use crate::text::json;
 
-/// The default folder's name, in the working folder.
+/// The default folder, within a working folder that several users may share.
 const PROJECT_FOLDER: &str = "gpurun-reports";
 const DRAFT_PREFIX: &str = ".gpurun-";
 
@@ -286,12 +286,12 @@ fn moved_forms(path: &Path) -> Vec<PathBuf> {
 /// Inodes would not do: the file of a later run can get the number of a deleted report.
 fn has_run_id(path: &Path, run_id: &str) -> bool {
     #[derive(Deserialize)]
-    struct Identity {
+    struct OnlyRunId {
         run_id: String,
     }
     let bytes = path.is_file().then(|| fs::read(path).ok()).flatten();
-    let identity = bytes.and_then(|bytes| serde_json::from_slice::<Identity>(&bytes).ok());
-    identity.is_some_and(|identity| identity.run_id == run_id)
+    let stored = bytes.and_then(|bytes| serde_json::from_slice::<OnlyRunId>(&bytes).ok());
+    stored.is_some_and(|stored| stored.run_id == run_id)
 }
 
 #[derive(Debug, thiserror::Error)]

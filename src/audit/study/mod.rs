@@ -301,7 +301,7 @@ pub fn model_names<'a>(names: impl Iterator<Item = &'a Option<String>>) -> Optio
 }
 
 /// The runs that have one value.
-pub struct Group<'a, V> {
+pub struct RunGroup<'a, V> {
     /// As the first of those runs has it.
     pub value: V,
     pub runs: Vec<&'a Run<'a>>,
@@ -312,12 +312,12 @@ pub struct Group<'a, V> {
 pub fn group<'a, K: Ord, V, I: IntoIterator<Item = (K, V)>>(
     runs: &'a [Run<'a>],
     keyed_values: impl Fn(&'a Run<'a>) -> I,
-) -> Vec<Group<'a, V>> {
+) -> Vec<RunGroup<'a, V>> {
     let mut groups = BTreeMap::new();
     for run in runs {
         for (key, value) in keyed_values(run) {
             let runs = Vec::new();
-            let group = groups.entry(key).or_insert(Group { value, runs });
+            let group = groups.entry(key).or_insert(RunGroup { value, runs });
             let has_run = group
                 .runs
                 .last()

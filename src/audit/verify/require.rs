@@ -88,18 +88,18 @@ pub fn gravest(lapses: &[Lapse], left_to_others: &[usize]) -> Vec<(Check, Unmet)
     gravest.collect()
 }
 
-type Outcome = Result<(), Unmet>;
+type CheckResult = Result<(), Unmet>;
 
-fn amiss(found: impl Into<String>) -> Outcome {
+fn amiss(found: impl Into<String>) -> CheckResult {
     Err(Unmet::Amiss(found.into()))
 }
 
-fn unknown(why: &str) -> Outcome {
+fn unknown(why: &str) -> CheckResult {
     Err(Unmet::Unknown(format!("unknown: {why}")))
 }
 
 /// What is known to be amiss outweighs what is unknown.
-fn worst(outcomes: impl IntoIterator<Item = Outcome>) -> Outcome {
+fn worst(outcomes: impl IntoIterator<Item = CheckResult>) -> CheckResult {
     let unmet = outcomes.into_iter().filter_map(Result::err);
     let first_amiss = unmet.min_by_key(|unmet| matches!(unmet, Unmet::Unknown(_)));
     first_amiss.map_or(Ok(()), Err)
@@ -113,8 +113,8 @@ impl Check {
 
     /// Holds one launch against the check. `profile` is the auditor's.
     pub fn lapses(self, report: &Report, profile: Option<&Policy>) -> Vec<Lapse> {
-        let of_whole = |outcome: Outcome| vec![(None, outcome)];
-        let of_each_gpu = |check: fn(&Report, usize) -> Outcome| {
+        let of_whole = |outcome: CheckResult| vec![(None, outcome)];
+        let of_each_gpu = |check: fn(&Report, usize) -> CheckResult| {
             let places = 0..report.gpus.len();
             places.map(|gpu| (Some(gpu), check(report, gpu))).collect()
         };
@@ -168,7 +168,7 @@ impl Check {
     }
 }
 
-fn finished(report: &Report) -> Outcome {
+fn finished(report: &Report) -> CheckResult {
     match &report.run {
         None => unknown(NOT_WATCHED),
         Some(run) if run.state == RunState::Running => {
@@ -179,7 +179,7 @@ fn finished(report: &Report) -> Outcome {
     }
 }
 
-fn used(report: &Report, gpu: usize) -> Outcome {
+fn used(report: &Report, gpu: usize) -> CheckResult {
     let Some(run) = &report.run else {
         return unknown(NOT_WATCHED);
     };
@@ -190,7 +190,7 @@ fn used(report: &Report, gpu: usize) -> Outcome {
     }
 }
 
-fn clean(report: &Report) -> Outcome {
+fn clean(report: &Report) -> CheckResult {
     let code = report.code.as_ref();
     match code.map(|code| (&code.commit, code.dirty)) {
         Some((_, Some(true))) => amiss("uncommitted edits"),
@@ -200,7 +200,7 @@ fn clean(report: &Report) -> Outcome {
     }
 }
 
-fn alone(report: &Report, gpu: usize) -> Outcome {
+fn alone(report: &Report, gpu: usize) -> CheckResult {
     let usage = report.run.as_ref().and_then(|run| run.gpus.get(gpu));
     let gpu = &report.gpus[gpu];
     let while_running = match usage.map(|usage| usage.shared) {
@@ -211,7 +211,7 @@ fn alone(report: &Report, gpu: usize) -> Outcome {
     worst([alone_at_launch(gpu), while_running])
 }
 
-fn alone_at_launch(gpu: &Gpu) -> Outcome {
+fn alone_at_launch(gpu: &Gpu) -> CheckResult {
     let label = gpu.label();
     let processes = gpu.processes.as_deref().unwrap_or_default();
     if let Some(neighbour) = processes.iter().find(|process| is_neighbour(process)) {
@@ -240,7 +240,7 @@ fn is_neighbour(process: &Process) -> bool {
     !process.is_mps_server() && !process.is_of_desktop()
 }
 
-fn healthy(report: &Report) -> Outcome {
+fn healthy(report: &Report) -> CheckResult {
     let usages = report.run.iter().flat_map(|run| &run.gpus);
     let while_running = usages.zip(&report.gpus).map(|(usage, gpu)| {
         match usage.xids.as_deref().unwrap_or_default() {
@@ -252,7 +252,7 @@ fn healthy(report: &Report) -> Outcome {
     worst(at_launch.chain(while_running))
 }
 
-fn healthy_at_launch(gpu: &Gpu) -> Outcome {
+fn healthy_at_launch(gpu: &Gpu) -> CheckResult {
     let concerns = gpu.health_concerns();
     if !concerns.is_empty() {
         return amiss(format!("{} on GPU {}", join(concerns, ", "), gpu.label()));
@@ -264,7 +264,7 @@ fn healthy_at_launch(gpu: &Gpu) -> Outcome {
     Ok(())
 }
 
-fn env(report: &Report, profile: &Policy) -> Outcome {
+fn env(report: &Report, profile: &Policy) -> CheckResult {
     let removed: BTreeSet<&String> = report.policy.unset_env.iter().collect();
     let set = (profile.env.iter()).map(|(name, value)| (name, Some(value.as_str())));
     let unset = profile.unset_env.iter().map(|name| (name, None));
@@ -278,7 +278,7 @@ fn has_variable(
     removed: &BTreeSet<&String>,
     name: &String,
     wanted: Option<&str>,
-) -> Outcome {
+) -> CheckResult {
     let own = &report.policy;
     let found = if recorded::affects_numerics(name) {
         report.variables.get(name).map(|value| value.as_str())
@@ -300,7 +300,7 @@ fn has_variable(
 }
 
 /// The part of `finished` that no launch's own report can tell.
-pub fn all_started(run: &Run) -> Outcome {
+pub fn all_started(run: &Run) -> CheckResult {
     match run.unstarted.first() {
         Some(entry) => amiss(format!("a rank that never started, in {}", entry.path)),
         None => Ok(()),
@@ -308,7 +308,7 @@ pub fn all_started(run: &Run) -> Outcome {
 }
 
 /// Whether each rank of a job has the report of a launch.
-pub fn complete(run: &Run) -> Outcome {
+pub fn complete(run: &Run) -> CheckResult {
     let Some(membership) = run.membership() else {
         return Ok(());
     };

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use serde_with::skip_serializing_none;
 
 use crate::audit::field::Field;
-use crate::audit::study::{Entry, Group, Run, fingerprint, group};
+use crate::audit::study::{Entry, Run, RunGroup, fingerprint, group};
 use crate::gpu::{Gpu, is_one_model};
 use crate::report::Report;
 use crate::report::compare::{Comparison, OPTIONAL_PARTS, deciding_values, recorded_parts};
@@ -107,7 +107,7 @@ fn by_value(field: &Field, runs: &[Run]) -> Vec<Variant> {
         };
         values.into_iter().map(|value| (field.key(&value), value))
     });
-    let variants = groups.into_iter().map(|Group { value, runs }| {
+    let variants = groups.into_iter().map(|RunGroup { value, runs }| {
         let run = runs[0];
         let has_value = |rank: &&Entry| field.values_among(run, &[rank]).contains(&value);
         let example = run.reports.iter().copied().find(has_value);
@@ -125,7 +125,7 @@ fn by_memory(runs: &[Run]) -> Vec<Variant> {
     });
     let variants = groups
         .into_iter()
-        .map(|Group { value: card, runs }| Variant {
+        .map(|RunGroup { value: card, runs }| Variant {
             total_memory_mib: card.total_memory_mib,
             ..Variant::new(json::tree(&card.name), runs.len(), runs[0].first())
         });
@@ -228,7 +228,7 @@ impl Setups {
             })
         });
         let mut variants = Vec::new();
-        for Group { value, runs } in groups {
+        for RunGroup { value, runs } in groups {
             let (key, example) = value;
             let variant = Variant {
                 not_compared: self.unrecorded(key.setup),
