@@ -1,8 +1,14 @@
 //! The hardware check itself, against stand-ins: it must pass an honest machine and fail a dishonest one.
 
+use crate::rig::watch::IN_A_CONTAINER;
 use crate::rig::*;
 
-const CHECK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hardware.sh gpurun");
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hardware.sh");
+/// Every step but `watch`, which takes seconds and needs a stand-in that changes as it runs.
+const CHECK: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/hardware.sh gpurun masks check-cuda identity busy"
+);
 
 fn with_witnesses(rig: Rig) -> Rig {
     let tools = tools().display();
@@ -53,10 +59,22 @@ fn it_leaves_withheld_gpus_alone_and_ignores_no_program() {
         "root/etc/gpurun/host.toml",
         "ignore_processes = 'ollama'\n[[withhold]]\ndevice = 0\nreason = 'r'\nuntil = 2999-01-01T00:00:00Z",
     );
-    rig.sh(CHECK)
-        .ok()
-        .prints(&agreed("1", "busy"))
-        .lacks("nvidia 0");
+    let run = rig.sh(CHECK).ok().prints(&agreed("1", "busy"));
+    assert_eq!(gpus_checked(&run), ["1"]);
+}
+
+/// The GPUs, and lists of them, that any check was about.
+fn gpus_checked(run: &Run) -> Vec<&str> {
+    let about = run
+        .stdout
+        .lines()
+        .filter_map(|line| line.get("ok    ".len()..)?.strip_prefix("nvidia "));
+    let mut gpus: Vec<&str> = about
+        .filter_map(|rest| rest.split([' ', ':']).next())
+        .collect();
+    gpus.sort();
+    gpus.dedup();
+    gpus
 }
 
 fn agreed(gpu: &str, verdict: &str) -> String {
@@ -142,12 +160,12 @@ fn it_judges_each_mig_instance_apart() {
 #[ignore = "needs Python"]
 fn in_a_job_it_leaves_busy_to_the_scheduler_as_gpurun_does() {
     let cards = cards![A6000, A6000 + "procs=7:300;used=300", A6000];
-    with_witnesses(Rig::new(&cards))
+    let run = with_witnesses(Rig::new(&cards))
         .sh(&format!("SLURM_JOB_ID=5 CUDA_VISIBLE_DEVICES=1,2 {CHECK}"))
         .ok()
         .prints("n/a   nvidia 1: it is busy, which in a job")
-        .prints(&agreed("2", "free"))
-        .lacks("nvidia 0");
+        .prints(&agreed("2", "free"));
+    assert_eq!(gpus_checked(&run), ["1", "2", "2,1"]);
 }
 
 #[test]
@@ -245,6 +263,88 @@ fn its_last_block_tells_the_machine_and_not_whose_it_is() {
         }
         assert!(block.lines().count() < 20, "{block}");
     }
+}
+
+/// A busy card, and then a free one with these settings.
+fn for_watching(settings: &str, driver: &str) -> Rig {
+    let cards = cards![A6000 + "procs=7:300;used=300", A6000 + settings];
+    let rig = with_witnesses(Rig::live(&cards, driver));
+    rig.script("bin/dmesg", "#!/bin/sh\nexit 1\n");
+    rig
+}
+
+fn watch_step(rig: &Rig) -> Run {
+    rig.sh(&format!("{SCRIPT} gpurun watch"))
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn by_default_it_also_watches_a_run_on_a_free_gpu() {
+    for_watching("watts=250", "")
+        .sh(&format!("{SCRIPT} gpurun"))
+        .ok()
+        .prints(&agreed("0", "busy"))
+        .prints("ok    nvidia 1 watched: the job was seen on its GPU")
+        .prints("ok    nvidia 1 watched: the job did not stray")
+        .prints("ok    nvidia 1 watched: whether the GPU was shared")
+        .prints("ok    nvidia 1 watched: the peak of its memory, 812 MiB")
+        .prints("ok    nvidia 1 watched: its energy")
+        .prints("ok    nvidia 1 watched: its Xid errors");
+    Rig::bare()
+        .sh(&format!("{SCRIPT} gpurun wtach"))
+        .refuses(1, "no step is called wtach; there are masks");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn it_fails_a_watched_run_whose_figures_are_not_nvidia_smis() {
+    let rig = for_watching("watts=2500;draw=100;xid=31", "");
+    let other = rig.path("other").display().to_string();
+    before_smi(
+        &rig,
+        &format!("sed 's/:812/:2000,8:100/' $STANDIN_MACHINE > {other}; STANDIN_MACHINE={other}"),
+    );
+    watch_step(&rig)
+        .exits(1)
+        .prints("FAIL  nvidia 1 watched: whether the GPU was shared: False, but wanted True")
+        .prints("FAIL  nvidia 1 watched: the peak of its memory: 812 MiB, but wanted 1968 to 2032")
+        .prints("FAIL  nvidia 1 watched: its energy")
+        .prints("FAIL  nvidia 1 watched: its Xid errors: [31], but wanted []");
+
+    // Here gpurun takes the driver's pids for the host's, though nvidia-smi shows the job's own.
+    let rig = for_watching("watts=250", "version=470.57.02");
+    watch_step(&rig.with("STANDIN_PID_NAMESPACE", IN_A_CONTAINER))
+        .exits(1)
+        .prints("FAIL  nvidia 1 watched: the job was seen on its GPU: None, but wanted True");
+
+    watch_step(&for_watching("watts=250", "cuda_context=2"))
+        .exits(1)
+        .prints("FAIL  nvidia: a watched run: exit 1: cuDevicePrimaryCtxRetain failed with CUDA error 2");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn an_xid_is_held_against_the_kernels_log_and_what_nobody_shows_is_no_failure() {
+    let rig = for_watching("xid=31", "");
+    let xid = |slot, number| {
+        format!(
+            "echo 'NVRM: Xid (PCI:{}): {number}, pid=7'",
+            &pci_address(slot)[..10]
+        )
+    };
+    let (earlier, own, anothers) = (xid(1, 13), xid(1, 31), xid(0, 79));
+    rig.script(
+        "bin/dmesg",
+        &format!(
+            "#!/bin/sh\n{earlier}\nif [ -e asked ]; then {own}; {anothers}; fi\ntouch asked\n"
+        ),
+    );
+    watch_step(&rig)
+        .prints("ok    nvidia 1 watched: its Xid errors")
+        .prints("n/a   nvidia 1 watched: its energy: nvidia-smi shows no power");
+
+    watch_step(&for_watching("used=20000", ""))
+        .prints("n/a   nvidia: a watched run: no GPU is free");
 }
 
 #[test]

@@ -9,7 +9,7 @@ def rocm_agents(output):
     return [[re.search(rf"^\s*{field}:\s+(\S+)", agent, re.M).group(1) for field in ("Uuid", "Name")] for agent in agents]
 
 
-def check(checker, gpus):
+def check_masks(checker, gpus):
     for what, output, report in checker.launches("amd", gpus, ["rocminfo"]):
         shown, masks = rocm_agents(output), report["masks"]["set"]
         # rocminfo is below HIP, so HIP's mask is applied here.
@@ -17,3 +17,6 @@ def check(checker, gpus):
             shown = [shown[int(index)] for index in masks["HIP_VISIBLE_DEVICES"].split(",") if int(index) < len(shown)]
         wanted = [[gpu["uuid"] or "GPU-XX", gpu["architecture"]] for gpu in report["gpus"]]
         checker.expect(f"{what}: rocminfo shows the report's GPUs", shown, wanted)
+
+
+STEPS = {"masks": check_masks}

@@ -10,10 +10,11 @@ import nvidia
 import summary
 from checker import Checker, label, run
 
-VENDORS = (("nvidia", nvidia.check, ["nvidia-smi", "-L"]), ("amd", amd.check, ["rocminfo"]))
+VENDORS = (("nvidia", nvidia.STEPS, ["nvidia-smi", "-L"]), ("amd", amd.STEPS, ["rocminfo"]))
+STEP_NAMES = list({**nvidia.STEPS, **amd.STEPS})
 
 
-def main(checker):
+def main(checker, wanted_steps):
     # This narrow, the table leaves out UUIDs, which people may not want in a bug report.
     table = run([checker.gpurun, "list", "--width", "100"])
     print(table.stdout + table.stderr)
@@ -21,12 +22,15 @@ def main(checker):
     # nvidia-smi knows nothing of the host file, so its only part in this is to keep the checks off withheld GPUs.
     withheld = {vendor: checker.withheld(vendor) for vendor, _, _ in VENDORS}
     os.environ["GPURUN_HOST_FILE"] = os.devnull
-    for vendor, check_vendor, tool in VENDORS:
+    for vendor, steps, tool in VENDORS:
         if all(gpu["vendor"] != vendor for gpu in listing["gpus"]):
             continue
         if checker.expect(f"{tool[0]} is installed", bool(shutil.which(tool[0])), True):
             gpus = [gpu for gpu in checker.listing(vendor)["gpus"] if gpu["status"] != "excluded"]
-            check_vendor(checker, [gpu for gpu in gpus if label(gpu) not in withheld[vendor]])
+            gpus = [gpu for gpu in gpus if label(gpu) not in withheld[vendor]]
+            for name, step in steps.items():
+                if name in wanted_steps:
+                    step(checker, gpus)
             checker.time(f"a launch on {vendor}", [checker.gpurun, *checker.profile(vendor), "--allow-busy", "true"])
             checker.time(" ".join(tool), tool)
     checker.expect("there was a launch, and every report verifies", run([checker.gpurun, "verify", "reports"]).returncode, 0)
@@ -39,8 +43,12 @@ if __name__ == "__main__":
     if not binary:
         sys.exit(f"{sys.argv[1]} is not a program that can be run")
     binary = os.path.abspath(binary)
+    wanted_steps = sys.argv[2:] or STEP_NAMES
+    for name in wanted_steps:
+        if name not in STEP_NAMES:
+            sys.exit(f"no step is called {name}; there are {', '.join(STEP_NAMES)}")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         # Its own claims and reports, so that nobody's queue sees these launches.
         os.environ.update(GPURUN_CLAIM_DIR=f"{scratch}/claims", GPURUN_REPORT_DIR=scratch)
-        sys.exit(main(Checker(binary)))
+        sys.exit(main(Checker(binary), wanted_steps))

@@ -4,12 +4,14 @@ import json
 import re
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 # Waking eight cards without persistence mode takes a good part of a minute.
 DEADLINE_SECONDS = 180
 BUSY, UNQUALIFIED, TIMED_OUT = 121, 122, 124
+CUDA = [sys.executable, str(Path(__file__).resolve().with_name("cuda.py"))]
 REPORT = Path("reports/last.json")
 
 
@@ -51,6 +53,12 @@ class Checker:
             self.fail(what, f"{found!r}, but wanted {wanted!r}")
         return found == wanted
 
+    def expect_between(self, what, found, least, most, unit):
+        if found is not None and least <= found <= most:
+            self.succeed(f"{what}, {found} {unit}")
+        else:
+            self.fail(what, f"{found} {unit}, but wanted {least} to {most}")
+
     def succeed(self, what):
         self.passed += 1
         print(f"ok    {what}")
@@ -74,8 +82,11 @@ class Checker:
     def withheld(self, vendor):
         return {label(gpu) for gpu in self.listing(vendor)["gpus"] if "withheld" in (gpu["reason"] or "")}
 
+    def launch_line(self, vendor, options, command):
+        return [self.gpurun, "-q", *self.profile(vendor), "--report", str(REPORT), *options, "--", *command]
+
     def launch(self, vendor, options, command):
-        return run([self.gpurun, "-q", *self.profile(vendor), "--report", str(REPORT), *options, "--", *command])
+        return run(self.launch_line(vendor, options, command))
 
     def launch_even_if_busy(self, what, vendor, options, command):
         """The command's output; or None after a refusal, which is a failure unless gpurun is right to refuse."""

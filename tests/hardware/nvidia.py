@@ -1,37 +1,43 @@
 """NVIDIA GPUs, against nvidia-smi and the CUDA driver."""
 
+import json
 import re
-import sys
 import time
-from pathlib import Path
 
 import usage
-from checker import BUSY, device_lists, label, last_report, run
+import watching
+from checker import BUSY, CUDA, device_lists, label, last_report, run
 
-CUDA_UUIDS = [sys.executable, str(Path(__file__).resolve().with_name("cuda_uuids.py"))]
 ATTEMPTS = 3
 
 
-def check(checker, gpus):
-    query = "--query-gpu=index,uuid,name,pci.bus_id,memory.total,driver_version"
-    output = run(["nvidia-smi", query, "--format=csv,noheader,nounits"]).stdout
-    rows = [line.split(", ") for line in output.splitlines()]
-    cards = {row[0]: row for row in rows if len(row) == 6}
-    for what, output, report in checker.launches("nvidia", gpus, CUDA_UUIDS):
+def check_masks(checker, gpus):
+    for what, output, report in checker.launches("nvidia", gpus, [*CUDA, "uuids"]):
         wanted = [re.sub("^(GPU|MIG)-", "", gpu["uuid"]) for gpu in report["gpus"]]
         checker.expect(f"{what}: CUDA shows the report's GPUs", output.split(), wanted)
+
+
+def check_cuda_flag(checker, gpus):
     for devices in device_lists(gpus):
         what = f"nvidia {devices}: --check-cuda passes"
         if checker.launch_even_if_busy(what, "nvidia", ["--device", devices, "--check-cuda"], ["true"]) is not None:
             checker.expect(what, last_report()["cuda_checked"], True)
-    in_job = False
-    # These need no CUDA, so they say something even where it cannot start.
+
+
+def check_identity(checker, gpus):
+    query = "--query-gpu=index,uuid,name,pci.bus_id,memory.total,driver_version"
+    output = run(["nvidia-smi", query, "--format=csv,noheader,nounits"]).stdout
+    rows = [line.split(", ") for line in output.splitlines()]
+    cards = {row[0]: row for row in rows if len(row) == 6}
     for gpu in gpus:
         what = f"nvidia {label(gpu)}: nvidia-smi agrees with the report"
         if checker.launch_even_if_busy(what, "nvidia", ["--device", label(gpu)], ["true"]) is not None:
-            report = last_report()
-            checker.expect(what, *identities(report, cards))
-            in_job = report["job"] is not None
+            checker.expect(what, *identities(last_report(), cards))
+
+
+def check_busy(checker, gpus):
+    preview = run([checker.gpurun, *checker.profile("nvidia"), "--allow-busy", "--dry-run"]).stdout
+    in_job = bool(preview) and json.loads(preview)["job"] is not None
     for gpu in gpus:
         check_verdict(checker, gpu, in_job)
 
@@ -88,3 +94,13 @@ def ask_gpurun(checker, gpu):
     statuses = {listed["uuid"]: listed["status"] for listed in checker.listing("nvidia")["gpus"]}
     launch = checker.launch("nvidia", ["--device", label(gpu)], ["true"])
     return statuses.get(gpu["uuid"], "absent"), launch.returncode
+
+
+# A step is a function of the checker and the GPUs that it may use. They run in this order.
+STEPS = {
+    "masks": check_masks,
+    "check-cuda": check_cuda_flag,
+    "identity": check_identity,
+    "busy": check_busy,
+    "watch": watching.check,
+}

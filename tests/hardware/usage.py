@@ -23,7 +23,7 @@ LOADED_PERCENT = 50
 PROCESSES_SHOWN = 4
 
 # The type is C (computes), G (draws) or M (computes through MPS), or several joined by +.
-Process = namedtuple("Process", "type name mib")
+Process = namedtuple("Process", "pid type name mib")
 
 
 class Unreadable(Exception):
@@ -71,10 +71,11 @@ class Usage:
         self.load = number(card, "utilization/gpu_util")
         self.is_exclusive = card.findtext("compute_mode", "").startswith("Exclusive")
         # Windows, or the page cache, holds memory that belongs to no process.
-        has_page_cache = re.search(r"\bG[HB]200\b", card.findtext("product_name", ""))
+        has_page_cache = re.search(r"\b(GH200|GB200|GB300)\b", card.findtext("product_name", ""))
         self.has_ownerless_memory = bool(has_page_cache) or os.path.exists("/dev/dxg")
         self.processes = [
-            Process(each.findtext("type", "C"), program(each), number(each, "used_memory")) for each in processes
+            Process(number(each, "pid"), each.findtext("type", "C"), program(each), number(each, "used_memory"))
+            for each in processes
         ]
 
     def verdict(self):

@@ -68,7 +68,8 @@ pub fn copy_hardware_check(rig: &Rig) {
     rig.sh(&copy).ok();
 }
 
-/// So that the hardware check's parsing meets the real program.
+/// So that the hardware check's parsing meets the real program. The step `watch` needs a CUDA context, which
+/// cannot be made here.
 #[test]
 #[ignore = "needs root and NVIDIA's packages"]
 fn the_hardware_check_reads_the_real_nvidia_smi() {
@@ -80,7 +81,7 @@ fn the_hardware_check_reads_the_real_nvidia_smi() {
         host.add_process(1, programs[2].pid(), "G", 12_000);
         copy_hardware_check(&host.rig);
 
-        host.sh_with_cuda("./hardware.sh gpurun")
+        host.sh_with_cuda("./hardware.sh gpurun masks check-cuda identity busy")
             .ok()
             .prints("ok    nvidia 0: busy for gpurun and nvidia-smi alike, and a launch exits 121")
             .prints("ok    nvidia 1: free for gpurun and nvidia-smi alike, and a launch exits 0")

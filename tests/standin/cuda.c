@@ -2,6 +2,8 @@
  *   cuda_init=CODE       what cuInit returns; or "hang" or "crash"
  *   cuda_ignores_mask=1  it shows every card, whatever the mask
  *   cuda_mask=LIST       it follows this mask instead of the real one, as under an MPS daemon that renumbers
+ *   cuda_context=CODE    what making a context returns
+ * A process that allocates memory writes itself into the machine's file until it exits, so NVML needs live=1 to see it.
  */
 #include "machine.h"
 #include <signal.h>
@@ -88,13 +90,14 @@ static void print_xml(const Line *gpu) {
     puts("</processes>\n</gpu></nvidia_smi_log>");
 }
 
-/* It takes `-L`, `-q -x -i INDEX`, and the hardware check's one `--query-gpu`. */
+/* It takes `-L`, `-q -x -i INDEX`, `--query-gpu=power.draw ... -i INDEX`, and the hardware check's other query. */
 int main(int argc, char **argv) {
     if (argc < 2 || !load_machine()) return DRIVER_NOT_LOADED;
-    if (!strcmp(argv[1], "-q")) {
+    if (argc > 2 && !strcmp(argv[argc - 2], "-i")) {
         unsigned index = atoi(argv[argc - 1]);
         if (index >= gpu_count) return NOT_FOUND;
-        print_xml(gpus[index]);
+        if (!strcmp(argv[1], "-q")) print_xml(gpus[index]);
+        else puts(text(gpus[index], "draw", text(gpus[index], "watts", "[N/A]")));
         return 0;
     }
     for (unsigned i = 0; i < gpu_count; i++) {
@@ -162,6 +165,43 @@ int cuDeviceGetUuid_v2(unsigned char *bytes, int device) {
         digits += *digits == '-';
         sscanf(digits, "%2hhx", bytes + i);
     }
+    return 0;
+}
+
+enum { CONTEXT_MIB = 300 };
+static Line *current;
+
+int cuDevicePrimaryCtxRetain(Line **context, int device) {
+    *context = visible[device];
+    return number(&driver, "cuda_context", 0);
+}
+
+int cuCtxSetCurrent(Line *context) { current = context; return 0; }
+int cuCtxSynchronize(void) { return 0; }
+int cuMemsetD8_v2(unsigned long long address, unsigned char value, size_t size) { return 0; }
+
+/* Replaces the machine's file with one that has these settings at the end of the current GPU's line. */
+static void write_machine(const char *settings) {
+    char draft[4096];
+    snprintf(draft, sizeof draft, "%s.cuda", getenv("STANDIN_MACHINE"));
+    FILE *file = fopen(draft, "w");
+    for (const Line *line = lines; line->count; line++) {
+        for (int i = 0; i < line->count; i++) fprintf(file, "%s%s", i ? "\t" : "", line->fields[i]);
+        fprintf(file, "%s\n", line == current ? settings : "");
+    }
+    fclose(file);
+    rename(draft, getenv("STANDIN_MACHINE"));
+}
+
+static void leave_gpu(void) { write_machine(""); }
+
+int cuMemAlloc_v2(unsigned long long *address, size_t size) {
+    char settings[128];
+    long long mib = CONTEXT_MIB + (size >> 20);
+    snprintf(settings, sizeof settings, "\tprocs=%d:%lld\tused=%lld", getpid(), mib, mib);
+    write_machine(settings);
+    atexit(leave_gpu);
+    *address = 1 << 20;
     return 0;
 }
 #endif
