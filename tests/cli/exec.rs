@@ -237,3 +237,14 @@ fn only_a_word_before_the_double_dash_can_be_a_subcommand() {
         .prints("MI210");
     rig.sh("gpurun help").refuses(127, "gpurun --help");
 }
+
+/// The kernel cuts a process's name at 15 bytes, which can be in the middle of a letter.
+#[test]
+fn a_process_whose_name_is_not_utf_8_is_known_like_any_other() {
+    let rig = Rig::of(1, A6000);
+    let name = "обучение-модели";
+    let script = "gpurun --attach $$ > /dev/null && gpurun -- true";
+    rig.sh(&format!("ln -s /bin/sh {name}; ./{name} -c '{script}'"))
+        .ok();
+    assert_eq!(rig.reports().len(), 2);
+}

@@ -52,6 +52,6 @@ fn sudo() {
     let cure = cure.lines().next().unwrap();
     rig.sh(&format!("gpurun -- {cure} env"))
         .gets("0")
-        .has("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"))
-        .says_only_the_launch_line();
+        .has("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"));
+    assert_eq!(rig.last_report()["warnings"], serde_json::json!([]));
 }

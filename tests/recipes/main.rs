@@ -193,8 +193,8 @@ fn docker_is_handed_the_uuids_in_quotes() {
             "--gpus\n\"device={},{}\"\nIMAGE",
             uuid(1),
             uuid(2)
-        ))
-        .says_only_the_launch_line();
+        ));
+    assert_eq!(rig.last_report()["warnings"], serde_json::json!([]));
 }
 
 #[test]
