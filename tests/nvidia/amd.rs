@@ -142,18 +142,7 @@ fn cases(cards: &[Card]) -> impl Strategy<Value = Vec<Case>> + use<> {
 #[test]
 #[ignore = "needs root and rocminfo"]
 fn rocr_shows_the_reports_gpus_and_only_cards_that_it_showed_without_gpurun() {
-    let (mut launched, mut tried) = (0, 0);
-    let mut met = Vec::new();
-    for seed in 0..MACHINES {
-        let cards = draw(seed, machines());
-        let cases = draw(seed, cases(&cards));
-        println!("seed {seed}: {cards:?}");
-        launched += check(&AmdHost::new(&cards), &cases);
-        tried += cases.len();
-        met.extend(cards);
-    }
-    println!("{launched} of {tried} were launched");
-    assert!(launched > tried / 3);
+    let met = check_seeds(MACHINES, machines(), cases, |cards| [AmdHost::new(cards)]);
     assert!(met.contains(&Card::Denied) && met.contains(&Card::WithoutUuid));
 }
 

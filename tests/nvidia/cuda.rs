@@ -61,13 +61,15 @@ fn slots_where(cards: &[Card], wanted: impl Fn(Card) -> bool) -> Vec<usize> {
         .collect()
 }
 
-fn hosts(cards: &[Card]) -> impl Iterator<Item = Host> {
-    let listed = |kind: Card| {
-        let slots = slots_where(cards, |card| card == kind);
+fn hosts(cards: &[Card]) -> impl Iterator<Item = Host> + use<> {
+    let cards = cards.to_vec();
+    let count = cards.len();
+    let listed = move |kind: Card| {
+        let slots = slots_where(&cards, |card| card == kind);
         let slots: Vec<String> = slots.iter().map(usize::to_string).collect();
         slots.join(",")
     };
-    Host::each(cards.len()).map(move |host| {
+    Host::each(count).map(move |host| {
         host.with("KERNEL_FAST", &listed(Card::Fast))
             .with("KERNEL_DENIED", &listed(Card::Denied))
             .with("KERNEL_DEAD", &listed(Card::Dead))
@@ -129,20 +131,7 @@ fn cases(cards: &[Card]) -> impl Strategy<Value = Vec<Case>> + use<> {
 #[test]
 #[ignore = "needs root and NVIDIA's packages"]
 fn cuda_shows_the_reports_gpus_and_only_cards_that_it_showed_without_gpurun() {
-    let (mut launched, mut tried) = (0, 0);
-    let mut met = Vec::new();
-    for seed in 0..MACHINES {
-        let cards = draw(seed, machines());
-        let cases = draw(seed, cases(&cards));
-        println!("seed {seed}: {cards:?}");
-        for host in hosts(&cards) {
-            launched += check(&host, &cases);
-            tried += cases.len();
-        }
-        met.extend(cards);
-    }
-    println!("{launched} of {tried} were launched");
-    assert!(launched > tried / 3);
+    let met = check_seeds(MACHINES, machines(), cases, hosts);
     for kind in [Card::Fast, Card::Denied, Card::Dead] {
         assert!(met.contains(&kind), "no machine has a {kind:?} card");
     }

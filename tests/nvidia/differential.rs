@@ -4,6 +4,8 @@
 //! once alone and once through gpurun. The second time it must show exactly the report's GPUs in their order, and
 //! only cards that it showed the first time.
 
+use std::fmt::Debug;
+
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::strategy::ValueTree;
@@ -49,7 +51,7 @@ pub struct Sabotage {
 }
 
 /// The same values in every run, for one seed.
-pub fn draw<S: Strategy>(seed: u64, strategy: S) -> S::Value {
+fn draw<S: Strategy>(seed: u64, strategy: S) -> S::Value {
     let mut runner = TestRunner::new(Config {
         rng_seed: RngSeed::Fixed(seed),
         ..Config::default()
@@ -87,17 +89,38 @@ pub fn requests(count: usize) -> impl Strategy<Value = Case> {
     })
 }
 
-/// Runs the cases, and fails at a broken promise. Returns how many were launched.
-pub fn check(machine: &impl Machine, cases: &[Case]) -> usize {
-    let mut launched = 0;
-    for (verdict, story) in play(machine, cases, Sabotage::default()) {
-        assert!(
-            matches!(verdict, Verdict::Launched | Verdict::Refused),
-            "{verdict:?}: {story}"
-        );
-        launched += usize::from(verdict == Verdict::Launched);
+/// Draws a list of cards and its cases for each seed, runs them on each of the `hosts` with those cards, and fails
+/// at a broken promise. Returns all the cards drawn.
+pub fn check_seeds<Card: Debug, Cases, Hosts>(
+    seeds: u64,
+    cards: impl Strategy<Value = Vec<Card>>,
+    cases: impl Fn(&[Card]) -> Cases,
+    hosts: impl Fn(&[Card]) -> Hosts,
+) -> Vec<Card>
+where
+    Cases: Strategy<Value = Vec<Case>>,
+    Hosts: IntoIterator<Item: Machine>,
+{
+    let (mut launched, mut refused) = (0, 0);
+    let mut drawn = Vec::new();
+    for seed in 0..seeds {
+        let cards = draw(seed, &cards);
+        let cases = draw(seed, cases(&cards));
+        println!("seed {seed}: {cards:?}");
+        for host in hosts(&cards) {
+            for (verdict, story) in play(&host, &cases, Sabotage::default()) {
+                match verdict {
+                    Verdict::Launched => launched += 1,
+                    Verdict::Refused => refused += 1,
+                    broken => panic!("{broken:?}: {story}"),
+                }
+            }
+        }
+        drawn.extend(cards);
     }
-    launched
+    println!("{launched} were launched, and {refused} refused");
+    assert!(launched > refused / 2, "too few launches to prove much");
+    drawn
 }
 
 /// The verdict on one case, were gpurun at fault in this way.
