@@ -1,24 +1,20 @@
 //! Everything that can stop gpurun, and the one place that turns it into an exit code.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::errno::Errno;
 
-use crate::audit::Problem;
+use crate::audit::AuditError;
 use crate::claims::ClaimError;
 use crate::environment::ScopeError;
 use crate::os::exec::ExecError;
+use crate::os::files::InputError;
 use crate::os::process::NotOwn;
-use crate::os::shown;
 use crate::policy::RequestError;
+use crate::policy::load::{HostFileError, LookupError};
+use crate::report::write::WriteError;
 use crate::select::{PlanError, Refusal, Retry};
-use crate::store::artifact::ArtifactError;
-use crate::store::host_file::HostFileError;
-use crate::store::input::InputError;
-use crate::store::profiles::LookupError;
-use crate::store::report_file::WriteError;
-use crate::text::{Invalid, clip, elapsed, join};
+use crate::text::{elapsed, join};
 
 /// For `verify` and `report diff`: a failed check, or a difference.
 pub const CHECK_FAILED: u8 = 1;
@@ -44,9 +40,7 @@ pub enum Error {
     #[error(transparent)]
     Report(#[from] WriteError),
     #[error(transparent)]
-    Study(#[from] StudyError),
-    #[error(transparent)]
-    Artifact(#[from] ArtifactError),
+    Audit(#[from] AuditError),
     #[error("cannot write to standard output: {}", .0.desc())]
     Output(#[from] Errno),
     #[error(transparent)]
@@ -60,35 +54,6 @@ pub enum Error {
         /// What the user may have meant.
         hint: Option<String>,
     },
-}
-
-/// What keeps `gpurun report` from finding a run, or from exporting a study.
-#[derive(Debug, thiserror::Error)]
-pub enum StudyError {
-    #[error("there is no report in {}", all_shown(.0))]
-    NoReports(Vec<PathBuf>),
-    #[error(
-        "no file is named {0}, and no run id in {places} starts so\n\
-         to search another folder: gpurun report show {0} FOLDER",
-        places = all_shown(.1),
-    )]
-    NoSuchRun(String, Vec<PathBuf>),
-    #[error("{count} run ids start with {0}: {ids}", count = .1.len(), ids = clip(&.1.join(", "), 175))]
-    SeveralRuns(String, Vec<String>),
-    #[error("{} is not a run id; show takes one report, or a run id and the folders to search", shown(.0))]
-    NotARunId(PathBuf),
-    #[error("{} records no command", shown(.0))]
-    NoCommand(PathBuf),
-    #[error("cannot export an artifact that has been altered: {path}: {1}", path = shown(.0))]
-    Altered(PathBuf, Problem),
-    #[error("cannot anonymize these reports: {0}")]
-    CannotAnonymize(Invalid),
-    #[error("cannot anonymize {}: with stand-ins it would not verify as it does now", shown(.0))]
-    VerdictWouldChange(PathBuf),
-}
-
-fn all_shown(paths: &[PathBuf]) -> String {
-    join(paths.iter().map(shown), ", ")
 }
 
 impl From<ExecError> for Error {

@@ -22,14 +22,12 @@ use crate::audit::verify::{Check, Inspection, Requirements, SameField, parse_che
 use crate::audit::{repeat, show};
 use crate::claims::record::{Name, Record};
 use crate::cli::args::Cli;
-use crate::environment::{
-    Changes, Environment, Placement, Portion, Rank, Scope, expose_gpus, exposes,
-};
-use crate::gpu::masks;
+use crate::environment::{Placement, Portion, Rank, Scope, expose_gpus, exposes};
 use crate::gpu::{
-    Architecture, CpuList, DeviceId, Inventory, PciAddress, Size, Vendor, VersionRange,
+    Architecture, CpuList, DeviceId, Inventory, PciAddress, Size, Vendor, VersionRange, masks,
 };
 use crate::launch::Escape;
+use crate::os::{Changes, Environment};
 use crate::policy::{Count, NamePattern, Policy, Request, Wait};
 use crate::probe::{Properties, snapshot};
 use crate::report::compare::Comparison;

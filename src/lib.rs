@@ -14,6 +14,8 @@ mod fuzzing;
 
 mod cli;
 
+mod list;
+
 mod launch;
 
 #[cfg(target_os = "linux")]
@@ -22,14 +24,12 @@ mod watch;
 #[path = "watch/unsupported.rs"]
 mod watch;
 
-mod acquire;
+mod queue;
 
 mod error;
 
 mod claims;
 mod probe;
-mod provenance;
-mod store;
 
 mod os;
 

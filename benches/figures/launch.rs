@@ -13,10 +13,39 @@ fn gpurun(rig: &Rig) -> std::process::Command {
     command(rig, BINARY, &["-p", "a6000", "--", "/bin/true"])
 }
 
+/// A server's PCI bus, most of which is bridges, with its eight cards.
+fn on_a_large_bus() -> Rig {
+    let rig = Rig::of(8, A6000);
+    (0..8).for_each(|slot| rig.plug_nvidia(slot));
+    for number in 8..300 {
+        let device = format!(
+            "root/sys/bus/pci/devices/0001:{:02x}:{:02x}.0",
+            number / 32,
+            number % 32
+        );
+        rig.write(&format!("{device}/class"), "0x060400\n");
+        rig.write(&format!("{device}/vendor"), "0x1022\n");
+    }
+    rig
+}
+
 pub fn beside_its_peers() {
     let with_gpu = peer::with_gpu();
-    for (driver, delay_us, rounds) in [("instant driver", 0, 1000), ("1 ms a call", 1000, 100)] {
-        let rig = a6000s(8).driver(&format!("delay_us={delay_us}"));
+    let machines = [
+        ("instant driver", a6000s(8), 1000),
+        ("instant driver, 300 PCI devices", on_a_large_bus(), 500),
+        (
+            "1 ms a call, overlapping",
+            a6000s(8).driver("delay_us=1000"),
+            100,
+        ),
+        (
+            "1 ms a call, one at a time",
+            a6000s(8).driver("delay_us=1000 serial_calls=1"),
+            100,
+        ),
+    ];
+    for (driver, rig, rounds) in machines {
         peer::build_libcuda(&rig, &with_gpu);
         let rig = rig.with(
             "LD_LIBRARY_PATH",

@@ -6,8 +6,7 @@ use super::AuditError;
 use super::lookup::read;
 use crate::os::output::{print, warn};
 use crate::report::Report;
-pub use crate::report::compare::Comparison;
-use crate::report::compare::{FieldChange, OPTIONAL_PARTS, recorded_parts};
+use crate::report::compare::{Comparison, FieldChange, OPTIONAL_PARTS, recorded_parts};
 use crate::text::columns;
 
 /// Prints the comparison, and says whether the runs have a difference.

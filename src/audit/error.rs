@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use nix::errno::Errno;
 
 use super::problem::Problem;
+use crate::os::files::InputError;
 use crate::os::{describe, shown};
-use crate::store::input::InputError;
 use crate::text::{Invalid, clip, join};
 
 #[derive(Debug, thiserror::Error)]

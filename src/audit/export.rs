@@ -20,11 +20,10 @@ use super::study::Study;
 use super::table::Table;
 use super::totals::{Totals, statement};
 use super::verify::Requirements;
-use crate::environment::Environment;
+use crate::os::files::{InputError, read_input};
 use crate::os::output::{say, warn};
-use crate::os::{host, shown};
+use crate::os::{Environment, host, shown};
 use crate::report::{Document, Report, durable, is_generated_name};
-use crate::store::input::{InputError, read_input};
 use crate::text::{self, counted, json};
 
 /// A report that is to be exported.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use glob::Pattern;
 use walkdir::WalkDir;
 
-use crate::environment::Environment;
+use crate::os::Environment;
 use crate::os::files::read_up_to;
 use crate::report::Document;
 use crate::report::write::{default_folder, is_draft};

@@ -16,7 +16,7 @@ use super::output::{print_json, print_streamed};
 use super::study::{End, Run, Study};
 use super::table::{GROUP_COLUMNS, Table};
 use super::totals::{Totals, figure, statement};
-use crate::environment::Environment;
+use crate::os::Environment;
 use crate::os::output::say;
 use crate::report::write::default_folder;
 use crate::text::{Align, clip, columns, elapsed, join, json, line_up, printable};

@@ -6,9 +6,8 @@ use super::AuditError;
 use super::files::paths_or_default;
 use super::study::{Entry, Study};
 use super::verify::contradictions;
-use crate::environment::Environment;
 use crate::os::output::warn;
-use crate::os::shown;
+use crate::os::{Environment, shown};
 use crate::report::write::default_folder;
 use crate::report::{Report, read_report};
 

@@ -11,8 +11,8 @@ use walkdir::WalkDir;
 use super::files::{Finder, MANIFEST_NAME};
 use super::problem::Problem;
 use crate::os::describe;
+use crate::os::files::{read_input, sha256_of};
 use crate::report::{is_finder_litter, read_report};
-use crate::store::input::{read_input, sha256_of};
 use crate::text::{self, Invalid, clip};
 
 /// Room for about two million files.

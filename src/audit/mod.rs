@@ -25,4 +25,3 @@ mod totals;
 pub mod verify;
 
 pub use error::AuditError;
-pub use problem::Problem;

@@ -10,7 +10,7 @@ use serde::ser::{Error, SerializeMap, SerializeSeq};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::environment::Environment;
+use crate::os::Environment;
 use crate::os::output::{LiveLine, print};
 use crate::text::counted;
 use crate::text::json::escape_controls;

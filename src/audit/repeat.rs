@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{AuditError, lookup};
-use crate::environment::{Environment, recorded};
+use crate::environment::recorded;
+use crate::os::Environment;
 use crate::os::output::{print, warn};
 use crate::policy::load::{Project, find_profile};
 use crate::policy::{Policy, builtin};

@@ -9,10 +9,9 @@ use serde::Serialize;
 use super::study::{End, Run, Study};
 use super::{AuditError, lookup};
 use crate::environment::Job;
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, grouped};
 use crate::os::output::print;
 use crate::report::{GpuUsage, Points, Report, RunRecord, RunState};
-use crate::select::grouped;
 use crate::text::{columns, counted, elapsed, join, json, or_unknown};
 
 /// Shows the report at `path`. `study` may have the reports of its job's other ranks.

@@ -14,7 +14,7 @@ use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
 use super::record::{self, Name, Record};
-use super::{Claim, ClaimError, Ledger};
+use super::{Claim, ClaimError, LOCK_PATIENCE, Ledger};
 use crate::environment::Masking;
 use crate::os::detach::run_detached;
 use crate::os::files::read_up_to;
@@ -91,7 +91,7 @@ impl Claim {
             .booking;
 
         // Files are never changed, and under the lock no launch sees the gap between two.
-        let locked = ledger.lock()?;
+        let locked = ledger.lock(LOCK_PATIENCE)?;
         let earlier = ledger.attached_to(process)?;
         booking.pid = process.pid;
         booking

@@ -1,4 +1,4 @@
-//! A FIFO that a waiter holds open, so that those behind it learn at once when it leaves.
+//! A *bell* is a FIFO that a waiter holds open, so that those behind it learn at once when it leaves.
 //!
 //! Bells are in a subfolder, which keeps them out of the listing that every launch has to read.
 //! inotify would not do: a user may have only 128 instances, and other programs need them.
@@ -16,7 +16,7 @@ use super::folder::Folder;
 use super::record::{BELLS, Name};
 
 /// Removed when dropped.
-pub(super) struct Bell {
+pub struct Bell {
     bells: Folder,
     name: Name,
     _file: File,
@@ -24,7 +24,7 @@ pub(super) struct Bell {
 
 impl Bell {
     /// `None` on a file system that has no FIFOs. The others then have to keep looking.
-    pub fn hang(folder: &Folder, ticket: &Name) -> Option<Self> {
+    pub fn create(folder: &Folder, ticket: &Name) -> Option<Self> {
         let bells = folder.create_subfolder(BELLS).ok()?;
         let name = ticket.partner()?;
         mkfifo(&path_of(folder, ticket)?, Mode::S_IRUSR | Mode::S_IWUSR).ok()?;
@@ -44,12 +44,12 @@ impl Drop for Bell {
     }
 }
 
-pub(super) fn path_of(folder: &Folder, ticket: &Name) -> Option<PathBuf> {
+pub fn path_of(folder: &Folder, ticket: &Name) -> Option<PathBuf> {
     Some(folder.path.join(BELLS).join(ticket.partner()?.file_name()))
 }
 
 /// A file that polls as hung up once the ticket's waiter has left. `None` if no bell is held for it.
-pub(super) fn listen(folder: &Folder, ticket: &Name) -> Option<File> {
+pub fn listen(folder: &Folder, ticket: &Name) -> Option<File> {
     open_if_held(&folder.subfolder(BELLS).ok()??, &ticket.partner()?)
 }
 

@@ -1,10 +1,10 @@
-//! The claim folder: where it is, and touching its files without being led elsewhere.
+//! The claim folder: where it is, its lock, and touching its files without being led elsewhere.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::dir::Dir;
 use nix::errno::Errno;
@@ -13,10 +13,10 @@ use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, fchmod, umask};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use super::ClaimError;
 use super::record::Name;
-use crate::environment::Environment;
-use crate::os::signals::SuppressedSignal;
+use crate::os::signals::{DeferredStop, SuppressedSignal};
+use crate::os::{Environment, describe, is_disk_full, process, shown};
+use crate::text::elapsed;
 
 /// What waiters leave free, which is enough for 256 claims.
 const BYTES_KEPT_FOR_CLAIMS: u64 = 1 << 20;
@@ -30,6 +30,53 @@ const UNTRUSTED: OFlag = OFlag::O_NOFOLLOW
     .union(OFlag::O_NONBLOCK)
     .union(OFlag::O_NOCTTY)
     .union(OFlag::O_CLOEXEC);
+
+/// How long the lock may stay with one holder. A launch holds it for under a millisecond.
+pub const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+/// On an overloaded machine, a holder that is not stopped may wait many seconds for a CPU or the disk.
+const PATIENCE_WITH_WORKING_HOLDER: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClaimError {
+    #[error("cannot use the claim folder {}: {}\n{}", shown(.0), describe(.1), cure(.1))]
+    Unusable(PathBuf, io::Error),
+    #[error(
+        "the claim folder {} has been locked for {} by {}\nthat process may be stopped: resume it or end it",
+        shown(.folder),
+        elapsed(*.locked_for),
+        .holder.map_or("another process".into(), |pid| format!("pid {pid}")),
+    )]
+    Stuck {
+        folder: PathBuf,
+        locked_for: Duration,
+        holder: Option<u32>,
+    },
+    #[error("cannot start the process that keeps the claim: {}", describe(.0))]
+    NoKeeper(io::Error),
+}
+
+impl ClaimError {
+    pub fn is_lack_of_room(&self) -> bool {
+        matches!(self, Self::Unusable(_, error) if is_disk_full(error))
+    }
+}
+
+fn cure(error: &io::Error) -> &'static str {
+    match error.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::ENOSPC | Errno::EDQUOT) => {
+            "make room on its file system, or cancel some of the waiters that `gpurun list` shows"
+        }
+        Some(Errno::EMFILE | Errno::ENFILE) => "raise the limit on open files (ulimit -n)",
+        Some(Errno::EFBIG) => "raise the limit on the size of files (ulimit -f)",
+        Some(Errno::EIO | Errno::ENOMEM) => "tell the machine's administrator",
+        Some(Errno::EROFS) => {
+            "mount it writable, or set GPURUN_CLAIM_DIR to a folder that all users here share"
+        }
+        _ => {
+            "have its owner make it a folder of mode 1777, or set GPURUN_CLAIM_DIR to one that all users here share"
+        }
+    }
+}
 
 pub struct Folder {
     pub path: PathBuf,
@@ -101,7 +148,7 @@ impl Folder {
     }
 
     /// Whether only the room that is kept for claims is left. Debian's /run/lock has 5 MiB in all.
-    pub(super) fn is_short_of_room(&self) -> bool {
+    pub fn is_short_of_room(&self) -> bool {
         let Ok(disk) = rustix::fs::fstatvfs(&self.handle) else {
             return false;
         };
@@ -128,7 +175,7 @@ impl Folder {
     }
 
     /// `None` for whatever is gone, or is not gpurun's kind of file. Running out of descriptors is neither.
-    pub(super) fn open_file(&self, name: &Name, access: OFlag) -> Result<Option<File>, ClaimError> {
+    pub fn open_file(&self, name: &Name, access: OFlag) -> Result<Option<File>, ClaimError> {
         match openat(
             &self.handle,
             name.file_name().as_str(),
@@ -186,13 +233,13 @@ impl Folder {
     }
 
     /// Says whether the file is gone. In a sticky folder another user's is not.
-    pub(super) fn remove(&self, name: &Name) -> bool {
+    pub fn remove(&self, name: &Name) -> bool {
         let file_name = name.file_name();
         let removed = unlinkat(&self.handle, file_name.as_str(), UnlinkatFlags::NoRemoveDir);
         matches!(removed, Ok(()) | Err(Errno::ENOENT))
     }
 
-    pub(super) fn duplicate(&self) -> Result<Self, ClaimError> {
+    pub fn duplicate(&self) -> Result<Self, ClaimError> {
         Ok(Self {
             path: self.path.clone(),
             handle: self
@@ -232,6 +279,83 @@ fn create_shared(path: &Path) -> io::Result<()> {
             Ok(())
         } else {
             Err(error)
+        }
+    })
+}
+
+/// The folder's lock, which makes choosing and claiming one step.
+///
+/// It is held until it is dropped. Ctrl-Z takes effect only then, or it would block the whole machine.
+pub(super) struct FolderLock<'a> {
+    folder: &'a Folder,
+    _stop: DeferredStop,
+}
+
+impl<'a> FolderLock<'a> {
+    /// `None` if another process holds it.
+    pub fn if_free(folder: &'a Folder) -> Result<Option<Self>, ClaimError> {
+        let stop = DeferredStop::new();
+        match folder.handle.try_lock() {
+            Ok(()) => Ok(Some(Self {
+                folder,
+                _stop: stop,
+            })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(folder.unusable(error)),
+        }
+    }
+
+    /// Polls rather than blocks, so that a holder who was stopped costs the others a message, not a hang.
+    pub fn within(folder: &'a Folder, patience: Duration) -> Result<Self, ClaimError> {
+        let mut modified = None;
+        let mut last_progress = Instant::now();
+        let mut allowed = patience;
+        let mut pause = Duration::from_micros(200);
+        loop {
+            if let Some(lock) = Self::if_free(folder)? {
+                return Ok(lock);
+            }
+            let locked_for = last_progress.elapsed();
+            if folder.modified() != modified {
+                // While other launches get their turns, the lock is only busy.
+                modified = folder.modified();
+                last_progress = Instant::now();
+                allowed = patience;
+            } else if locked_for > allowed {
+                let holder = holder_of(folder);
+                if locked_for > PATIENCE_WITH_WORKING_HOLDER
+                    || !holder.is_some_and(process::is_at_work)
+                {
+                    // The holder may have let go while it was being looked up.
+                    return Self::if_free(folder)?.ok_or_else(|| ClaimError::Stuck {
+                        folder: folder.path.clone(),
+                        locked_for,
+                        holder,
+                    });
+                }
+                allowed += patience;
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 3 / 2).min(Duration::from_millis(50));
+        }
+    }
+}
+
+impl Drop for FolderLock<'_> {
+    fn drop(&mut self) {
+        let _ = self.folder.handle.unlock();
+    }
+}
+
+/// Reading /proc/locks holds up every lock on the machine, so it is done only after a long wait.
+fn holder_of(folder: &Folder) -> Option<u32> {
+    let inode = format!(":{}", folder.handle.metadata().ok()?.ino());
+    let locks = fs::read_to_string("/proc/locks").ok()?;
+    locks.lines().find_map(|line| {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        match fields[..] {
+            [_, "FLOCK", _, _, pid, file, ..] if file.ends_with(&inode) => pid.parse().ok(),
+            _ => None,
         }
     })
 }

@@ -5,24 +5,23 @@ use std::time::{Duration, SystemTime};
 
 use nix::fcntl::OFlag;
 
-use super::ClaimError;
-use super::folder::Folder;
+use super::folder::{ClaimError, Folder};
 use super::record::{self, Name, Record};
 use crate::os::clock;
 use crate::os::files::read_up_to;
-use crate::os::process::State;
+use crate::os::process::ProcessState;
 use crate::select::Booking;
 
 /// A waiter that is this late is passed over: it may be frozen where its state cannot be seen.
 const SILENCE: Duration = Duration::from_secs(10);
-/// A crowd that starts at once keeps each of its members from the CPU. Were they taken for frozen,
-/// all would read the whole queue to find one that is not, and the crowding would never end.
+/// Thousands of launches that start at once keep each other from the CPU, so the limit grows with the
+/// queue. Otherwise they would all seem frozen, and each would read the whole queue to find a live one.
 const SILENCE_PER_WAITER: Duration = Duration::from_millis(50);
 
-pub(super) enum Status {
+pub(super) enum Liveness {
     Live(Box<Booking>),
     /// A waiter that is not running. It keeps its place.
-    Dormant(Box<Booking>),
+    Stopped(Box<Booking>),
     /// Locked by a live process, and yet not a record.
     Garbled,
     /// Its writer is about to lock it, or has died.
@@ -33,12 +32,12 @@ pub(super) enum Status {
     Gone,
 }
 
-pub(super) struct Judge<'a> {
+pub struct LivenessCheck<'a> {
     folder: &'a Folder,
     longest_silence: Duration,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> LivenessCheck<'a> {
     pub fn new(folder: &'a Folder, waiters: usize) -> Self {
         Self {
             folder,
@@ -48,56 +47,59 @@ impl<'a> Judge<'a> {
 
     /// No one test is right for every job. The lock covers `worker & exit` and other pid namespaces; the
     /// process covers a job that closes all its descriptors.
-    pub fn status(&self, name: &Name) -> Result<Status, ClaimError> {
+    pub(super) fn liveness(&self, name: &Name) -> Result<Liveness, ClaimError> {
         let Some(file) = self.folder.open_file(name, OFlag::O_RDONLY)? else {
-            return Ok(Status::Gone);
+            return Ok(Liveness::Gone);
         };
         let Some(metadata) = file.metadata().ok().filter(Metadata::is_file) else {
-            return Ok(Status::Foreign);
+            return Ok(Liveness::Foreign);
         };
         // Testing the lock now could get in the writer's way.
         if metadata.len() == 0 {
-            return Ok(Status::Empty);
+            return Ok(Liveness::Empty);
         }
         let is_claim = matches!(name, Name::Claim(_));
         let locked = is_locked(&file);
         if !locked && !is_claim {
-            return Ok(Status::Dead);
+            return Ok(Liveness::Dead);
         }
         let bytes =
             read_up_to(&file, record::MAX_BYTES).map_err(|error| self.folder.unusable(error))?;
         let Some(record) = Record::parse(&bytes) else {
             return Ok(if locked {
-                Status::Garbled
+                Liveness::Garbled
             } else {
-                Status::Dead
+                Liveness::Dead
             });
         };
         let state = record.start.state(record.booking.pid);
         let is_silent = lateness(&metadata, record.clock_start) > Some(self.longest_silence);
         let mut booking = record.booking;
-        booking.pid_is_current = state != State::Unknown;
-        if !is_claim && (state == State::Stopped || is_silent) {
+        booking.pid_is_current = state != ProcessState::Unknown;
+        if !is_claim && (state == ProcessState::Stopped || is_silent) {
             booking.is_stopped = true;
-            return Ok(Status::Dormant(booking.into()));
+            return Ok(Liveness::Stopped(booking.into()));
         }
         // The keeper of an attached claim lets go a moment after its process ends, and the next launch can be sooner.
         let is_lock_stale = booking.attached && record.start.has_ended(booking.pid);
-        if state == State::Unknown && (!locked || is_lock_stale) {
-            return Ok(Status::Dead);
+        if state == ProcessState::Unknown && (!locked || is_lock_stale) {
+            return Ok(Liveness::Dead);
         }
-        Ok(Status::Live(booking.into()))
+        Ok(Liveness::Live(booking.into()))
     }
 
     /// For asking again and again. A claim's lock, while it is held, settles the matter without reading anything.
     pub fn is_live(&self, name: &Name) -> Result<bool, ClaimError> {
         let is_held_claim = matches!(name, Name::Claim(_)) && is_held(self.folder, name)?;
-        Ok(is_held_claim || matches!(self.status(name)?, Status::Live(_)))
+        Ok(is_held_claim || matches!(self.liveness(name)?, Liveness::Live(_)))
     }
 }
 
 pub(super) fn is_dead(folder: &Folder, name: &Name) -> Result<bool, ClaimError> {
-    Ok(matches!(Judge::new(folder, 0).status(name)?, Status::Dead))
+    Ok(matches!(
+        LivenessCheck::new(folder, 0).liveness(name)?,
+        Liveness::Dead
+    ))
 }
 
 pub(super) fn is_held(folder: &Folder, name: &Name) -> Result<bool, ClaimError> {

@@ -11,7 +11,7 @@ pub const MAX_BYTES: usize = 64 << 10;
 /// The length of a line's name. It is fixed, since a reading looks for it in every ticket's name.
 const LINE_DIGITS: usize = 12;
 
-/// The subfolder for bells. The first release has its own beside its tickets.
+/// The subfolder for bells.
 pub const BELLS: &str = "bells";
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -57,9 +57,9 @@ pub enum Name {
 }
 
 impl Name {
-    pub fn ticket(number: u64, line_hash: u64, run_id: &str, edition: u32) -> Self {
+    pub fn ticket(number: u64, line_hash: u64, run_id: &str, revision: u32) -> Self {
         let line = &format!("{line_hash:016x}")[..LINE_DIGITS];
-        Self::Ticket(number, format!("{line}-{run_id}-{edition}"))
+        Self::Ticket(number, format!("{line}-{run_id}-{revision}"))
     }
 
     pub fn parse(file_name: &str) -> Option<Self> {
@@ -98,13 +98,10 @@ impl Name {
         }
     }
 
-    /// Of a ticket. One of the first release has only its run id there, and so is a line by itself.
+    /// Of a ticket.
     pub fn line(&self) -> &str {
         match self {
-            Self::Ticket(_, rest) => match rest.split_at_checked(LINE_DIGITS) {
-                Some((line, after)) if after.starts_with('-') => line,
-                _ => rest,
-            },
+            Self::Ticket(_, rest) => rest.get(..LINE_DIGITS).unwrap_or(rest),
             _ => "",
         }
     }

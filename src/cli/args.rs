@@ -8,7 +8,7 @@ mod brief;
 #[cfg(test)]
 mod manual;
 
-pub use audit::{ExportArgs, ListRunsArgs, ReportAction, ShowArgs, VerifyArgs};
+pub use audit::{ListRunsArgs, ReportAction, VerifyArgs};
 
 use std::ffi::OsString;
 use std::path::PathBuf;

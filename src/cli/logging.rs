@@ -6,7 +6,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::environment::Environment;
+use crate::os::Environment;
 use crate::os::output::{warn, write_stderr};
 use crate::text::printable;
 

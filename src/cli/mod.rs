@@ -1,25 +1,20 @@
 //! The command line: resolving what was typed, and what each subcommand prints.
 
 pub(crate) mod args;
+mod audit;
 mod completions;
-mod list;
 mod logging;
-mod particulars;
 mod profile;
-mod progress;
-pub(crate) mod report;
 mod resolve;
-mod stream;
-mod verify;
 
 use std::ffi::OsString;
 
-use crate::environment::Environment;
 use crate::error::Error;
-use crate::launch;
-use crate::os::last_words;
 use crate::os::output::{self, print, say};
+use crate::os::{Environment, last_words};
 use crate::probe::cuda;
+use crate::select::Launch;
+use crate::{launch, list};
 use args::{Action, Cli};
 
 /// Returns the exit code, unless this process has become the command.
@@ -36,7 +31,7 @@ pub fn main() -> u8 {
     }
     run(words, std::env::vars_os().collect()).unwrap_or_else(|error| {
         match &error {
-            Error::Refused(refusal) => say(&refusal.describe(particulars::of_process)),
+            Error::Refused(refusal) => say(&refusal.describe(list::particulars_of)),
             other => say(&other.to_string()),
         }
         if is_for_eval {
@@ -54,14 +49,16 @@ fn run(words: Vec<OsString>, env: Environment) -> Result<u8, Error> {
     };
     logging::start(cli.launch.verbose, &env);
     match cli.subcommand {
-        None => launch::run(&resolve::launch(cli.launch, env)?)?,
+        None => launch::run(resolve::launch(cli.launch, env)?)?,
         Some(Action::List(args)) => {
-            let mut invocation = resolve::invocation(&args.choice, env)?;
-            invocation.quiet = cli.launch.quiet;
-            list::run(&invocation, &args, cli.launch.verbose)?;
+            let launch = Launch {
+                quiet: cli.launch.quiet,
+                ..resolve::dry_run(&args.choice, env)?
+            };
+            list::run(&launch, args.json, args.width, cli.launch.verbose)?;
         }
-        Some(Action::Verify(args)) => return verify::run(&args, &env),
-        Some(Action::Report(action)) => return report::run(&action, &env),
+        Some(Action::Verify(args)) => return audit::verify(&args, &env),
+        Some(Action::Report(action)) => return audit::report(&action, &env),
         Some(Action::Profile(action)) => profile::run(&action, &env)?,
         Some(Action::Completions { shell }) => print(completions::script(shell))?,
     }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use super::args::{ProfileAction, SourceArgs};
 use super::resolve;
-use crate::environment::Environment;
 use crate::error::Error;
 use crate::gpu::Gpu;
+use crate::os::Environment;
 use crate::os::output::{print, warn};
 use crate::policy::load::{FoundProfile, Project, all_profiles, find_profile};
 use crate::policy::template;

@@ -4,101 +4,91 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::args::{ChoiceArgs, LaunchArgs, SourceArgs};
-use crate::acquire::{Invocation, labels};
-use crate::environment::Environment;
+use crate::environment::{Rank, load_placement};
 use crate::error::Error;
-use crate::launch::{Attach, Launch};
-use crate::os::{host, output};
-use crate::probe::{Source, snapshot};
-use crate::select::{Context, Like};
-use crate::store::input::{InputError, read_report};
-use crate::store::profiles::{self, Entry};
-use crate::store::project::Project;
-use crate::store::report_file::Destination;
-use crate::store::{host_file, job};
-use crate::text::Invalid;
+use crate::gpu::Source;
+use crate::launch::attach;
+use crate::os::files::InputError;
+use crate::os::{Environment, host, output};
+use crate::policy::RequestError;
+use crate::policy::load::{
+    DEFAULT_PROFILE, FoundProfile, Project, find_profile, load_host_file, project_profile_hidden_by,
+};
+use crate::probe::snapshot;
+use crate::report::read_report;
+use crate::select::{Launch, Like};
+use crate::text::{Invalid, shell_word};
 
 pub fn launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
     args.check_attach()?;
+    let is_simulated = args.choice.source.simulate.is_some();
     let (attach, env) = match args.attach {
         Some(pid) => {
-            let (attach, env) =
-                Attach::new(pid, args.json, &env, args.choice.source.simulate.is_some())?;
+            let (attach, env) = attach::find(pid, args.json, &env, is_simulated)?;
             (Some(attach), env)
         }
         None => (None, env),
     };
-    let attach_to = attach.as_ref().map(|attach| attach.process.clone());
-    let program = args
-        .command
-        .first()
-        .and_then(|program| Path::new(program).file_name());
-    let invocation = Invocation {
-        program: match &attach_to {
-            Some(process) => process.name(),
-            None => program.unwrap_or_default().to_string_lossy().into(),
-        },
-        attach_to,
-        labels: labels::for_claim(&args.label),
-        dry_run: args.dry_run,
-        quiet: args.quiet,
-        ..invocation(&args.choice, env)?
-    };
-    let destination = if args.no_report || args.dry_run {
-        None
-    } else {
-        let Context { env, rank, .. } = &invocation.context;
-        Some(Destination::new(
-            args.report.as_deref(),
-            env,
-            rank.as_ref(),
-        )?)
-    };
-    let context = &invocation.context;
-    let copy_folder = (context.any_job())
-        .filter(|_| destination.is_some() && args.report.is_none())
-        .and_then(|job| job.scratch_folder(&context.env));
     Ok(Launch {
-        copy_folder,
-        invocation,
         command: args.command,
         attach,
         labels: args.label,
-        destination,
+        report: args.report,
+        no_report: args.no_report,
+        dry_run: args.dry_run,
+        quiet: args.quiet,
+        ..dry_run(&args.choice, env)?
     })
 }
 
-/// An invocation that has no command, and only looks.
-pub fn invocation(args: &ChoiceArgs, env: Environment) -> Result<Invocation, Error> {
+/// A launch that has no command, and only looks.
+pub fn dry_run(args: &ChoiceArgs, env: Environment) -> Result<Launch, Error> {
     let (policy, bytes) = profile(args.profile.as_deref(), &env)?.load()?;
     if bytes.trim_ascii().is_empty() {
         output::warn(&format!("{} is empty, so any GPU will do", policy.source));
     }
+    if let Some(hidden) = project_profile_hidden_by(&policy) {
+        output::warn(&format!(
+            "the built-in profile {} is used, and not the project's; for that one, write -p {}",
+            policy.profile,
+            shell_word(hidden.source())
+        ));
+    }
     let policy = policy.with_flags(args.request(), args.model.clone())?;
     tracing::info!(target: "gpurun::policy", "profile {} is {}", policy.profile, policy.source);
     let like = args.like.as_deref().map(earlier_run).transpose()?;
-    let context = Context {
-        host: host_file::load(&env, args.source.simulate.is_some())?,
-        user: host::user_or_uid(),
-        ..Context::new(env, policy, like)?
+    let per_rank = policy.request.per_rank();
+    let rank = match Rank::detect(&env) {
+        Err(why) if per_rank => return Err(RequestError::NoRank(why).into()),
+        rank => rank.ok(),
     };
-    let placement = job::placement(&context.env, &context.host);
-    Ok(Invocation {
-        source: source(&args.source)?,
-        context: context.placed(placement),
+    let host = load_host_file(&env, args.source.simulate.is_some())?;
+    let placement = load_placement(&env, &host);
+    let is_from_outside = |rank: &Rank| {
+        placement
+            .as_ref()
+            .is_some_and(|it| rank.is_from_outside(&it.job))
+    };
+    Ok(Launch {
         run_id: host::new_run_id(),
-        program: String::new(),
-        attach_to: None,
-        labels: Default::default(),
         dry_run: true,
-        quiet: false,
+        source: source(&args.source)?,
+        user: host::user_or_uid(),
+        // A user who asks for a GPU per rank means the rank that there is.
+        rank: rank.filter(|rank| per_rank || !is_from_outside(rank)),
+        env,
+        policy,
+        host,
+        like,
+        placement,
+        ..Launch::default()
     })
 }
 
-pub fn profile(given: Option<&OsStr>, env: &Environment) -> Result<Entry, Error> {
+pub fn profile(given: Option<&OsStr>, env: &Environment) -> Result<FoundProfile, Error> {
     let name = given.or(env.setting("GPURUN_PROFILE"));
-    let name = name.unwrap_or(profiles::DEFAULT.as_ref());
-    Ok(profiles::find(name, env, project_folder)?)
+    let name = name.unwrap_or(DEFAULT_PROFILE.as_ref());
+    Ok(find_profile(name, env, project_folder)?)
 }
 
 /// Warns of each nearer one that does not count.
@@ -118,7 +108,7 @@ pub fn source(args: &SourceArgs) -> Result<Source, InputError> {
 }
 
 fn earlier_run(path: &Path) -> Result<Like, InputError> {
-    let (report, _) = read_report(path)?;
+    let report = read_report(path)?;
     if report.gpus.is_empty() {
         let outcome = report.outcome;
         return Err(InputError {

@@ -10,8 +10,9 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Changes, Environment, Masks, RUN_ID};
+use super::{Masks, RUN_ID};
 use crate::gpu::masks;
+use crate::os::{Changes, Environment};
 use crate::text::{is_shell_name, json, portable_shell_word};
 
 /// Variables that belong to dash, bash or zsh. A shell runs what is in a prompt, works out what is

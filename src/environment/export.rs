@@ -5,8 +5,9 @@ use std::ffi::OsString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Changes, Environment, Portion, mask};
+use super::{Portion, mask};
 use crate::gpu::{Gpu, Inventory, Size, Vendor, masks};
+use crate::os::{Changes, Environment};
 use crate::policy::{Request, VisibleAs};
 use crate::text::join;
 

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Environment;
 use super::job::{Job, has_inherited_step};
+use crate::os::Environment;
 use crate::text::{join, printable};
 
 /// The variables of one launcher.

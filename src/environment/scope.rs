@@ -1,9 +1,10 @@
 //! The GPUs that gpurun was given. It only ever narrows them.
 
+use super::Job;
 use super::job::{Allocation, GpuList, Placement, UnusableList};
 use super::mask::{self, Mask, MaskError, MaskWarning, Surroundings, means_none};
-use super::{Environment, Job};
 use crate::gpu::{Gpu, GpuPosition, Inventory, Vendor};
+use crate::os::Environment;
 use crate::text::{counted, join};
 
 #[derive(Debug)]
@@ -37,7 +38,7 @@ pub enum Limit {
     },
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ScopeError {
     #[error(transparent)]
     Mask(#[from] MaskError),
@@ -160,7 +161,7 @@ fn limit_of_job(placement: &Placement, around: Surroundings, vendor: Vendor) -> 
 pub const RESTORE_MASK: &str =
     "leave the mask as the scheduler set it: look for it in the job script and in login scripts";
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{masks} {excess}, so it may name other jobs' GPUs\n{RESTORE_MASK}")]
 pub struct BeyondGrant {
     masks: String,
@@ -168,7 +169,7 @@ pub struct BeyondGrant {
 }
 
 /// How a mask goes beyond a grant. `job` is the job's title.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 enum Excess {
     #[error("has {}, but {job} was granted {granted}", counted(*.listed, "GPU"))]
     Count {

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CpuList, FaultKind, PciAddress, Vendor};
+use super::{CpuList, FaultKind, PciAddress, Process, Vendor};
+use crate::text::ranges;
 
 /// Where a physical index came from.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,48 +29,6 @@ pub enum ComputeMode {
     Shared,
     Exclusive,
     Prohibited,
-}
-
-/// Programs of the desktop itself, whatever their size.
-const DISPLAY_SERVERS: [&str; 7] = [
-    "Xorg",
-    "Xwayland",
-    "gnome-shell",
-    "gnome-remote-desktop-daemon",
-    "kwin_wayland",
-    "kwin_x11",
-    "plasmashell",
-];
-/// A process that both draws and computes in less than this is a terminal, an editor or the like.
-const LARGEST_DESKTOP_PROGRAM_MIB: u64 = 512;
-
-/// A process that has a compute context on a GPU.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Process {
-    pub pid: u32,
-    pub used_memory_mib: Option<u64>,
-    /// Its program's file name. Left out where the process cannot be seen.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    /// It draws as well, as a terminal or a browser does. Left out if it only computes.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub graphics: bool,
-}
-
-impl Process {
-    /// Whether it is the desktop, or one of the small programs that any desktop runs.
-    pub fn is_of_desktop(&self) -> bool {
-        let is_small = (self.used_memory_mib).is_some_and(|mib| mib < LARGEST_DESKTOP_PROGRAM_MIB);
-        let name = self.name.as_deref().unwrap_or_default();
-        (self.graphics && is_small) || DISPLAY_SERVERS.contains(&name)
-    }
-
-    /// The server of NVIDIA's Multi-Process Service, which stays after its last client has left.
-    pub fn is_mps_server(&self) -> bool {
-        // The kernel cuts the name to this, where the command line cannot complete it.
-        let name = self.name.as_deref().unwrap_or_default();
-        matches!(name, "nvidia-cuda-mps-server" | "nvidia-cuda-mps")
-    }
 }
 
 /// The host's memory, as a GPU that has none of its own finds it.
@@ -252,4 +211,51 @@ impl Gpu {
         let mut peers = self.nvlink_peers.iter().flatten();
         peers.any(|&peer| peer == other.driver_index)
     }
+}
+
+/// A GPU that a launch did not take.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PassedOver {
+    pub vendor: Vendor,
+    /// Its driver index, or for a MIG instance "card:instance".
+    pub id: String,
+    pub uuid: Option<String>,
+    pub name: Option<String>,
+    pub reason: String,
+}
+
+impl PassedOver {
+    pub fn new(gpu: &Gpu, reason: String) -> Self {
+        Self {
+            vendor: gpu.vendor,
+            id: gpu.label(),
+            uuid: gpu.uuid.clone(),
+            name: gpu.name.clone(),
+            reason,
+        }
+    }
+}
+
+/// Rows of `[ids, reason]`, with the GPUs that have the same reason on one.
+pub fn grouped(gpus: &[PassedOver]) -> Vec<Vec<String>> {
+    let mut groups: Vec<(&PassedOver, Vec<&str>)> = Vec::new();
+    for gpu in gpus {
+        let group = groups
+            .iter_mut()
+            .find(|(first, _)| first.vendor == gpu.vendor && first.reason == gpu.reason);
+        match group {
+            Some((_, ids)) => ids.push(&gpu.id),
+            None => groups.push((gpu, vec![&gpu.id])),
+        }
+    }
+    let has_several_vendors = gpus.iter().any(|gpu| gpu.vendor != gpus[0].vendor);
+    let mut rows = Vec::new();
+    for (first, ids) in groups {
+        let mut ids = ranges(&ids);
+        if has_several_vendors {
+            ids = format!("{} {ids}", first.vendor);
+        }
+        rows.push(vec![ids, first.reason.clone()]);
+    }
+    rows
 }

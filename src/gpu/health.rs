@@ -56,6 +56,7 @@ pub enum HealthConcern {
     RemapPending,
     RetirementPending,
     Throttled,
+    FabricFailed,
 }
 
 impl fmt::Display for HealthConcern {
@@ -70,6 +71,9 @@ impl fmt::Display for HealthConcern {
             Self::RemapPending => f.write_str("a pending row remap"),
             Self::RetirementPending => f.write_str("a pending page retirement"),
             Self::Throttled => f.write_str("hardware throttling"),
+            Self::FabricFailed => {
+                f.write_str("no peer links, since it failed to join its NVLink fabric")
+            }
         }
     }
 }
@@ -106,6 +110,9 @@ impl Gpu {
         }
         if self.throttled == Some(true) {
             concerns.push(HealthConcern::Throttled);
+        }
+        if self.fabric_failed == Some(true) {
+            concerns.push(HealthConcern::FabricFailed);
         }
         concerns
     }

@@ -1,10 +1,11 @@
 //! What a machine has: its drivers and their GPUs.
 
 use std::ops::{Index, IndexMut};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gpu, Vendor};
+use super::{Gpu, Pids, Vendor};
 use crate::text::or_unknown;
 
 /// Why a vendor's driver cannot be used at all. Snapshots store it in these words.
@@ -36,6 +37,8 @@ pub struct Driver {
     /// NVML works, but cannot find the library that CUDA programs need.
     #[serde(default)]
     pub lacks_libcuda: bool,
+    #[serde(default)]
+    pub pids: Pids,
     pub fault: Option<DriverFault>,
 }
 
@@ -70,7 +73,20 @@ pub struct Inventory {
     pub gpus: Vec<Gpu>,
 }
 
+/// Where the GPUs are looked for.
+#[derive(Clone, Default)]
+pub struct Source {
+    /// From `--simulate`. It takes the place of the machine.
+    pub snapshot: Option<Inventory>,
+    /// How long a driver gets to answer.
+    pub timeout: Duration,
+}
+
 impl Inventory {
+    pub fn pids(&self, vendor: Vendor) -> Pids {
+        self.driver(vendor).map_or(Pids::Host, |driver| driver.pids)
+    }
+
     pub fn driver(&self, vendor: Vendor) -> Option<&Driver> {
         self.drivers.iter().find(|driver| driver.vendor == vendor)
     }

@@ -3,25 +3,19 @@
 use std::io::IsTerminal;
 use std::path::Path;
 
-use super::Launch;
 use crate::claims::{Attachment, Claim, Ledger};
-use crate::environment::{Changes, Environment, Masking, is_plain_variable};
+use crate::environment::{Masking, is_plain_variable};
 use crate::error::Error;
 use crate::gpu::Inventory;
 use crate::os::output::print;
 use crate::os::process::{NotOwn, OwnProcess};
+use crate::os::{Changes, Environment};
 use crate::policy::Policy;
+use crate::select::{Attach, Launch};
 use crate::text::join;
 
 /// What CUDA and ROCm open when they start, which is when they read their masks.
 const RUNTIME_DEVICES: [&str; 2] = ["/dev/nvidia-uvm", "/dev/kfd"];
-
-pub struct Attach {
-    pub process: OwnProcess,
-    pub as_json: bool,
-    /// What takes the variables back to before an earlier attach to the process.
-    undo: Changes,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum AttachWarning {
@@ -47,134 +41,130 @@ pub(super) enum AttachWarning {
     NotForShells(String),
 }
 
-impl Attach {
-    /// Also returns the variables to choose by: `env`, without what an earlier attach put there.
-    pub fn new(
-        pid: u32,
-        as_json: bool,
-        env: &Environment,
-        simulated: bool,
-    ) -> Result<(Self, Environment), Error> {
-        let process = OwnProcess::find(pid).map_err(|why| Error::Attach(pid, why))?;
-        let mut undo = Changes::default();
-        // Elsewhere, as in a job's step, the same mask would be somebody else's.
-        if process.is_ancestor() {
-            for earlier in earlier_claims(&process, env, simulated)? {
-                undo.extend(&earlier.masking.undo(earlier.run_id(), env));
-            }
-        }
-        let env = env.with(&undo);
-        Ok((
-            Self {
-                process,
-                as_json,
-                undo,
-            },
-            env,
-        ))
-    }
-
-    /// What is amiss before any GPU has been looked at.
-    pub(super) fn slips(&self, policy: &Policy) -> Vec<AttachWarning> {
-        let mut warnings = Vec::new();
-        if self.process.pid == std::process::id() {
-            warnings.push(AttachWarning::Itself(self.process.pid));
-        }
-        if !self.as_json && std::io::stdout().is_terminal() {
-            warnings.push(AttachWarning::NotRead);
-        }
-        for (key, value) in [
-            ("watch", policy.request.watch),
-            ("bind_cpus", policy.request.bind_cpus),
-        ] {
-            if value == Some(true) {
-                warnings.push(AttachWarning::NeedsCommand(key));
-            }
-        }
-        for name in policy.env.keys().chain(&policy.unset_env) {
-            if !self.can_set(name) {
-                warnings.push(AttachWarning::NotForShells(name.clone()));
-            }
-        }
-        warnings
-    }
-
-    fn can_set(&self, name: &str) -> bool {
-        self.as_json || is_plain_variable(name)
-    }
-
-    /// A runtime reads its mask once, when it starts.
-    pub(super) fn lateness(&self, inventory: &Inventory) -> Option<AttachWarning> {
-        let pid = self.process.pid;
-        let mut used = Vec::new();
-        for gpu in &inventory.gpus {
-            if gpu
-                .processes
-                .iter()
-                .flatten()
-                .any(|process| process.pid == pid)
-            {
-                used.push(gpu.label());
-            }
-        }
-        if !used.is_empty() {
-            return Some(AttachWarning::OnGpu(pid, join(used, ",")));
-        }
-        let mut devices = RUNTIME_DEVICES.iter().map(Path::new);
-        let has_started = devices.any(|device| self.process.has_open(device));
-        has_started.then_some(AttachWarning::RuntimeStarted(pid))
-    }
-
-    pub(super) fn check_running(&self) -> Result<(), Error> {
-        if self.process.is_running() {
-            Ok(())
-        } else {
-            Err(Error::Attach(self.process.pid, NotOwn::Ended))
+/// Also returns the variables to choose by: `env`, without what an earlier attach put there.
+pub fn find(
+    pid: u32,
+    as_json: bool,
+    env: &Environment,
+    simulated: bool,
+) -> Result<(Attach, Environment), Error> {
+    let process = OwnProcess::find(pid).map_err(|why| Error::Attach(pid, why))?;
+    let mut undo = Changes::default();
+    // Elsewhere, as in a job's step, the same mask would be somebody else's.
+    if process.is_ancestor() {
+        for earlier in earlier_claims(&process, env, simulated)? {
+            undo.extend(&earlier.masking.undo(earlier.run_id(), env));
         }
     }
+    let env = env.with(&undo);
+    Ok((
+        Attach {
+            process,
+            as_json,
+            undo,
+        },
+        env,
+    ))
+}
 
-    /// Gives the process the claim, if there is one, and returns the claims that are to go.
-    pub(super) fn take_over(
-        &self,
-        launch: &Launch,
-        claim: Option<&mut Claim>,
-        changes: &Changes,
-    ) -> Result<Vec<Attachment>, Error> {
-        let invocation = &launch.invocation;
-        let env = &invocation.context.env;
-        self.check_running()?;
-        match claim {
-            Some(claim) => Ok(claim.attach(&self.process, Masking::new(env, changes))?),
-            None => earlier_claims(&self.process, env, invocation.is_simulated()),
+/// What is amiss before any GPU has been looked at.
+pub(super) fn slips(attach: &Attach, policy: &Policy) -> Vec<AttachWarning> {
+    let mut warnings = Vec::new();
+    if attach.process.pid == std::process::id() {
+        warnings.push(AttachWarning::Itself(attach.process.pid));
+    }
+    if !attach.as_json && std::io::stdout().is_terminal() {
+        warnings.push(AttachWarning::NotRead);
+    }
+    for (key, value) in [
+        ("watch", policy.request.watch),
+        ("bind_cpus", policy.request.bind_cpus),
+    ] {
+        if value == Some(true) {
+            warnings.push(AttachWarning::NeedsCommand(key));
         }
     }
+    for name in policy.env.keys().chain(&policy.unset_env) {
+        if !can_set(attach, name) {
+            warnings.push(AttachWarning::NotForShells(name.clone()));
+        }
+    }
+    warnings
+}
 
-    /// Prints the variables. Only then do the earlier claims go, so that a failure loses nothing.
-    pub(super) fn finish(
-        &self,
-        launch: &Launch,
-        changes: &Changes,
-        claim: Option<Claim>,
-        replaced: &[Attachment],
-    ) -> Result<(), Error> {
-        let mut all = self.undo.clone();
-        all.extend(changes);
-        print(if self.as_json {
-            all.as_json()
-        } else {
-            all.as_shell_lines()
-        })?;
-        if let Some(claim) = claim {
-            claim.leave_to_keeper();
+fn can_set(attach: &Attach, name: &str) -> bool {
+    attach.as_json || is_plain_variable(name)
+}
+
+/// A runtime reads its mask once, when it starts.
+pub(super) fn lateness(attach: &Attach, inventory: &Inventory) -> Option<AttachWarning> {
+    let pid = attach.process.pid;
+    let mut used = Vec::new();
+    for gpu in &inventory.gpus {
+        if gpu
+            .processes
+            .iter()
+            .flatten()
+            .any(|process| process.pid == pid)
+        {
+            used.push(gpu.label());
         }
-        let invocation = &launch.invocation;
-        if let Ok(Some(ledger)) = Ledger::open(&invocation.context.env, invocation.is_simulated()) {
-            for attachment in replaced {
-                ledger.withdraw(attachment);
-            }
-        }
+    }
+    if !used.is_empty() {
+        return Some(AttachWarning::OnGpu(pid, join(used, ",")));
+    }
+    let mut devices = RUNTIME_DEVICES.iter().map(Path::new);
+    let has_started = devices.any(|device| attach.process.has_open(device));
+    has_started.then_some(AttachWarning::RuntimeStarted(pid))
+}
+
+pub(super) fn check_running(attach: &Attach) -> Result<(), Error> {
+    if attach.process.is_running() {
         Ok(())
+    } else {
+        Err(Error::Attach(attach.process.pid, NotOwn::Ended))
     }
+}
+
+/// Gives the process the claim, if there is one, and returns the claims that are to go.
+pub(super) fn take_over(
+    attach: &Attach,
+    launch: &Launch,
+    claim: Option<&mut Claim>,
+    changes: &Changes,
+) -> Result<Vec<Attachment>, Error> {
+    let env = &launch.env;
+    check_running(attach)?;
+    match claim {
+        Some(claim) => Ok(claim.attach(&attach.process, Masking::new(env, changes))?),
+        None => earlier_claims(&attach.process, env, launch.is_simulated()),
+    }
+}
+
+/// Prints the variables. Only then do the earlier claims go, so that a failure loses nothing.
+pub(super) fn finish(
+    attach: &Attach,
+    launch: &Launch,
+    changes: &Changes,
+    claim: Option<Claim>,
+    replaced: &[Attachment],
+) -> Result<(), Error> {
+    let mut all = attach.undo.clone();
+    all.extend(changes);
+    print(if attach.as_json {
+        all.as_json()
+    } else {
+        all.as_shell_lines()
+    })?;
+    if let Some(claim) = claim {
+        claim.leave_to_keeper();
+    }
+    if let Ok(Some(ledger)) = Ledger::open(&launch.env, launch.is_simulated()) {
+        for attachment in replaced {
+            ledger.withdraw(attachment);
+        }
+    }
+    Ok(())
 }
 
 fn earlier_claims(

@@ -1,109 +1,252 @@
-//! A launch from end to end: acquire, environment, report, exec.
+//! A launch from end to end: probe, choose, claim or wait, report, exec.
 
-mod announce;
-mod attach;
+pub mod attach;
+pub mod booking;
+mod fallback;
+mod grant;
+mod machine;
 mod prepare;
 mod provenance;
-mod ready;
-mod recorder;
+mod reporter;
 mod slips;
-mod watching;
 
-pub use attach::Attach;
+pub use machine::Machine;
 #[cfg(any(test, fuzzing))]
 pub use slips::Escape;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::time::Duration;
 
-use crate::acquire::Invocation;
+use crate::claims::Attachment;
 use crate::environment::{REPORT, RUN_ID};
 use crate::error::Error;
-use crate::os::exec;
-use crate::store::report_file::Destination;
-use crate::watch::Watcher;
-use ready::Ready;
-use recorder::Recorder;
+use crate::gpu::Inventory;
+use crate::os::{Changes, describe, exec};
+use crate::probe::Patience;
+use crate::queue::{Setback, Waiter};
+use crate::report::Report;
+use crate::select::{Launch, Refusal};
+use crate::watch::{self, Hardware, Watcher};
+use grant::Grant;
+use provenance::{Provenance, Search};
+use reporter::{Circumstances, Reporter, common_report, report_of_grant};
 
-pub struct Launch {
-    pub invocation: Invocation,
-    /// Empty with `attach`, and perhaps in a dry run.
-    pub command: Vec<OsString>,
-    pub attach: Option<Attach>,
-    pub labels: Vec<(String, String)>,
-    /// `None` with `--no-report`, and in a dry run.
-    pub destination: Option<Destination>,
-    /// Where the report is left as well, for the scheduler to bring it back.
-    pub copy_folder: Option<PathBuf>,
+/// A launch whose report is on disk, and that has only to start its command.
+struct Ready {
+    grant: Grant,
+    changes: Changes,
+    report: Report,
+    /// For `--watch`.
+    hardware: Option<Hardware>,
+    /// For `--attach`: the process's earlier claims.
+    replaced: Vec<Attachment>,
 }
 
 /// Returns `Ok` only from a dry run or an attach: otherwise this process has become the command.
-pub fn run(launch: &Launch) -> Result<(), Error> {
-    // First of all, since from here on this may be another process.
-    let watcher = watching::start(launch);
-    let mut recorder = Recorder::new(launch);
-    announce::warnings(&mut recorder, watcher.as_ref().err());
-    let result = run_recorded(launch, &mut recorder, watcher.ok().flatten());
-    if let Err(error) = &result {
-        announce::failure(launch, &mut recorder, error);
+pub fn run(mut launch: Launch) -> Result<(), Error> {
+    let mut reporter = Reporter::new(&launch)?;
+    let mut at_start = Circumstances::default();
+    // Under `--watch` this forks, and all that follows happens in the child.
+    let watcher = start_watcher(&launch).unwrap_or_else(|error| {
+        reporter.warn(
+            &mut at_start,
+            [format!("watch did nothing: {}", describe(&error))],
+        );
+        None
+    });
+    reporter.warn(&mut at_start, slips::in_launch(&launch));
+    match prepare::find_command(&launch) {
+        Ok(()) => {}
+        // A login node often lacks what the compute nodes have.
+        Err(error) if launch.dry_run => reporter.warn(&mut at_start, [error]),
+        Err(error) => return Err(reporter.fail(&launch, common_report(&launch, &at_start), error)),
     }
-    result
+    if let Some(attach) = &launch.attach {
+        reporter.warn(&mut at_start, attach::slips(attach, &launch.policy));
+    }
+
+    let mut search = Search::start(&launch);
+    let mut waiter = Waiter::new(&launch);
+    let mut patience = Patience::new(launch.source.timeout);
+    let mut probed: Option<Machine> = None;
+    let ready = loop {
+        launch
+            .attach
+            .as_ref()
+            .map_or(Ok(()), attach::check_running)?;
+        let machine = probed.get_or_insert_with(|| {
+            waiter
+                .iter_mut()
+                .for_each(|waiter| waiter.begin_attempt(patience.timeout));
+            Machine::probe(&launch, &patience, waiter.is_some())
+        });
+        let granted = match grant::choose(&launch, machine, waiter.as_mut()).transpose() {
+            // The driver has shown something new, so the choice is made again on the same probe.
+            None => continue,
+            Some(Err(error)) if machine.needs_more_patience(&error) => {
+                patience = patience.for_every_card();
+                probed = None;
+                continue;
+            }
+            Some(granted) => granted,
+        };
+
+        let mut circumstances = Circumstances {
+            driver: machine.driver(&launch).cloned(),
+            waited: Some(waiter.as_ref().map_or(Duration::ZERO, Waiter::waited)),
+            ..at_start.clone()
+        };
+        let lateness = launch
+            .attach
+            .as_ref()
+            .and_then(|it| attach::lateness(it, machine.inventory()));
+        reporter.warn(&mut circumstances, lateness);
+        // Only the first attempt uses the search that ran beside it. The code may be edited during a wait.
+        let search = search.take();
+        // A waiter keeps its place through this too, since the driver or the disk can still fail.
+        let error = match granted.and_then(|grant| {
+            get_ready(
+                &launch,
+                grant,
+                machine,
+                search,
+                watcher.is_some(),
+                &mut reporter,
+                &mut circumstances,
+            )
+        }) {
+            Ok(ready) => break ready,
+            Err(error) => error,
+        };
+
+        // The driver is let go of before any wait.
+        let inventory = machine.inventory().clone();
+        probed = None;
+        let Some(waiting) = &mut waiter else {
+            return Err(reporter.fail(&launch, common_report(&launch, &circumstances), error));
+        };
+        match waiting.wait(&launch, error, inventory.gpus.len()) {
+            Ok(setback) => patience = patience_after(setback, patience, &launch, &inventory),
+            Err(error) => {
+                circumstances.waited = Some(waiting.waited());
+                drop(waiter);
+                return Err(reporter.fail(&launch, common_report(&launch, &circumstances), error));
+            }
+        }
+        launch.host = waiting.host_file(&launch);
+    };
+    // An exec drops nothing, and the ticket must not outlast the wait.
+    drop(waiter);
+
+    let report = ready.report.clone();
+    start(&launch, ready, &reporter, watcher).map_err(|error| reporter.fail(&launch, report, error))
 }
 
-fn run_recorded(
+/// `None` if the launch is not to be watched.
+fn start_watcher(launch: &Launch) -> std::io::Result<Option<Watcher>> {
+    let has_command = !launch.dry_run && launch.attach.is_none();
+    let is_wanted = launch.request().watch == Some(true) && has_command;
+    is_wanted.then(watch::start).transpose()
+}
+
+/// What the driver gets in a waiter's next attempt. `inventory` is what the last one saw.
+fn patience_after(
+    setback: Setback,
+    mut patience: Patience,
     launch: &Launch,
-    recorder: &mut Recorder,
+    inventory: &Inventory,
+) -> Patience {
+    match setback {
+        Setback::Busy => {
+            patience.timeout = launch.source.timeout;
+            patience.leave_out_hung_cards(inventory);
+        }
+        // Only asking it again can show that a hung card is back.
+        Setback::Locked | Setback::Fault => patience.hung_cards.clear(),
+        // Asking again starts at the back of the driver's own queue, so the same time would not do.
+        Setback::CrowdedDriver => patience = Patience::new(patience.timeout.saturating_mul(2)),
+    }
+    patience
+}
+
+/// Sets up the command's start, lets go of the driver, and writes the report.
+fn get_ready(
+    launch: &Launch,
+    mut grant: Grant,
+    machine: &mut Machine,
+    search: Option<Search>,
+    is_watched: bool,
+    reporter: &mut Reporter,
+    circumstances: &mut Circumstances,
+) -> Result<Ready, Error> {
+    reporter.warn(circumstances, &grant.choice.warnings);
+    let setup = prepare::command_setup(launch, &grant, machine.inventory())?;
+    // This comes after `check_cuda`, which should find the cards awake.
+    machine.probe.dismiss();
+    reporter.warn(circumstances, &setup.warnings);
+    let search = search.or_else(|| Search::start(launch));
+    let mut provenance = search.map_or_else(Provenance::default, Search::finish);
+    reporter.warn(circumstances, provenance.warning.take());
+    let replaced = match &launch.attach {
+        Some(attach) => attach::take_over(attach, launch, grant.claim.as_mut(), &setup.changes)?,
+        None => Vec::new(),
+    };
+
+    let common = common_report(launch, circumstances);
+    let report = report_of_grant(common, launch, &grant, &setup, provenance, is_watched);
+    // The driver's process ends while the report is synced. Should it hang, no report may say "launched".
+    reporter.write(&report, || {
+        let closed = machine.probe.close();
+        closed.map_err(|fault| Refusal::of_driver(&fault).into())
+    })?;
+    Ok(Ready {
+        hardware: is_watched
+            .then(|| prepare::hardware(launch, &grant, machine.inventory()))
+            .flatten(),
+        grant,
+        changes: setup.changes,
+        report,
+        replaced,
+    })
+}
+
+/// Becomes the command. A dry run and an attach have none, and return.
+fn start(
+    launch: &Launch,
+    ready: Ready,
+    reporter: &Reporter,
     watcher: Option<Watcher>,
 ) -> Result<(), Error> {
-    let invocation = &launch.invocation;
-    announce::warnings(recorder, slips::in_launch(launch));
-    announce::warnings(recorder, prepare::find_command(launch)?);
-
-    let attach = launch.attach.as_ref();
-    announce::warnings(
-        recorder,
-        attach
-            .iter()
-            .flat_map(|attach| attach.slips(&invocation.context.policy)),
-    );
-
     let Ready {
         grant,
-        mut setup,
+        mut changes,
+        report,
         hardware,
         replaced,
-        report_path,
-    } = ready::wait_until_ready(launch, recorder, watcher.is_some())?;
-    announce::success(
-        launch,
-        recorder.report(),
-        &setup.changes,
-        report_path.as_deref(),
-    )?;
-    if invocation.dry_run {
+    } = ready;
+    reporter.announce(launch, &report, &changes)?;
+    if launch.dry_run {
         return Ok(());
     }
-
+    changes.put(REPORT, reporter.path().map(OsString::from));
+    changes.set(RUN_ID, &launch.run_id);
+    if let Some(attach) = &launch.attach {
+        return attach::finish(attach, launch, &changes, grant.claim, &replaced);
+    }
     if let Some(watcher) = &watcher {
-        let report = recorder.report().redacted();
-        let copy_folder = launch.copy_folder.as_deref();
+        let copy_folder = reporter.copy_folder.as_deref();
         watcher.hand_over(
-            report,
-            report_path.as_deref(),
+            report.redacted(),
+            reporter.path(),
             copy_folder,
             hardware,
-            invocation.quiet,
+            launch.quiet,
         );
-    }
-    setup.changes.put(REPORT, report_path.map(OsString::from));
-    setup.changes.set(RUN_ID, &invocation.run_id);
-    if let Some(attach) = attach {
-        return attach.finish(launch, &setup.changes, grant.claim, &replaced);
     }
     if let Some(claim) = &grant.claim {
         claim.hand_to_command();
     }
-    let error = exec::exec(&launch.command, &setup.changes);
+    let error = exec::exec(&launch.command, &changes);
     if let Some(watcher) = &watcher {
         watcher.take_back();
     }

@@ -1,21 +1,21 @@
-//! Readying the command's start: finding it, and giving it its variables and CPUs.
+//! Readying the command's start: finding it, and giving it its variables, CPUs and watcher.
 
 use std::collections::BTreeSet;
 
 use nix::errno::Errno;
 
-use super::Launch;
-use super::slips::Typo;
-use crate::acquire::{Grant, Invocation};
-use crate::audit::diff::Comparison;
-use crate::environment::{Changes, Device, Environment, expose_gpus, expose_no_gpu};
+use super::grant::Grant;
+use super::slips::{self, Typo};
+use crate::environment::{Device, expose_gpus, expose_no_gpu};
 use crate::error::Error;
 use crate::gpu::{CpuList, Gpu, Inventory, Vendor};
-use crate::os::affinity;
 use crate::os::exec::{self, ExecError};
+use crate::os::{Changes, Environment, affinity};
 use crate::probe::cuda;
-use crate::select::{Like, Refusal};
+use crate::report::compare::Comparison;
+use crate::select::{Launch, Like, Refusal};
 use crate::text::join;
+use crate::watch::Hardware;
 
 /// What the command will start with.
 pub(super) struct Setup {
@@ -45,18 +45,15 @@ pub(super) enum SetupWarning {
     UnlikeEarlierRun(String),
 }
 
-/// Fails at once if the command cannot be found, rather than after a wait in the queue. In a dry
-/// run that is only a warning, since a login node often lacks what the compute nodes have.
-pub(super) fn find_command(launch: &Launch) -> Result<Option<Error>, Error> {
+/// This fails at once if the command cannot be found, rather than after a wait in the queue.
+pub(super) fn find_command(launch: &Launch) -> Result<(), Error> {
     let Some(program) = launch.command.first() else {
-        return Ok(None);
+        return Ok(());
     };
-    let env = launch.invocation.context.command_env();
-    match exec::find(program, &env) {
-        Ok(_) => Ok(None),
-        Err(error) if launch.invocation.dry_run => Ok(Some(with_hint(error, &env))),
-        Err(error) => Err(with_hint(error, &env)),
-    }
+    let env = launch.command_env();
+    exec::find(program, &env)
+        .map(drop)
+        .map_err(|error| with_hint(error, &env))
 }
 
 fn with_hint(error: ExecError, env: &Environment) -> Error {
@@ -65,31 +62,29 @@ fn with_hint(error: ExecError, env: &Environment) -> Error {
 }
 
 pub(super) fn command_setup(
-    invocation: &Invocation,
+    launch: &Launch,
     grant: &Grant,
     inventory: &Inventory,
 ) -> Result<Setup, Error> {
-    let context = &invocation.context;
-
     let gpus = inventory.at(&grant.choice.gpus);
     let mut setup = Setup {
         gpus: gpus.iter().copied().cloned().collect(),
-        changes: changes_for(invocation, grant, inventory),
+        changes: changes_for(launch, grant, inventory),
         cuda_checked: false,
         bound_cpus: None,
         warnings: Vec::new(),
     };
     if !gpus.is_empty() {
-        if context.request().check_cuda == Some(true) {
-            check_cuda(invocation, &gpus, &mut setup)?;
+        if launch.request().check_cuda == Some(true) {
+            check_cuda(launch, &gpus, &mut setup)?;
         }
-        if context.request().bind_cpus == Some(true) && invocation.attach_to.is_none() {
+        if launch.request().bind_cpus == Some(true) && launch.attach.is_none() {
             match bind_cpus(&gpus) {
                 Ok(cpus) => setup.bound_cpus = Some(cpus),
                 Err(warning) => setup.warnings.push(warning),
             }
         }
-        if let Some(like) = &context.like {
+        if let Some(like) = &launch.like {
             setup.warnings.extend(compare(like, &setup.gpus, inventory));
         }
     }
@@ -97,13 +92,13 @@ pub(super) fn command_setup(
     Ok(setup)
 }
 
-fn changes_for(invocation: &Invocation, grant: &Grant, inventory: &Inventory) -> Changes {
-    let policy = &invocation.context.policy;
-    let mut changes = Changes::of_profile(policy);
+fn changes_for(launch: &Launch, grant: &Grant, inventory: &Inventory) -> Changes {
+    let policy = &launch.policy;
+    let mut changes = policy.env_changes();
     match grant.device {
         Some(Device::Cuda) => {
             let gpus = inventory.at(&grant.choice.gpus);
-            let portion = invocation.context.portion();
+            let portion = launch.portion();
             expose_gpus(&mut changes, &gpus, inventory, &policy.request, portion);
         }
         Some(device) => {
@@ -115,12 +110,12 @@ fn changes_for(invocation: &Invocation, grant: &Grant, inventory: &Inventory) ->
     changes
 }
 
-fn check_cuda(invocation: &Invocation, gpus: &[&Gpu], setup: &mut Setup) -> Result<(), Refusal> {
+fn check_cuda(launch: &Launch, gpus: &[&Gpu], setup: &mut Setup) -> Result<(), Refusal> {
     match gpus[0].vendor {
-        _ if invocation.is_simulated() => setup.warnings.push(SetupWarning::CudaIsSimulated),
+        _ if launch.is_simulated() => setup.warnings.push(SetupWarning::CudaIsSimulated),
         Vendor::Nvidia => {
-            let env = invocation.context.env.with(&setup.changes);
-            cuda::check(gpus, &env, invocation.source.timeout)
+            let env = launch.env.with(&setup.changes);
+            cuda::check(gpus, &env, launch.source.timeout)
                 .map_err(|fault| Refusal::of_driver(&fault))?;
             setup.cuda_checked = true;
         }
@@ -160,4 +155,20 @@ fn compare(like: &Like, gpus: &[Gpu], inventory: &Inventory) -> Option<SetupWarn
         .map(|change| format!("{} was {}, now {}", change.field, change.a, change.b))
         .collect();
     (!changes.is_empty()).then(|| SetupWarning::UnlikeEarlierRun(join(changes, "; ")))
+}
+
+/// What `--watch` is to sample. `None` for simulated GPUs, and without any.
+pub(super) fn hardware(launch: &Launch, grant: &Grant, inventory: &Inventory) -> Option<Hardware> {
+    let granted = inventory.at(&grant.choice.gpus);
+    let vendor = granted.first().filter(|_| !inventory.simulated)?.vendor;
+    // A card with a fault runs no job, and asking it could hang.
+    let others = (inventory.of(vendor))
+        .filter(|(position, gpu)| !grant.choice.gpus.contains(position) && gpu.fault.is_none());
+    Some(Hardware {
+        driver: inventory.driver(vendor)?.clone(),
+        platform: inventory.platform,
+        granted: granted.into_iter().cloned().collect(),
+        others: others.map(|(_, gpu)| gpu.clone()).collect(),
+        works_elsewhere: slips::works_elsewhere(launch),
+    })
 }

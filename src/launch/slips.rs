@@ -7,9 +7,8 @@ mod words;
 pub use escape::Escape;
 pub(super) use typo::Typo;
 
-use super::Launch;
 use crate::gpu::masks;
-use crate::select::Context;
+use crate::select::Launch;
 
 /// In a launch that goes ahead.
 #[derive(Debug, thiserror::Error)]
@@ -28,30 +27,29 @@ pub(super) enum Slip {
 }
 
 pub(super) fn in_launch(launch: &Launch) -> Vec<Slip> {
-    let invocation = &launch.invocation;
     let mut slips = Vec::new();
-    if invocation.is_simulated() {
+    if launch.is_simulated() {
         slips.push(Slip::Simulated);
     }
-    let escape = Escape::find(&command_words(launch), &invocation.context.env);
+    let escape = Escape::find(&command_words(launch), &launch.env);
     slips.extend(escape.map(Slip::Escape));
-    for (name, value) in &invocation.context.policy.env {
+    for (name, value) in &launch.policy.env {
         if expects_a_shell(name, value) {
             slips.push(Slip::Unexpanded(name.clone()));
         }
     }
-    slips.extend(unread_grant(&invocation.context).map(Slip::UnreadGrant));
+    slips.extend(unread_grant(launch).map(Slip::UnreadGrant));
     slips
 }
 
 /// Grid Engine's sites each choose their own name for the variable that lists a job's GPUs.
-fn unread_grant(context: &Context) -> Option<&'static str> {
-    let is_unassigned = context.any_job().is_some() && context.job.is_none();
-    if !is_unassigned || masks::all().any(|mask| context.env.raw(mask).is_some()) {
+fn unread_grant(launch: &Launch) -> Option<&'static str> {
+    let is_unassigned = launch.any_job().is_some() && launch.job().is_none();
+    if !is_unassigned || masks::all().any(|mask| launch.env.raw(mask).is_some()) {
         return None;
     }
     let mut names = ["SGE_HGR_GPU", "SGE_HGR_gpu_card", "SGE_GPU"].into_iter();
-    names.find(|name| context.env.setting(name).is_some())
+    names.find(|name| launch.env.setting(name).is_some())
 }
 
 pub(super) fn works_elsewhere(launch: &Launch) -> bool {

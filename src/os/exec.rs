@@ -12,8 +12,7 @@ use std::{fmt, ptr};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access, execvp};
 
-use super::shown;
-use crate::environment::{Changes, Environment};
+use super::{Changes, Environment, shown};
 
 #[derive(Debug, thiserror::Error)]
 pub struct ExecError {

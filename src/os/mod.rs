@@ -14,6 +14,9 @@ pub mod output;
 pub mod parent;
 pub mod process;
 pub mod signals;
+mod variables;
+
+pub use variables::{Changes, Environment};
 
 /// An error as the C library words it, without Rust's "(os error 2)".
 pub fn describe(error: &std::io::Error) -> String {

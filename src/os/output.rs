@@ -10,8 +10,8 @@ use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::{getpgrp, tcgetpgrp, write};
 
+use super::Environment;
 use super::signals::SuppressedSignal;
-use crate::environment::Environment;
 use crate::text::{clip, join, printable};
 
 /// Keeps gpurun's own files off descriptors 0 to 2 where the caller closed them. Writes to the stand-ins

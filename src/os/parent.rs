@@ -126,8 +126,6 @@ pub fn take_default_action(signal: c_int) {
     }
 }
 
-pub use take_default_action as suffer;
-
 /// Ends this process as a child ended.
 pub fn end_like(status: ExitStatus) -> ! {
     let Some(signal) = status.signal() else {

@@ -45,8 +45,6 @@ pub enum ProcessState {
     Unknown,
 }
 
-pub use ProcessState as State;
-
 impl ProcessStart {
     pub fn own() -> &'static Self {
         static OWN: OnceLock<ProcessStart> = OnceLock::new();

@@ -10,9 +10,8 @@ use std::time::Duration;
 use nix::unistd::getuid;
 
 use super::{FileError, HostFile, Policy, builtin};
-use crate::environment::Environment;
-use crate::os::{host, shown};
-use crate::store::input::{InputError, read_input};
+use crate::os::files::{InputError, read_input};
+use crate::os::{Environment, host, shown};
 use crate::text::{self, join};
 
 /// The largest profile or host file that is read. Real ones are under a kilobyte.
@@ -190,6 +189,13 @@ pub fn find_profile(
             folders,
         }
     })
+}
+
+/// The project's file that has the name of this built-in profile, and so was passed over.
+pub fn project_profile_hidden_by(policy: &Policy) -> Option<FoundProfile> {
+    let could_hide = policy.source == builtin::SOURCE && policy.profile != DEFAULT_PROFILE;
+    let folder = could_hide.then(|| Project::find().folder)??;
+    search(&policy.profile, &[folder])
 }
 
 /// As `find_profile`, but what is being checked must not bring along the profile that it is checked

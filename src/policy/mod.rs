@@ -20,12 +20,13 @@ pub use rules::{Rules, Violation};
 pub use syntax::FileError;
 pub use values::{Count, VisibleAs, Wait, parse_duration};
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use crate::os::Changes;
 use crate::text::printable;
 
 /// A profile, resolved. Every key not listed here is a rule; later releases add other things only under `request`.
@@ -56,6 +57,17 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// What the profile's `[env]` and `unset_env` ask for.
+    pub fn env_changes(&self) -> Changes {
+        let set = self
+            .env
+            .iter()
+            .map(|(name, value)| (name.clone(), Some(value.into())));
+        let distinct: BTreeSet<&String> = self.unset_env.iter().collect();
+        let unset = distinct.into_iter().map(|name| (name.clone(), None));
+        set.chain(unset).collect()
+    }
+
     /// Lays the command line over the profile. Flags can add rules, and never loosen one.
     pub fn with_flags(
         mut self,

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::bus::Bus;
-use crate::environment::Environment;
-use crate::gpu::{Driver, DriverFault, Gpu, Vendor};
+use crate::gpu::{Driver, DriverFault, FaultKind, Gpu, Inventory, Vendor};
+use crate::os::Environment;
 
 /// One vendor's way of asking its driver. It lives for one probe.
 pub(super) trait Backend {
@@ -17,8 +17,8 @@ pub(super) trait Backend {
     /// The driver, and at least the identity of every GPU. `None` where there is no trace of either.
     fn identify(&mut self, host: &Host, patience: &Patience) -> Option<Findings>;
 
-    /// Fills in more about some of the GPUs. A backend whose `identify` tells all has nothing to add.
-    fn ask(&mut self, _stage: Stage, _driver: &mut Driver, _gpus: &mut [Gpu]) {}
+    /// Fills in each GPU with the answers of its stages. There is at least one GPU.
+    fn ask(&mut self, driver: &mut Driver, questions: &mut [(Gpu, Vec<Stage>)]);
 
     /// Whether something was called hung before it had had the whole timeout.
     fn gave_up_early(&self) -> bool {
@@ -34,18 +34,22 @@ pub(super) trait Backend {
     }
 }
 
-/// The steps after identity. On a real machine the driver's answers are most of what a launch
-/// costs, so each step is put only to the GPUs that it matters for.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// What can be asked of a GPU after its identity, in the order of asking. The driver's answers are
+/// most of what a launch costs, so each stage is put only to the GPUs that it matters for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
-    /// What choosing needs: the values that rules test, memory, processes and health.
-    Inspect,
-    /// As `Inspect`, with the graphics clients and load of GPUs that look idle too.
-    InspectFully,
-    /// Which of the GPUs are linked to each other.
-    Link,
-    /// The last checks of GPUs that are about to be taken, and what only the report needs.
-    Confirm,
+    /// Its memory and, if some of that is in use, by whom. That is enough to rank it.
+    Memory,
+    /// Its compute mode and ECC mode, which also show whether CUDA will count it.
+    Modes,
+    /// Its architecture, its errors, whether CUDA could start on it, and its processes. This needs `Modes`.
+    Health,
+    /// Which of the other GPUs that are asked it is linked to.
+    Links,
+    /// Its clocks, power limit and firmware, which only a report needs.
+    Clocks,
+    /// Its load and graphics clients even if it looks idle, which only a listing needs.
+    Load,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -108,6 +112,11 @@ impl Patience {
             for_every_card: true,
             ..Self::new(self.timeout)
         }
+    }
+
+    pub fn leave_out_hung_cards(&mut self, inventory: &Inventory) {
+        let hung = (inventory.gpus.iter()).filter(|gpu| gpu.fault_kind == Some(FaultKind::Hung));
+        self.hung_cards = hung.map(|gpu| gpu.driver_index).collect();
     }
 
     /// How long a card may stay silent on a driver whose first card took `usual` to answer.

@@ -12,13 +12,13 @@ const GPU_CLASSES: [u32; 2] = [0x03, 0x12];
 /// A card with one of these is given to a virtual machine, or is a console chip from before ROCm.
 const USELESS_DRIVERS: [&str; 3] = ["vfio-pci", "pci-stub", "radeon"];
 
-struct Card {
+struct PciCard {
     address: PciAddress,
     vendor_id: u32,
     driver: String,
 }
 
-impl Card {
+impl PciCard {
     fn read(folder: &Path) -> Option<Self> {
         let class = read_hex(&folder.join("class"))?;
         if !GPU_CLASSES.contains(&(class >> 16)) {
@@ -37,13 +37,13 @@ impl Card {
     }
 }
 
-pub struct Bus(Vec<Card>);
+pub struct Bus(Vec<PciCard>);
 
 impl Bus {
     pub fn read() -> Self {
         let devices = fs::read_dir(DEVICES).into_iter().flatten().flatten();
         let cards = devices
-            .filter_map(|entry| Card::read(&entry.path()))
+            .filter_map(|entry| PciCard::read(&entry.path()))
             .filter(|card| !USELESS_DRIVERS.contains(&card.driver.as_str()));
         Self(cards.collect())
     }

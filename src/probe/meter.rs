@@ -7,25 +7,11 @@ use crate::gpu::{Driver, Gpu, Process, Vendor};
 
 /// One vendor's way of doing so. A GPU that it cannot find again gives no values.
 pub trait Meter {
-    /// Who computes on the GPU now. `None` if the driver does not say.
-    fn occupants(&mut self, gpu: &Gpu) -> Option<Occupants>;
+    /// The GPU with its processes and memory as they are now, and the clients that only draw on it.
+    fn usage(&mut self, gpu: &Gpu) -> Option<(Gpu, Vec<Process>)>;
 
     /// The figures of the GPU's whole card.
     fn counters(&mut self, gpu: &Gpu) -> Counters;
-
-    /// Whether, inside a container, it may list processes by the container's pids.
-    fn may_use_local_pids(&self) -> bool;
-}
-
-#[derive(Debug, Default)]
-pub struct Occupants {
-    pub computing: Vec<Process>,
-    /// Those that only draw.
-    pub drawing: Vec<Process>,
-    /// The used memory that none of them holds.
-    pub unexplained_mib: Option<u64>,
-    /// A process can use this GPU without being listed.
-    pub may_omit_some: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

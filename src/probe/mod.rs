@@ -7,7 +7,6 @@ mod amd;
 mod backend;
 mod bus;
 mod driver_process;
-mod machines;
 #[cfg(target_os = "linux")]
 pub mod meter;
 mod nvidia;
@@ -19,11 +18,11 @@ pub use amd::Properties;
 pub use backend::{Patience, Stage};
 pub use nvidia::cuda;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::environment::Environment;
-use crate::gpu::{Driver, DriverFault, Gpu, GpuPosition, Inventory, Vendor};
+use crate::gpu::{Driver, DriverFault, GpuPosition, Inventory, Source, Vendor};
+use crate::os::Environment;
 use backend::{Backend, Host};
 
 /// How long a driver gets when the launch only wants to know whether it has any GPU.
@@ -34,14 +33,6 @@ fn backend_of(vendor: Vendor) -> Box<dyn Backend> {
         Vendor::Nvidia => Box::new(nvidia::Nvml::default()),
         Vendor::Amd => Box::new(amd::Kfd::default()),
     }
-}
-
-/// Where the GPUs are looked for.
-#[derive(Clone)]
-pub struct Source {
-    /// From `--simulate`. It takes the place of the machine.
-    pub snapshot: Option<Inventory>,
-    pub timeout: Duration,
 }
 
 /// Whose GPUs a probe is for.
@@ -56,6 +47,7 @@ pub enum Vendors {
 pub struct Probe {
     inventory: Inventory,
     backends: BTreeMap<Vendor, Box<dyn Backend>>,
+    asked: BTreeSet<(GpuPosition, Stage)>,
 }
 
 impl Probe {
@@ -105,33 +97,50 @@ impl Probe {
             .iter()
             .map(|(position, _)| position)
             .collect();
-        for stage in [Stage::InspectFully, Stage::Link, Stage::Confirm] {
-            probe.ask(stage, &all);
-        }
-        probe.close()
+        use Stage::*;
+        probe.ask(&[Memory, Modes, Health, Links, Clocks, Load], &all);
+        probe.close()?;
+        Ok(probe.inventory)
     }
 
     pub fn inventory(&self) -> &Inventory {
         &self.inventory
     }
 
-    /// Fills in more about these GPUs. It may find a fault in one of them, or in the driver.
-    pub fn ask(&mut self, stage: Stage, positions: &[GpuPosition]) {
-        let inventory = &mut self.inventory;
+    /// Puts to these GPUs the stages that they have not had, and says whether there were any. It may
+    /// find a fault in one of them, or in the driver.
+    pub fn ask(&mut self, stages: &[Stage], positions: &[GpuPosition]) -> bool {
+        let mut has_asked = false;
         for (&vendor, backend) in &mut self.backends {
-            let mut asked = inventory.positions_of(vendor);
-            asked.retain(|&position| {
-                positions.contains(&position) && inventory[position].fault.is_none()
-            });
-            let mut gpus: Vec<Gpu> = inventory.at(&asked).into_iter().cloned().collect();
-            let mut drivers = inventory.drivers.iter_mut();
-            if let Some(driver) = drivers.find(|driver| driver.vendor == vendor) {
-                backend.ask(stage, driver, &mut gpus);
+            let mut asked = Vec::new();
+            let mut questions = Vec::new();
+            for (position, gpu) in self.inventory.of(vendor) {
+                if !positions.contains(&position) || gpu.fault.is_some() {
+                    continue;
+                }
+                let mut new = stages.to_vec();
+                new.retain(|&stage| self.asked.insert((position, stage)));
+                if !new.is_empty() {
+                    asked.push(position);
+                    questions.push((gpu.clone(), new));
+                }
             }
-            for (position, gpu) in asked.into_iter().zip(gpus) {
-                inventory[position] = gpu;
+            let mut drivers = self.inventory.drivers.iter_mut();
+            let working = drivers.find(|driver| driver.vendor == vendor && driver.fault.is_none());
+            if let Some(driver) = working.filter(|_| !questions.is_empty()) {
+                backend.ask(driver, &mut questions);
+                has_asked = true;
+            }
+            for (position, (gpu, _)) in asked.into_iter().zip(questions) {
+                self.inventory[position] = gpu;
             }
         }
+        has_asked
+    }
+
+    /// Lets a stage be asked again, since its answers may have changed.
+    pub fn forget(&mut self, stage: Stage) {
+        self.asked.retain(|&(_, asked)| asked != stage);
     }
 
     /// Whether a card was called hung before it had had the whole timeout.
@@ -149,28 +158,29 @@ impl Probe {
     }
 
     /// Waits until the drivers have let go of the GPUs.
-    pub fn close(mut self) -> Result<Inventory, DriverFault> {
-        for backend in self.backends.values_mut() {
-            backend.close()?;
-        }
-        Ok(self.inventory)
+    pub fn close(&mut self) -> Result<(), DriverFault> {
+        let mut backends = std::mem::take(&mut self.backends).into_values();
+        backends.try_for_each(|mut backend| backend.close())
     }
 
-    fn closed(inventory: Inventory) -> Self {
+    /// One that has nothing more to ask.
+    pub fn closed(inventory: Inventory) -> Self {
         Self {
             inventory,
             backends: BTreeMap::new(),
+            asked: BTreeSet::new(),
         }
     }
 
     fn identify(&mut self, vendor: Vendor, host: &Host, patience: &Patience) {
         let mut backend = backend_of(vendor);
-        let Some(findings) = backend.identify(host, patience) else {
+        let Some(mut findings) = backend.identify(host, patience) else {
             return;
         };
         if !findings.gpus.is_empty() {
             self.backends.insert(vendor, backend);
         }
+        findings.driver.pids = platform::pids_of(&findings.driver);
         self.inventory.drivers.push(findings.driver);
         self.inventory.gpus.extend(findings.gpus);
     }

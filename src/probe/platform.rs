@@ -2,8 +2,14 @@
 
 use std::path::Path;
 
-use crate::gpu::{HostMemory, Platform};
+use nix::sys::utsname::uname;
+
+use crate::gpu::{Driver, HostMemory, Pids, Platform, Vendor, Version};
 use crate::os::files::read_attribute;
+use crate::os::process;
+
+/// From this driver on, NVIDIA's open kernel modules list a container's processes by its own pids.
+const FIRST_WITH_LOCAL_PIDS: [u32; 3] = [535, 113, 1];
 
 pub(super) fn detect() -> Option<Platform> {
     if Path::new("/dev/dxg").exists() {
@@ -12,6 +18,27 @@ pub(super) fn detect() -> Option<Platform> {
         Some(Platform::Jetson)
     } else {
         None
+    }
+}
+
+/// gVisor, the sandbox of Modal and GKE, makes up this version for its kernel.
+pub(super) fn is_gvisor() -> bool {
+    uname().is_ok_and(|kernel| kernel.version() == "#1 SMP Sun Jan 10 15:06:54 PST 2016")
+}
+
+/// What the pids in a driver's lists of processes mean to this process.
+pub(super) fn pids_of(driver: &Driver) -> Pids {
+    let version = driver.version.as_deref().and_then(Version::reported);
+    let lists_local_pids = driver.vendor == Vendor::Nvidia
+        && version.is_some_and(|version| version.compare_to(&FIRST_WITH_LOCAL_PIDS).is_ge());
+    if is_gvisor() {
+        Pids::Sandbox
+    } else if process::has_host_pids() {
+        Pids::Host
+    } else if lists_local_pids {
+        Pids::Container
+    } else {
+        Pids::Unrelated
     }
 }
 

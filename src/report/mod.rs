@@ -18,4 +18,3 @@ pub use record::{
     is_generated_name, schema,
 };
 pub use run::{GpuUsage, Points, RunRecord, RunState, Series};
-pub use {HostRecord as Host, RunRecord as Run};

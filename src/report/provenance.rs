@@ -10,11 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::python::{self, setting};
 use super::{Code, HostRecord, Software};
-use crate::environment::Environment;
 use crate::gpu::CpuList;
-use crate::os::files::read_attribute;
-use crate::os::{describe, exec};
-use crate::store::input::sha256_of;
+use crate::os::files::{read_attribute, sha256_of};
+use crate::os::{Environment, describe, exec};
 use crate::text::clip;
 
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]

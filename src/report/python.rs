@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use crate::environment::Environment;
-use crate::os::exec;
 use crate::os::files::{read_attribute, read_up_to};
+use crate::os::{Environment, exec};
 
 /// Each package's version, by its normalized name.
 pub fn packages(executable: &Path, env: &Environment) -> Option<BTreeMap<String, String>> {

@@ -12,9 +12,8 @@ use super::record::{Outcome, Report, SIX_FIELDS, is_generated_name};
 use crate::environment::Masks;
 use crate::gpu::{Gpu, Vendor, masks};
 use crate::os::describe;
-use crate::os::files::read_up_to;
+use crate::os::files::{InputError, read_up_to};
 use crate::policy::Policy;
-use crate::store::input::InputError;
 use crate::text::{self, Invalid, clip, json};
 
 type Fields = Map<String, Value>;

@@ -9,9 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::RunRecord;
 use crate::environment::{Device, Job, Masks, Rank};
-use crate::gpu::{CpuList, Driver, Gpu, masks};
+use crate::gpu::{CpuList, Driver, Gpu, PassedOver, masks};
 use crate::policy::{HostFile, JobGpus, Policy};
-use crate::select::PassedOver;
 use crate::text::{join, shell_word};
 
 /// The fields that users' own scripts write. Every report of gpurun's has them too.

@@ -15,10 +15,10 @@ use super::durable::{
     sync, sync_folder, tagged,
 };
 use super::{Outcome, Report};
-use crate::environment::{Environment, Rank};
+use crate::environment::Rank;
 use crate::os::files::present_path;
 use crate::os::signals::SuppressedSignal;
-use crate::os::{describe, host, shown};
+use crate::os::{Environment, describe, host, shown};
 use crate::text::json;
 
 /// The default folder, within a working folder that several users may share.

@@ -1,11 +1,21 @@
-//! What a refusal can tell the user to try: its words, and the change to the request that it means.
+//! What a refusal tells the user to try. A change to the request is tried out first, and offered only
+//! if it works.
 
 use std::fmt;
 
-use super::{Context, Doubt};
-use crate::environment::RESTORE_MASK;
-use crate::gpu::{DeviceId, FaultKind, Platform, Size, Vendor};
-use crate::policy::{Count, NamePattern, ProgramPattern, VisibleAs, builtin};
+use super::booking::Booking;
+use super::launch::Launch;
+use super::occupancy::Occupancy;
+use super::pick::{pick, verdicts};
+use super::plan::Plan;
+use super::pool::Pool;
+use super::shortfall::{Doubt, Shortfall};
+use super::verdict::{Obstacle, Reason};
+use crate::environment::{RESTORE_MASK, Scope};
+use crate::gpu::{
+    DeviceId, FaultKind, Gpu, GpuPosition, Inventory, Platform, Process, Size, Vendor,
+};
+use crate::policy::{Count, NamePattern, ProgramPattern, Sharing, VisibleAs, Wait, builtin};
 use crate::text::{join, or_unknown, printable};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,7 +79,7 @@ pub(super) enum Advice {
 
 impl Advice {
     /// For a broken GPU.
-    pub fn repair(kind: Option<FaultKind>) -> Self {
+    fn repair(kind: Option<FaultKind>) -> Self {
         match kind {
             Some(FaultKind::FabricNotReady) => Self::CheckFabric,
             Some(FaultKind::Hung) => Self::RaiseTimeout,
@@ -78,9 +88,9 @@ impl Advice {
         }
     }
 
-    /// The context of the launch that follows this advice. `None` if the advice is not about it.
-    pub fn followed(&self, context: &Context) -> Option<Context> {
-        let mut followed = context.clone();
+    /// The launch that follows this advice. `None` if the advice is not about it.
+    fn followed(&self, launch: &Launch) -> Option<Launch> {
+        let mut followed = launch.clone();
         let policy = &mut followed.policy;
         let request = &mut policy.request;
         match self {
@@ -249,4 +259,301 @@ impl fmt::Display for Advice {
         };
         f.write_str(text)
     }
+}
+
+/// These keep a model in memory while idle, so waiting for one to end is in vain.
+const MODEL_SERVERS: [&str; 4] = [
+    "ollama",
+    "ollama_llama_server",
+    "llama-server",
+    "tritonserver",
+];
+
+/// `broken` are the GPUs whose repair would let the request be met.
+pub(super) fn for_shortfall(
+    shortfall: &Shortfall,
+    pool: &Pool,
+    broken: &[GpuPosition],
+    launch: &Launch,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Vec<Advice> {
+    if scope.gpus.is_empty() {
+        return for_empty_scope(shortfall, launch, inventory, scope);
+    }
+    let mut advice = changes_to_try(shortfall, pool, launch, inventory, scope);
+    advice.retain(|change| {
+        let followed = change.followed(launch);
+        followed.is_some_and(|launch| Plan::if_possible(&launch, inventory, scope).is_some())
+    });
+    // Giving up the amount altogether is the last resort.
+    if advice.len() > 1 {
+        advice.retain(|change| *change != Advice::DropMemory);
+    }
+    for gpu in inventory.at(broken) {
+        let repair = Advice::repair(gpu.fault_kind);
+        if !advice.contains(&repair) {
+            advice.push(repair);
+        }
+    }
+    if advice.is_empty() {
+        advice = general(launch, inventory, scope);
+    }
+    advice
+}
+
+fn changes_to_try(
+    shortfall: &Shortfall,
+    pool: &Pool,
+    launch: &Launch,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Vec<Advice> {
+    let request = launch.request();
+    let in_scope = inventory.at(&scope.gpus);
+    let mut changes = Vec::new();
+    match (shortfall, request.gpus) {
+        (Shortfall::NotAllQualify { qualify, .. }, _) => {
+            changes.push(Advice::TakeThoseThatQualify(*qualify));
+        }
+        (Shortfall::InstanceNotAlone, _) => changes.push(Advice::TakeOneInstance),
+        (Shortfall::TooLittleMemory { offered, .. }, _) => {
+            let attainable = inventory
+                .at(&pool.gpus)
+                .into_iter()
+                .filter_map(attainable_mib);
+            let sum = attainable.fold(0, u64::saturating_add);
+            changes.push(Advice::LessCombinedMemory(Size(sum.min(*offered))));
+        }
+        (_, Some(Count::Between(2.., most))) => changes.push(Advice::TakeUpTo(most)),
+        _ => {}
+    }
+    if request.device.is_some() {
+        let usable = inventory.at(&pool.gpus).into_iter();
+        let ids = usable.map(|gpu| (gpu.label(), gpu.uuid.clone()));
+        changes.push(Advice::UseOtherIds(ids.collect()));
+    }
+    for (&position, reason) in &pool.unfit {
+        if *reason == Reason::DisplayAdapter {
+            changes.push(Advice::NameDisplayAdapter(inventory[position].label()));
+        }
+    }
+    let rules = &launch.policy.rules;
+    changes.extend(builtin::meant_by(rules).map(Advice::UseProfile));
+    for pattern in rules
+        .allowed_device_names
+        .iter()
+        .flatten()
+        .chain(&rules.models)
+    {
+        let mut names = in_scope.iter().filter_map(|gpu| gpu.name.as_deref());
+        if names.any(|name| pattern.is_last_word_of(name)) {
+            changes.push(Advice::WidenName(pattern.clone()));
+        }
+    }
+    if let Some(size) = request.memory {
+        changes.extend(largest_share(launch, inventory, scope, size).map(Advice::LessMemory));
+        changes.push(Advice::CombineMemory(size));
+    }
+    if let Some(size) = request.combined_memory {
+        changes.push(Advice::MemoryOnOneGpu(size));
+    }
+    changes.push(Advice::DropMemory);
+    changes.push(Advice::VisibleAsAuto);
+    changes
+}
+
+/// The most `memory` below `asked` with which the request could be met.
+fn largest_share(
+    launch: &Launch,
+    inventory: &Inventory,
+    scope: &Scope,
+    asked: Size,
+) -> Option<Size> {
+    let capacities = inventory
+        .at(&scope.gpus)
+        .into_iter()
+        .filter_map(attainable_mib);
+    let mut sizes: Vec<Size> = capacities.map(Size).filter(|&size| size < asked).collect();
+    sizes.sort();
+    sizes.dedup();
+    sizes.into_iter().rev().find(|&size| {
+        let followed = Advice::LessMemory(size).followed(launch);
+        followed.is_some_and(|launch| Plan::if_possible(&launch, inventory, scope).is_some())
+    })
+}
+
+/// For when no one change to the request would do.
+fn general(launch: &Launch, inventory: &Inventory, scope: &Scope) -> Vec<Advice> {
+    let has_index_rule = launch.policy.rules.allowed_physical_gpu_indices.is_some();
+    let mut in_scope = inventory.at(&scope.gpus).into_iter();
+    if has_index_rule && in_scope.any(|gpu| gpu.physical_index.is_none() && !gpu.is_broken()) {
+        return vec![Advice::NameByUuid];
+    }
+    if launch.job().is_some() {
+        return vec![Advice::AskSchedulerForOthers];
+    }
+    let mut advice = vec![Advice::LookAround];
+    advice.extend(other_vendor(launch, inventory, scope));
+    advice
+}
+
+/// Another vendor's GPUs, if the launch passed them by only because it named no vendor.
+pub(super) fn other_vendor(
+    launch: &Launch,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Option<Advice> {
+    let other = inventory.vendors_besides(scope.vendor).next()?;
+    let names_no_vendor = launch.policy.rules.vendor.is_none();
+    names_no_vendor.then_some(Advice::UseVendor(other))
+}
+
+fn for_empty_scope(
+    shortfall: &Shortfall,
+    launch: &Launch,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Vec<Advice> {
+    let fall_back = Advice::FallBack {
+        has_rules: !launch.policy.rules.is_empty(),
+    };
+    match (shortfall, launch.job()) {
+        (Shortfall::InDoubt(doubt), _) => vec![Advice::SettleDoubt(doubt.clone())],
+        (Shortfall::MaskEmptied(_), _) => vec![Advice::RestoreMask],
+        (Shortfall::EmptyMask(_) | Shortfall::NoGrant(_), Some(job)) => {
+            vec![Advice::AskScheduler(job.how_to_ask())]
+        }
+        (Shortfall::EmptyMask(_), None) if inventory.has_hardware(scope.vendor) => {
+            vec![Advice::UnsetMask, fall_back]
+        }
+        (Shortfall::EmptyMask(_), None) => vec![fall_back],
+        (Shortfall::NoGpu, _) => vec![fall_back, Advice::Simulate],
+        (Shortfall::Indistinct { .. }, _) => vec![Advice::BindGpus],
+        (Shortfall::AllHidden(_), _) => vec![Advice::ExposeDevices],
+        (Shortfall::GrantedButAbsent(_), _) => vec![Advice::NodeLacksGpus],
+        (Shortfall::CannotProbe(platform), _) => vec![Advice::RunWithoutGpurun(*platform)],
+        _ => vec![Advice::LookAround],
+    }
+}
+
+/// For a request that could be met, were it not for `obstacles`.
+pub(super) fn for_contention(
+    plan: &Plan,
+    occupancy: &Occupancy,
+    obstacles: &[&Obstacle],
+) -> Vec<Advice> {
+    let launch = plan.launch;
+    let request = launch.request();
+    let mut advice = vec![match request.wait() {
+        _ if request.per_rank() => Advice::RankTriesLater,
+        Wait::No => Advice::Wait,
+        Wait::For(_) => Advice::WaitLonger,
+        Wait::Forever => Advice::DropDryRun,
+    }];
+    if request.sharing() == Sharing::Nobody {
+        let smallest = obstacles
+            .iter()
+            .filter_map(|obstacle| occupant_of(obstacle))
+            .min();
+        let sharing = smallest.map(|(_, occupant)| Advice::ShareWith(occupant));
+        let ignoring = obstacles
+            .iter()
+            .filter_map(|obstacle| lasting_programs_of(obstacle));
+        let mut ignoring = ignoring.map(Advice::IgnoreProcesses);
+        advice.extend(sharing.filter(|change| would_start(change, plan, occupancy)));
+        advice.extend(ignoring.find(|change| would_start(change, plan, occupancy)));
+    }
+    if launch.job().is_some() && request.gpus.is_none() && plan.fewest() > 1 {
+        advice.push(Advice::OneGpuEach);
+    }
+    if launch.rank.is_some() && !plan.is_shared_by_ranks() {
+        advice.push(Advice::ShareAmongRanks);
+    }
+    if let Some(rank) = &launch.rank
+        && obstacles
+            .iter()
+            .any(|obstacle| is_claim_of_same_rank(obstacle, occupancy.me))
+    {
+        advice.push(Advice::CheckRank(rank.variable.clone(), rank.local));
+    }
+    advice
+}
+
+fn is_claim_of_same_rank(obstacle: &Obstacle, me: &Booking) -> bool {
+    let (Obstacle::Claimed(claims), Some(own)) = (obstacle, &me.sibling) else {
+        return false;
+    };
+    let mut ranks = claims.iter().filter_map(|claim| claim.sibling.as_ref());
+    ranks.any(|rank| rank.local_rank == own.local_rank)
+}
+
+fn would_start(change: &Advice, plan: &Plan, occupancy: &Occupancy) -> bool {
+    let Some(launch) = change.followed(plan.launch) else {
+        return false;
+    };
+    let occupancy = Occupancy {
+        request: launch.request(),
+        ..*occupancy
+    };
+    Plan::if_possible(&launch, plan.inventory, plan.scope)
+        .is_some_and(|plan| pick(&plan, &occupancy, &verdicts(&plan, &occupancy)).is_some())
+}
+
+/// The memory that is in the way in MiB, and what to call its holder.
+fn occupant_of(obstacle: &Obstacle) -> Option<(u64, String)> {
+    match obstacle {
+        Obstacle::Processes(processes) => {
+            let sizes = processes
+                .iter()
+                .filter_map(|process| process.used_memory_mib);
+            let first = processes.first()?;
+            Some((
+                sizes.fold(0, u64::saturating_add),
+                format!("pid {}", first.pid),
+            ))
+        }
+        Obstacle::Hidden(hidden) => Some((hidden.used, "what is there".into())),
+        _ => None,
+    }
+}
+
+/// The names of the processes in the way, if each is a model server or draws, as a large browser does.
+fn lasting_programs_of(obstacle: &Obstacle) -> Option<Vec<ProgramPattern>> {
+    let Obstacle::Processes(processes) = obstacle else {
+        return None;
+    };
+    let mut names: Vec<ProgramPattern> = processes
+        .iter()
+        .map(name_if_lasting)
+        .collect::<Option<_>>()?;
+    names.dedup();
+    Some(names)
+}
+
+/// Only a name that a shell takes as it stands, since the user may paste the advice.
+fn name_if_lasting(process: &Process) -> Option<ProgramPattern> {
+    let name = process.name.as_ref().filter(|_| is_lasting(process))?;
+    let is_plain = name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c));
+    name.parse()
+        .ok()
+        .filter(|_| is_plain && !name.starts_with('-'))
+}
+
+fn is_lasting(process: &Process) -> bool {
+    process.graphics || MODEL_SERVERS.contains(&process.name.as_deref().unwrap_or_default())
+}
+
+/// The memory that a launch can hope for: what the desktop and model servers leave, in MiB.
+fn attainable_mib(gpu: &Gpu) -> Option<u64> {
+    let processes = gpu.processes.iter().flatten();
+    let lasting = processes.filter(|process| process.is_of_desktop() || is_lasting(process));
+    let held = lasting.filter_map(|process| process.used_memory_mib);
+    let held = held.chain(gpu.graphics_memory_mib);
+    let left = held.fold(gpu.capacity_mib()?, u64::saturating_sub);
+    // Even an idle card has a little in use, so where most is free, go by what is.
+    let free = gpu.available_mib().filter(|&free| free > left - left / 4);
+    free.or(Some(left))
 }

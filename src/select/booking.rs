@@ -1,12 +1,11 @@
 //! What launches tell one another through the claim folder.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Reach, Tenancy};
 use crate::gpu::{GpuIdentity, Size};
 use crate::policy::{ProgramPattern, Request};
 use crate::text::{clip, elapsed, printable};
@@ -28,11 +27,10 @@ pub struct Booking {
     pub memory_mib: Option<u64>,
     /// In the queue: the most GPUs that it will take, if that is known.
     pub takes: Option<usize>,
-    /// Set by a launch that waits, unless it is of the first release.
+    /// Set by a launch that is willing to wait, until it claims.
     pub waiting: Option<Waiting>,
     pub job: Option<String>,
-    /// `None` from the first release.
-    pub tenancy: Option<Tenancy>,
+    pub tenancy: Tenancy,
     /// Set by a rank that shares with its siblings.
     pub sibling: Option<Sibling>,
     /// The run ids of the launches that this one runs inside.
@@ -44,6 +42,9 @@ pub struct Booking {
     pub attached_by: Option<Ancestor>,
     /// The launch's labels, redacted as in its report.
     pub labels: BTreeMap<String, String>,
+    /// Of a share under gVisor: the memory on each of its GPUs that the sandbox held for no share.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unbooked_mib: BTreeMap<GpuIdentity, u64>,
     /// Whether `pid` is still that launch's process, as this process numbers them.
     #[serde(skip)]
     pub pid_is_current: bool,
@@ -66,12 +67,36 @@ pub struct Waiting {
     /// Its request's `ignore_processes`.
     pub ignored: Vec<ProgramPattern>,
     pub reach: Reach,
-    /// It has been passed so often that it now goes by its arrival.
+    /// So many launches have gone before it that it is now served first, whatever its user holds.
     pub overdue: bool,
-    /// It has been first in the order, though another waiter came before it.
+    /// It has been first in the order of service, though another waiter arrived before it.
     pub has_taken_the_lead: bool,
 }
 
+/// What a waiter tells the others of obstacles that may never end: processes that gpurun did not
+/// start, attached claims, and withheld GPUs. Idle GPUs are not kept for it behind those.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reach {
+    /// The GPUs that it could not have even if every job ended. Others may take them meanwhile.
+    pub out_of_reach: Vec<GpuIdentity>,
+    /// The rest are too few for it to start, so others may take any of its GPUs meanwhile.
+    pub parked: bool,
+}
+
+/// A launch's standing in its job. Outside a job it is the default.
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tenancy {
+    /// The innermost job. `Booking::job` may be a pilot, which runs several.
+    pub job: Option<String>,
+    /// Its step, if it takes all the GPUs of that step. A batch script counts as a step.
+    pub whole_step: Option<String>,
+    /// The job has shards or an MPS share, and others have the rest of the GPU.
+    pub has_part_of_gpu: bool,
+}
+
+/// A rank that shares GPUs with the other ranks of its launcher.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sibling {
     pub group: String,
@@ -89,8 +114,8 @@ impl Booking {
         self.gpus.iter().any(|gpu| other.covers(gpu))
     }
 
-    /// What the waiters of one line have in common. They can start only in the order that they came,
-    /// since whatever keeps one from a GPU keeps the next from it too, or nearly so.
+    /// Waiters for which this is equal form a line, as those of one sweep do. They can start only in
+    /// the order that they came, since whatever keeps one from a GPU keeps the next from it too.
     pub fn line(&self) -> impl Hash {
         let sibling = (self.sibling.as_ref()).map(|rank| (&rank.group, rank.local_rank));
         // A sweep may give each run its own size, so sizes within a factor of two count as one.
@@ -108,16 +133,23 @@ impl Booking {
 
     /// Whether it is a waiter that leaves to others some GPU that it could have had.
     pub fn lets_others_pass(&self) -> bool {
-        self.waiting.as_ref().is_some_and(|waiting| {
-            waiting.reach.parked && waiting.reach.out_of_reach.len() < self.gpus.len()
-        })
+        self.reach().parked && self.reach().out_of_reach.len() < self.gpus.len()
     }
 
-    pub(super) fn is_overdue(&self) -> bool {
+    /// All its GPUs are within the reach of a launch that does not wait.
+    pub fn reach(&self) -> &Reach {
+        static WHOLE: Reach = Reach {
+            out_of_reach: Vec::new(),
+            parked: false,
+        };
+        (self.waiting.as_ref()).map_or(&WHOLE, |waiting| &waiting.reach)
+    }
+
+    pub fn is_overdue(&self) -> bool {
         self.waiting.as_ref().is_some_and(|waiting| waiting.overdue)
     }
 
-    pub(super) fn has_taken_the_lead(&self) -> bool {
+    pub fn has_taken_the_lead(&self) -> bool {
         self.waiting
             .as_ref()
             .is_some_and(|waiting| waiting.has_taken_the_lead)
@@ -134,7 +166,7 @@ impl Booking {
     }
 
     /// As much of a waiter's request as decides whether a GPU is free for it.
-    pub(super) fn request(&self) -> Request {
+    pub fn request(&self) -> Request {
         Request {
             memory: self.memory_mib.map(Size),
             ignore_processes: self.waiting.as_ref().map(|waiting| waiting.ignored.clone()),
@@ -151,6 +183,25 @@ impl Booking {
     pub fn is_sibling_of(&self, other: &Self) -> bool {
         let pair = self.sibling.as_ref().zip(other.sibling.as_ref());
         pair.is_some_and(|(a, b)| a.group == b.group && a.local_rank != b.local_rank)
+    }
+
+    /// For a launch in a scheduler's job: whether `other` is in the same one.
+    pub(super) fn is_in_job_with(&self, other: &Self) -> bool {
+        other.job == self.job && other.tenancy.job == self.tenancy.job
+    }
+
+    /// Whether the scheduler meant the two to be on one GPU. Amounts of memory must add up all the same.
+    pub(super) fn was_placed_beside(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.tenancy, &other.tenancy);
+        if self.memory_mib.is_some() && other.memory_mib.is_some() {
+            return false;
+        }
+        if self.is_in_job_with(other) {
+            let steps = own.whole_step.as_ref().zip(theirs.whole_step.as_ref());
+            steps.is_some_and(|(own, theirs)| own != theirs)
+        } else {
+            own.has_part_of_gpu && theirs.has_part_of_gpu
+        }
     }
 
     /// The group of ranks that hold this claim's GPUs between them, each using only some.
@@ -193,7 +244,7 @@ pub struct Bookings {
 }
 
 /// For each process of interest, itself and then its ancestors, as far as they can be seen.
-pub type Lineages = HashMap<u32, Vec<Ancestor>>;
+pub type Lineages = BTreeMap<u32, Vec<Ancestor>>;
 
 /// Processes sort in the order that they were started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

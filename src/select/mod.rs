@@ -1,58 +1,101 @@
-//! From a scope and a policy to a choice of GPUs, or a reason for each GPU.
+//! From a launch and a machine to a choice of GPUs, or a refusal with a reason for each GPU.
 //!
-//! A `Plan` settles what could ever do, `Occupancy` what is free now, and `ranking` which of those
-//! is best. Reasons and advice are enums, each worded once in its own file.
+//! `plan` settles what could ever do, and `choose` takes the best of what is free now.
 
 mod advice;
-mod advise;
-mod assessment;
 mod booking;
-mod busy;
-mod context;
-mod deadlock;
-mod doubt;
-mod emptied;
-mod like;
-mod need;
-mod obstacle;
+mod launch;
 mod occupancy;
-#[cfg(test)]
-mod occupancy_tests;
-mod order;
-#[cfg(test)]
-mod order_tests;
-mod particulars;
+pub mod order;
+mod pick;
 mod plan;
 mod pool;
-mod queue;
 mod ranking;
-mod reach;
-mod reason;
 mod refusal;
-mod shares;
 mod shortfall;
-mod tenancy;
 #[cfg(test)]
 mod tests;
+mod verdict;
 mod warning;
 mod withheld;
 
-pub use assessment::{Assessment, Choice, Verdict};
-pub use booking::{Ancestor, Booking, Bookings, Lineages, Sibling, Waiting};
-pub use context::Context;
-pub use doubt::Doubt;
-pub use emptied::EmptiedMask;
-pub use like::Like;
-pub use obstacle::Obstacle;
-pub use occupancy::Occupancy;
-pub use order::Passes;
-pub use particulars::{Particulars, command_line, short_command_line};
-pub use plan::{Plan, PlanError};
+pub use booking::{Ancestor, Booking, Bookings, Lineages, Reach, Sibling, Waiting};
+pub use launch::{Attach, Launch, Like};
+pub use occupancy::{Occupancy, occupants};
+pub use pick::{free_or_busy, pick, verdicts};
+pub use plan::Plan;
 pub use pool::takes_no_display_adapter;
-pub use queue::Outlook;
-pub use reach::{Outsiders, Reach};
-pub use reason::{PassedOver, Reason, grouped};
 pub use refusal::{EndOfWait, Refusal, Retry};
-pub use tenancy::Tenancy;
+pub use shortfall::{Doubt, EmptiedMask};
+pub use verdict::{Obstacle, Reason, Verdict, Verdicts};
 pub use warning::Warning;
 pub use withheld::{Withheld, unknown_devices};
+
+use crate::environment::Scope;
+use crate::gpu::{GpuPosition, Inventory, PassedOver};
+use crate::policy::RequestError;
+use crate::text::join;
+use shortfall::Shortfall;
+
+#[derive(Debug)]
+pub enum PlanError {
+    Request(RequestError),
+    Refused(Refusal),
+}
+
+/// The GPUs that a launch takes.
+#[derive(Debug, Default)]
+pub struct Choice {
+    /// In the command's order.
+    pub gpus: Vec<GpuPosition>,
+    pub passed_over: Vec<PassedOver>,
+    pub warnings: Vec<Warning>,
+}
+
+/// Fails if the request could not be met even on an idle machine.
+pub fn plan<'a>(
+    launch: &'a Launch,
+    inventory: &'a Inventory,
+    scope: &'a Scope,
+) -> Result<Plan<'a>, PlanError> {
+    if let Some(fault) = inventory.driver_fault(scope.vendor)
+        && !scope.none_granted()
+    {
+        let refusal = Refusal::of_own_driver(fault, launch, inventory, scope);
+        return Err(PlanError::Refused(refusal));
+    }
+    Plan::new(launch, inventory, scope, &[]).map_err(|(shortfall, pool)| match shortfall {
+        Shortfall::DeviceRepeated(label) => PlanError::Request(RequestError::RepeatedDevice(label)),
+        _ => PlanError::Refused(Refusal::of_shortfall(
+            shortfall, pool, launch, inventory, scope,
+        )),
+    })
+}
+
+/// Fails if too few of the plan's GPUs are free.
+pub fn choose(plan: &Plan, occupancy: &Occupancy) -> Result<Choice, Refusal> {
+    let verdicts = verdicts(plan, occupancy);
+    let Some(gpus) = pick(plan, occupancy, &verdicts) else {
+        return Err(Refusal::of_contention(plan, occupancy, verdicts));
+    };
+    let others = verdicts
+        .iter()
+        .filter(|(position, _)| !gpus.contains(position));
+    let passed_over = others.map(|(&position, verdict)| {
+        let gpu = &plan.inventory[position];
+        let reason = match verdict {
+            Verdict::Busy(obstacle) => obstacle.describe(Some(occupancy.me.since)),
+            Verdict::Excluded(reason) => reason.describe(gpu),
+            Verdict::Free(_) => match gpu.health_concerns() {
+                none if none.is_empty() => "not needed, or ranked lower".into(),
+                concerns => format!("ranked last for {}", join(concerns, " and ")),
+            },
+        };
+        PassedOver::new(gpu, reason)
+    });
+    Ok(Choice {
+        passed_over: passed_over.collect(),
+        warnings: warning::for_choice(&gpus, plan, occupancy, &verdicts),
+        gpus,
+    })
+}

@@ -1,10 +1,15 @@
-//! Whether a GPU is free for this launch now, given the claims, the queue and the processes.
+//! Whether a GPU is free for this launch now, given the claims and the processes on it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::busy::{self, Evidence, Usage};
-use super::{Booking, Bookings, Lineages, Obstacle};
-use crate::gpu::{ComputeMode, Gpu, GpuIdentity, GpuPosition, Inventory, Process, Size};
+use super::booking::{Booking, Bookings, Lineages};
+use super::launch::Launch;
+use super::verdict::{Free, Obstacle};
+use super::withheld::Withheld;
+use crate::gpu::{
+    ComputeMode, Gpu, GpuIdentity, GpuPosition, Inventory, Occupant, Occupants, Owner, Pids,
+    Process, Size, Viewpoint,
+};
 use crate::policy::{HostFile, Request, Sharing};
 
 /// The other launches and processes, as they bear on one launch.
@@ -18,34 +23,21 @@ pub struct Occupancy<'a> {
     pub lineages: &'a Lineages,
 }
 
-/// What a launch would find on a GPU that is free for it.
-#[derive(Clone, Copy, Debug)]
-pub struct Free {
-    /// The memory that it could allocate, in MiB.
-    pub room: Option<u64>,
-    /// Memory that no visible process holds, where it is enough to mention.
-    pub unexplained_mib: Option<u64>,
-    /// How many claims it would share the GPU with.
-    pub claims: usize,
-}
-
 impl<'a> Occupancy<'a> {
-    /// For each of `positions`, what the launch would find there, or what is in its way.
-    pub fn assess(
-        &self,
-        inventory: &Inventory,
-        positions: &[GpuPosition],
-    ) -> Vec<Result<Free, Obstacle>> {
-        let ahead = self.turns_ahead(Some(inventory));
-        let verdicts = positions.iter().map(|&position| {
-            let identity = inventory.identity(position);
-            let free = self.availability(&inventory[position], &identity, inventory)?;
-            match self.waiter_holding(&identity, &ahead) {
-                Some(waiter) => Err(Obstacle::Queued(waiter.clone().into())),
-                None => Ok(free),
-            }
-        });
-        verdicts.collect()
+    pub fn new(launch: &'a Launch, me: &'a Booking, bookings: &'a Bookings) -> Self {
+        static NONE: Lineages = Lineages::new();
+        Self {
+            me,
+            request: launch.request(),
+            host: &launch.host,
+            bookings,
+            lineages: &NONE,
+        }
+    }
+
+    /// Without `lineages`, no process is known to run under any claim.
+    pub fn with_lineages(self, lineages: &'a Lineages) -> Self {
+        Self { lineages, ..self }
     }
 
     /// Whether processes that gpurun did not start keep this launch off a GPU.
@@ -58,7 +50,7 @@ impl<'a> Occupancy<'a> {
         self.me.job.is_none() || matches!(self.request.sharing(), Sharing::Beside(_))
     }
 
-    pub(super) fn competes(&self, other: &Booking) -> bool {
+    fn competes(&self, other: &Booking) -> bool {
         !self.bookings.encloses(other, self.me)
             && !self.me.was_placed_beside(other)
             && (self.counts_outsiders() || self.me.is_in_job_with(other))
@@ -71,7 +63,7 @@ impl<'a> Occupancy<'a> {
         position: GpuPosition,
         inventory: &Inventory,
     ) -> Option<Obstacle> {
-        let has_part = (self.me.tenancy.as_ref()).is_some_and(|own| own.has_part_of_gpu);
+        let has_part = self.me.tenancy.has_part_of_gpu;
         if self.me.job.is_none() || has_part || self.request.sharing() != Sharing::Nobody {
             return None;
         }
@@ -80,10 +72,7 @@ impl<'a> Occupancy<'a> {
         if (self.claims_on(&identity)).any(|claim| self.me.is_in_job_with(claim)) {
             return None;
         }
-        match self.usage(&inventory[position], inventory) {
-            Usage::Busy(obstacle) => Some(obstacle),
-            _ => None,
-        }
+        self.check_idle(&inventory[position], inventory).err()
     }
 
     /// For a launch in a job: the claims from outside it that the scheduler did not mean to be there.
@@ -97,18 +86,19 @@ impl<'a> Occupancy<'a> {
         (!foreign.is_empty()).then_some(Obstacle::Claimed(foreign))
     }
 
-    pub(super) fn claims_on(&self, identity: &GpuIdentity) -> impl Iterator<Item = &'a Booking> {
+    pub fn claims_on(&self, identity: &GpuIdentity) -> impl Iterator<Item = &'a Booking> {
         let claims = self.bookings.claims.iter();
         claims.filter(move |claim| claim.covers(identity))
     }
 
-    pub(super) fn rivals_on(&self, identity: &GpuIdentity) -> impl Iterator<Item = &'a Booking> {
+    /// The claims on a GPU that count against this launch.
+    pub fn rivals_on(&self, identity: &GpuIdentity) -> impl Iterator<Item = &'a Booking> {
         self.claims_on(identity)
             .filter(|claim| self.competes(claim))
     }
 
     /// The claims that rule the GPU out whatever the driver says.
-    pub(super) fn blocking_claims(&self, identity: &GpuIdentity) -> Vec<Booking> {
+    fn blocking_claims(&self, identity: &GpuIdentity) -> Vec<Booking> {
         let blocking = self
             .rivals_on(identity)
             .filter(|claim| match self.request.sharing() {
@@ -158,11 +148,7 @@ impl<'a> Occupancy<'a> {
                 free.room = Some(self.room_for_share(size, gpu, inventory)?);
             }
         } else if self.wants_idle_gpu() && !joins_siblings {
-            match self.usage(gpu, inventory) {
-                Usage::Idle => {}
-                Usage::Doubtful(mib) => free.unexplained_mib = Some(mib),
-                Usage::Busy(obstacle) => return Err(obstacle),
-            }
+            free.unexplained_mib = self.check_idle(gpu, inventory)?;
         }
         // Under MPS the server holds the one context, and its clients share it.
         let under_mps = inventory
@@ -175,27 +161,80 @@ impl<'a> Occupancy<'a> {
         Ok(free)
     }
 
-    pub(super) fn usage(&self, gpu: &Gpu, inventory: &Inventory) -> Usage {
-        let processes = gpu.processes.iter().flatten();
-        let enclosing: Vec<u32> = processes
-            .filter(|process| {
-                let owner = self.owner(process);
-                owner.is_some_and(|owner| self.bookings.encloses(owner, self.me))
-            })
-            .map(|process| process.pid)
-            .chain(self.me.attaching_to)
-            .collect();
-        let requested = self.request.ignore_processes.as_deref().unwrap_or_default();
-        busy::judge(&Evidence {
-            gpu,
-            platform: inventory.platform,
-            ignored: &[&self.host.ignore_processes, requested].concat(),
-            enclosing: &enclosing,
+    fn occupants<'g>(&self, gpu: &'g Gpu, inventory: &Inventory) -> Occupants<'g, &'a Booking> {
+        occupants(gpu, inventory, self.request, self.host, |process| {
+            self.claim_of(process)
         })
     }
 
-    fn owner(&self, process: &Process) -> Option<&Booking> {
-        self.bookings.owner(process.pid, self.lineages)
+    /// The claim that a process descends from. A process that is being attached is this launch's.
+    fn claim_of(&self, process: &Process) -> Option<&'a Booking> {
+        let attached = (self.me.attaching_to == Some(process.pid)).then_some(self.me);
+        attached.or_else(|| self.bookings.owner(process.pid, self.lineages))
+    }
+
+    /// The processes on a GPU that are known to run under a claim, each with that claim.
+    pub(super) fn claimed_processes<'g>(
+        &self,
+        gpu: &'g Gpu,
+        inventory: &Inventory,
+    ) -> Vec<(&'g Process, &'a Booking)> {
+        let occupants = self.occupants(gpu, inventory);
+        let claimed = occupants
+            .listed
+            .into_iter()
+            .filter_map(|occupant| match occupant.owner {
+                Owner::Job(claim) => Some((occupant.process, claim)),
+                Owner::Stranger | Owner::Unknown => None,
+            });
+        claimed.collect()
+    }
+
+    /// Fails if the driver shows a job in this launch's way, whatever the claims say. Otherwise it
+    /// returns the memory that no visible process holds, where that is enough to mention.
+    pub(super) fn check_idle(
+        &self,
+        gpu: &Gpu,
+        inventory: &Inventory,
+    ) -> Result<Option<u64>, Obstacle> {
+        let occupants = self.occupants(gpu, inventory);
+        let is_own = |claim: &&Booking| {
+            claim.run_id == self.me.run_id || self.bookings.encloses(claim, self.me)
+        };
+        let in_the_way: Vec<&Occupant<_>> = if gpu.compute_mode == Some(ComputeMode::Exclusive) {
+            // Here any context shuts the command out, except the one that MPS shares.
+            let listed = occupants.listed.iter();
+            listed
+                .filter(|occupant| {
+                    !occupant.process.is_mps_server() && !occupant.belongs_to(is_own)
+                })
+                .collect()
+        } else {
+            occupants.others(is_own).collect()
+        };
+        if !in_the_way.is_empty() {
+            let processes = in_the_way.iter().map(|occupant| occupant.process.clone());
+            return Err(Obstacle::Processes(processes.collect()));
+        }
+        match occupants.hidden_job() {
+            Some(hidden) => Err(Obstacle::Hidden(hidden)),
+            None => Ok(occupants.hidden.map(|hidden| hidden.used)),
+        }
+    }
+
+    /// What keeps a GPU from this launch for a time. A job that has the GPU already goes on, and so
+    /// do its steps and its late ranks: to make them wait would only keep the GPU longer.
+    fn withheld(
+        &self,
+        gpu: &Gpu,
+        identity: &GpuIdentity,
+        inventory: &Inventory,
+    ) -> Option<Withheld> {
+        let withheld = Withheld::find(self.host, &self.me.user, gpu, inventory)?;
+        let mut claims = self.claims_on(identity);
+        let has_it_already = claims
+            .any(|claim| self.bookings.encloses(claim, self.me) || claim.is_sibling_of(self.me));
+        (!has_it_already).then_some(withheld)
     }
 
     /// Exclusive mode allows one context, so no request can share.
@@ -213,12 +252,10 @@ impl<'a> Occupancy<'a> {
         if !rivals.is_empty() {
             return Err(Obstacle::Claimed(rivals));
         }
-        match self.usage(gpu, inventory) {
-            Usage::Busy(obstacle) if siblings.is_empty() && self.counts_outsiders() => {
-                Err(obstacle)
-            }
-            _ => Ok(()),
+        if siblings.is_empty() && self.counts_outsiders() {
+            self.check_idle(gpu, inventory)?;
         }
+        Ok(())
     }
 
     /// The available memory, less what other shares have yet to allocate, if that leaves `size`.
@@ -233,7 +270,10 @@ impl<'a> Occupancy<'a> {
         for (position, other) in inventory.iter() {
             if other.shares_memory_with(gpu) {
                 let identity = inventory.identity(position);
-                promised = promised.saturating_add(self.promised(other, &identity));
+                let unallocated =
+                    self.promised(&identity, &self.claimed_processes(other, inventory));
+                let in_sandbox = self.allocated_in_sandbox(position, inventory);
+                promised = promised.saturating_add(unallocated.saturating_sub(in_sandbox));
                 taken_from_same_memory += u64::from(self.me.covers(&identity));
             }
         }
@@ -257,33 +297,118 @@ impl<'a> Occupancy<'a> {
         })
     }
 
-    /// What the rival shares of one GPU have yet to allocate.
-    pub(super) fn promised(&self, gpu: &Gpu, identity: &GpuIdentity) -> u64 {
+    /// What the rival shares of one GPU have yet to allocate, given the processes that are on it.
+    fn promised(&self, identity: &GpuIdentity, processes: &[(&Process, &Booking)]) -> u64 {
         let mut by_holder: HashMap<&str, u64> = HashMap::new();
         for claim in self.rivals_on(identity) {
+            let allocated = processes
+                .iter()
+                .filter(|(_, owner)| owner.run_id == claim.run_id)
+                .filter_map(|(process, _)| process.used_memory_mib);
+            // Shares inside it count for themselves.
+            let handed_on = self
+                .claims_on(identity)
+                .filter(|inner| inner.is_directly_inside(claim))
+                .filter_map(|inner| inner.memory_mib);
+            let unallocated = allocated
+                .chain(handed_on)
+                .fold(claim.memory_mib.unwrap_or(0), u64::saturating_sub);
             // Ranks that hold a GPU jointly are one holder.
             let holder = claim.joint_group().unwrap_or(&claim.run_id);
             let share = by_holder.entry(holder).or_insert(u64::MAX);
-            *share = self.unallocated(claim, gpu, identity).min(*share);
+            *share = unallocated.min(*share);
         }
         by_holder.into_values().fold(0, u64::saturating_add)
     }
 
-    /// The part of a share that free memory does not show yet. Shares inside it count for themselves.
-    fn unallocated(&self, claim: &Booking, gpu: &Gpu, identity: &GpuIdentity) -> u64 {
-        let processes = gpu.processes.iter().flatten();
-        let allocated = processes
-            .filter(|process| {
-                self.owner(process)
-                    .is_some_and(|owner| owner.run_id == claim.run_id)
-            })
-            .filter_map(|process| process.used_memory_mib);
-        let handed_on = self
-            .claims_on(identity)
-            .filter(|inner| inner.is_directly_inside(claim))
-            .filter_map(|inner| inner.memory_mib);
-        allocated
-            .chain(handed_on)
-            .fold(claim.memory_mib.unwrap_or(0), u64::saturating_sub)
+    /// What the rival shares have allocated between them under gVisor, where no process can be told
+    /// from another. That is what the sandbox holds beyond what it held for no share when they started.
+    fn allocated_in_sandbox(&self, position: GpuPosition, inventory: &Inventory) -> u64 {
+        let Some(held) = held_by_sandbox(position, inventory) else {
+            return 0;
+        };
+        let identity = inventory.identity(position);
+        let rivals = self.rivals_on(&identity);
+        // A share that noted nothing is outside the sandbox, and then none of the memory is surely a share's.
+        let unbooked =
+            rivals.map(|claim| claim.unbooked_mib.get(&identity).copied().unwrap_or(held));
+        let allocated = held.saturating_sub(unbooked.max().unwrap_or(held));
+        allocated.min(self.promised(&identity, &[]))
     }
+
+    /// The `Booking::unbooked_mib` of this launch's claim on these GPUs.
+    pub fn unbooked_mib(
+        &self,
+        gpus: &[GpuPosition],
+        inventory: &Inventory,
+    ) -> BTreeMap<GpuIdentity, u64> {
+        let shared = gpus.iter().filter(|_| self.me.memory_mib.is_some());
+        let unbooked = shared.filter_map(|&position| {
+            let held = held_by_sandbox(position, inventory)?;
+            let mib = held - self.allocated_in_sandbox(position, inventory);
+            Some((inventory.identity(position), mib))
+        });
+        unbooked.collect()
+    }
+
+    /// Whether the claims alone leave this launch room on a GPU.
+    pub fn has_booked_room(&self, identity: &GpuIdentity) -> bool {
+        if !self.blocking_claims(identity).is_empty() {
+            return false;
+        }
+        let capacity = self.me.waiting.as_ref().and_then(|me| me.capacity_mib);
+        let Some((share, capacity)) = self.me.memory_mib.zip(capacity) else {
+            return true;
+        };
+        // On a GPU where nothing is seen to run, all of each share is still promised.
+        let booked = self.promised(identity, &[]);
+        booked.saturating_add(share) <= capacity || self.is_held_by_a_sibling(identity)
+    }
+
+    /// Whether this launch has to let a waiter go first, if the queue's order has that waiter ahead.
+    pub fn gives_way_to(&self, waiter: &Booking) -> bool {
+        // A waiter outside an enclosing claim may be waiting for that claim to end, and so for this
+        // launch. Therefore only a waiter that is inside every enclosing claim goes first. Attached
+        // claims are left out of that rule, since no GPU is kept idle for a waiter behind one.
+        let mut enclosing = self
+            .bookings
+            .outer_claims(self.me)
+            .filter(|claim| !claim.attached);
+        self.competes(waiter)
+            && !waiter.is_sibling_of(self.me)
+            && enclosing.all(|claim| self.bookings.encloses(claim, waiter))
+    }
+}
+
+/// Who is on a GPU, with the programs ignored that the request and the host file name. `claim_of`
+/// gives the claim that a process runs under.
+pub fn occupants<'g, 'b>(
+    gpu: &'g Gpu,
+    inventory: &Inventory,
+    request: &Request,
+    host: &HostFile,
+    claim_of: impl Fn(&Process) -> Option<&'b Booking>,
+) -> Occupants<'g, &'b Booking> {
+    let ignored = request
+        .ignore_processes
+        .iter()
+        .flatten()
+        .chain(&host.ignore_processes);
+    let from = Viewpoint {
+        platform: inventory.platform,
+        pids: inventory.pids(gpu.vendor),
+        ignores: Some(&|name| ignored.clone().any(|pattern| pattern.matches(name))),
+    };
+    Occupants::of(gpu, from, claim_of)
+}
+
+/// All the memory that a gVisor sandbox holds on a GPU. `None` anywhere else.
+fn held_by_sandbox(position: GpuPosition, inventory: &Inventory) -> Option<u64> {
+    let gpu = &inventory[position];
+    let sizes = gpu
+        .processes
+        .iter()
+        .flatten()
+        .filter_map(|process| process.used_memory_mib);
+    (inventory.pids(gpu.vendor) == Pids::Sandbox).then(|| sizes.fold(0, u64::saturating_add))
 }

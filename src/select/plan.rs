@@ -1,80 +1,65 @@
-//! What could meet a request if the machine were idle.
+//! How many of the qualifying GPUs a request takes, or why it cannot be met even on an idle machine.
 
-use super::advice::Advice;
-use super::need::{self, Need};
+use super::booking::Tenancy;
+use super::launch::Launch;
 use super::pool::Pool;
-use super::refusal::Cause;
 use super::shortfall::Shortfall;
-use super::{Context, Reason, Refusal, advise, withheld};
-use crate::environment::Scope;
-use crate::gpu::{ComputeMode, FaultKind, GpuPosition, Inventory};
-use crate::policy::RequestError;
+use super::verdict::Reason;
+use crate::environment::{Limit, Portion, Scope};
+use crate::gpu::{DeviceId, GpuPosition, Inventory, Size};
+use crate::policy::{Count, VisibleAs};
 
 /// A request that this machine can meet, now or once its GPUs are free. There is no other kind.
 pub struct Plan<'a> {
-    pub context: &'a Context,
+    pub launch: &'a Launch,
     pub inventory: &'a Inventory,
-    pub(super) scope: &'a Scope,
+    pub scope: &'a Scope,
     pub(super) pool: Pool,
     pub(super) need: Need,
 }
 
-#[derive(Debug)]
-pub enum PlanError {
-    Request(RequestError),
-    Refused(Refusal),
+/// A request's amount, with its defaults settled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Need {
+    /// Every GPU of the pool, which `--device` has narrowed to those that it names.
+    Named,
+    /// Every GPU of the pool. Sibling ranks share them: it is the whole scope, or one rank's GPUs.
+    Shared,
+    /// Every GPU of the pool, because the masks are kept and the command will see them all.
+    Kept,
+    Between(usize, usize),
+    /// Enough for their free memory to add up to this.
+    Sum(Size),
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(
-        context: &'a Context,
+    /// The error has the pool as far as it was narrowed. See `Pool::of` for `assumed_fit`.
+    pub(super) fn new(
+        launch: &'a Launch,
         inventory: &'a Inventory,
         scope: &'a Scope,
-    ) -> Result<Self, PlanError> {
-        if let Some(fault) = inventory.driver_fault(scope.vendor)
-            && !scope.none_granted()
-        {
-            let mut refusal = Refusal::of_driver(fault);
-            refusal
-                .advice
-                .extend(advise::other_vendor(context, inventory, scope));
-            return Err(PlanError::Refused(refusal));
-        }
-        let mut pool = Pool::of(context, inventory, scope, &[]);
-        match need::settle(&mut pool, context, inventory, scope) {
+        assumed_fit: &[GpuPosition],
+    ) -> Result<Self, (Shortfall, Pool)> {
+        let mut pool = Pool::of(launch, inventory, scope, assumed_fit);
+        match settle(&mut pool, launch, inventory, scope) {
             Ok(need) => Ok(Self {
-                context,
+                launch,
                 inventory,
                 scope,
                 pool,
                 need,
             }),
-            Err(Shortfall::DeviceRepeated(label)) => {
-                Err(PlanError::Request(RequestError::RepeatedDevice(label)))
-            }
-            Err(shortfall) => {
-                let refusal = refuse(shortfall, pool, context, inventory, scope);
-                Err(PlanError::Refused(refusal))
-            }
+            Err(shortfall) => Err((shortfall, pool)),
         }
     }
 
-    /// As `new`, for a request that is only being tried out, where the reason does not matter.
-    pub(super) fn if_possible(
-        context: &'a Context,
+    /// For a request that is only being tried out, where the reason for failing does not matter.
+    pub fn if_possible(
+        launch: &'a Launch,
         inventory: &'a Inventory,
         scope: &'a Scope,
-        assumed_fit: &[GpuPosition],
     ) -> Option<Self> {
-        let mut pool = Pool::of(context, inventory, scope, assumed_fit);
-        let need = need::settle(&mut pool, context, inventory, scope).ok()?;
-        Some(Self {
-            context,
-            inventory,
-            scope,
-            pool,
-            need,
-        })
+        Self::new(launch, inventory, scope, &[]).ok()
     }
 
     /// The GPUs that would do, in the order that the command would see them.
@@ -103,70 +88,179 @@ impl<'a> Plan<'a> {
     pub fn is_shared_by_ranks(&self) -> bool {
         self.need == Need::Shared
     }
-}
 
-fn refuse(
-    shortfall: Shortfall,
-    pool: Pool,
-    context: &Context,
-    inventory: &Inventory,
-    scope: &Scope,
-) -> Refusal {
-    let broken = broken_gpus_to_blame(context, inventory, scope);
-    let mut advice = advise::for_shortfall(&shortfall, &pool, &broken, context, inventory, scope);
-    let withheld = withheld::to_blame(&pool, context, inventory, scope);
-    if !withheld.is_empty() {
-        advice.retain(|advice| *advice != Advice::LookAround);
-        advice.push(Advice::AskAboutWithheld(context.host.source.clone()));
-    }
-    let mut reasons = pool.unfit;
-    for position in pool.gpus {
-        let capacity = inventory[position].capacity_mib();
-        let matters = matches!(shortfall, Shortfall::TooLittleMemory { .. });
-        reasons.insert(position, Reason::Qualifies(capacity.filter(|_| matters)));
-    }
-    let broken = inventory.at(&broken);
-    let cause = Cause::Shortfall {
-        shortfall,
-        withheld,
-        broken: broken.iter().map(|gpu| gpu.label_on_host()).collect(),
-        driver_fails: broken
-            .iter()
-            .any(|gpu| gpu.fault_kind.is_some_and(FaultKind::is_driver_failure)),
-    };
-    Refusal::new(cause, context, inventory, reasons, advice)
-}
-
-/// The broken GPUs in scope that would qualify, if repairing them would let the request be met.
-fn broken_gpus_to_blame(
-    context: &Context,
-    inventory: &Inventory,
-    scope: &Scope,
-) -> Vec<GpuPosition> {
-    let mut broken = scope.gpus.clone();
-    broken.retain(|&position| inventory[position].is_broken());
-    if broken.is_empty() {
-        return broken;
-    }
-    let mut repaired = inventory.clone();
-    for &position in &broken {
-        let gpu = &mut repaired[position];
-        gpu.fault = None;
-        gpu.remap_failed = None;
-        gpu.compute_mode = Some(ComputeMode::Shared);
-        gpu.mig = Some(gpu.mig_instance.is_some());
-        // A card that could not tell its size is taken to be as large as any here.
-        if gpu.capacity_mib().is_none() {
-            gpu.total_memory_mib = inventory
-                .gpus
-                .iter()
-                .filter_map(|gpu| gpu.total_memory_mib)
-                .max();
+    pub fn tenancy(&self) -> Tenancy {
+        let Some(job) = self.launch.job() else {
+            return Tenancy::default();
+        };
+        let takes_all = match self.need {
+            Need::Shared | Need::Kept => true,
+            // The default is one GPU under `single_gpu_per_process` and for MIG, and that may be all.
+            Need::Between(..) => self.launch.request().gpus.is_none() && self.scope.gpus.len() == 1,
+            Need::Named | Need::Sum(_) => false,
+        };
+        Tenancy {
+            job: Some(job.key()),
+            whole_step: takes_all.then(|| job.step.clone().unwrap_or_default()),
+            has_part_of_gpu: job.portion() != Portion::Whole,
         }
     }
-    match Plan::if_possible(context, &repaired, scope, &broken) {
-        Some(plan) => broken.retain(|position| plan.pool().contains(position)),
-        None => broken.clear(),
+}
+
+/// Settles the need, and narrows `pool` where the request names its GPUs.
+fn settle(
+    pool: &mut Pool,
+    launch: &Launch,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Result<Need, Shortfall> {
+    let request = launch.request();
+    let need = if scope.gpus.is_empty() {
+        return Err(Shortfall::of_empty_scope(launch, inventory, scope));
+    } else if let Some(ids) = &request.device {
+        let named = resolve_devices(ids, pool, inventory, scope)?;
+        pool.narrow(named, Reason::NotNamed);
+        Need::Named
+    } else if let Some(rank) = launch.rank.as_ref().filter(|_| request.per_rank()) {
+        let own = gpus_of_rank(rank.local, request.gpus_per_rank.unwrap_or(1), pool)?;
+        pool.narrow(own, Reason::AnotherRanks);
+        Need::Shared
+    } else if let Some(size) = request.combined_memory {
+        check_sum(size, pool, inventory)?
+    } else {
+        check_count(count_of(launch, inventory, scope), pool, scope)?
+    };
+    let need = match request.visible_as() {
+        VisibleAs::Keep => check_keep(need, pool, inventory, scope)?,
+        _ => need,
+    };
+    let takes_whole_pool = matches!(need, Need::Named | Need::Shared | Need::Kept);
+    if takes_whole_pool && pool.gpus.len() > 1 && has_instance(&pool.gpus, inventory) {
+        return Err(Shortfall::InstanceNotAlone);
     }
-    broken
+    Ok(need)
+}
+
+/// The pool is cut into runs of `needed` GPUs, and ranks take those in turn.
+fn gpus_of_rank(local: u32, needed: usize, pool: &Pool) -> Result<Vec<GpuPosition>, Shortfall> {
+    let qualify = check_not_empty(pool)?;
+    let runs = qualify / needed;
+    if runs == 0 {
+        return Err(Shortfall::TooFew { needed, qualify });
+    }
+    let first = local as usize % runs * needed;
+    Ok(pool.gpus[first..first + needed].to_vec())
+}
+
+fn has_instance(gpus: &[GpuPosition], inventory: &Inventory) -> bool {
+    gpus.iter()
+        .any(|&gpu| inventory[gpu].mig_instance.is_some())
+}
+
+/// Returns the size of the pool.
+fn check_not_empty(pool: &Pool) -> Result<usize, Shortfall> {
+    match pool.gpus.len() {
+        0 => Err(Shortfall::NoneQualifies),
+        size => Ok(size),
+    }
+}
+
+fn count_of(launch: &Launch, inventory: &Inventory, scope: &Scope) -> Count {
+    let is_whole_allocation = launch.job().is_some() && !has_instance(&scope.gpus, inventory);
+    let takes_all = is_whole_allocation || launch.request().visible_as() == VisibleAs::Keep;
+    match launch.request().gpus {
+        Some(count) => count,
+        None if takes_all && !launch.policy.rules.single_gpu_per_process => Count::All,
+        None => Count::ONE,
+    }
+}
+
+fn check_count(count: Count, pool: &Pool, scope: &Scope) -> Result<Need, Shortfall> {
+    let qualify = check_not_empty(pool)?;
+    let reasons = pool.unfit.values();
+    let display_adapters = reasons.filter(|&reason| *reason == Reason::DisplayAdapter);
+    let in_scope = scope.gpus.len() - display_adapters.count();
+    match count {
+        Count::All if qualify < in_scope => Err(Shortfall::NotAllQualify { in_scope, qualify }),
+        Count::All => Ok(Need::Shared),
+        Count::Between(needed, _) if qualify < needed => Err(Shortfall::TooFew { needed, qualify }),
+        Count::Between(min, max) => Ok(Need::Between(min, max)),
+    }
+}
+
+fn check_sum(size: Size, pool: &Pool, inventory: &Inventory) -> Result<Need, Shortfall> {
+    check_not_empty(pool)?;
+    // Cards add up, and a MIG instance can only be used alone.
+    let mut of_cards = 0u64;
+    let mut of_largest_instance = 0;
+    for gpu in inventory.at(&pool.gpus) {
+        let capacity = gpu.capacity_mib().unwrap_or(0);
+        if gpu.mig_instance.is_some() {
+            of_largest_instance = capacity.max(of_largest_instance);
+        } else {
+            of_cards = of_cards.saturating_add(capacity);
+        }
+    }
+    let offered = of_cards.max(of_largest_instance);
+    if offered < size.0 {
+        return Err(Shortfall::TooLittleMemory {
+            offered,
+            needed: size.0,
+        });
+    }
+    Ok(Need::Sum(size))
+}
+
+/// With the masks left alone, the command sees the whole scope, so the request must come to that.
+fn check_keep(
+    need: Need,
+    pool: &Pool,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Result<Need, Shortfall> {
+    let shown = match scope.limit {
+        // A list hides nothing from the command.
+        Limit::Listed(_) => inventory.of(scope.vendor).count(),
+        _ => scope.gpus.len(),
+    };
+    match need {
+        _ if pool.gpus != scope.gpus || shown > pool.gpus.len() => {
+            Err(Shortfall::KeepShowsOthers { shown })
+        }
+        Need::Between(_, max) if max < shown => Err(Shortfall::KeepShowsOthers { shown }),
+        Need::Between(..) | Need::Sum(_) => Ok(Need::Kept),
+        whole_pool => Ok(whole_pool),
+    }
+}
+
+fn resolve_devices(
+    ids: &[DeviceId],
+    pool: &Pool,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Result<Vec<GpuPosition>, Shortfall> {
+    let mut named = Vec::new();
+    for id in ids {
+        let mut matches = scope.gpus.clone();
+        matches.retain(|&position| id.names(&inventory[position]));
+        // As in a mask, a card in MIG mode means its first instance.
+        matches.dedup_by(|later, first| {
+            id.names_card_of(&inventory[*later])
+                && inventory[*later].driver_index == inventory[*first].driver_index
+        });
+        let id = id.clone();
+        match matches[..] {
+            [position] if named.contains(&position) => {
+                return Err(Shortfall::DeviceRepeated(inventory[position].label()));
+            }
+            [position] if pool.gpus.contains(&position) => named.push(position),
+            [_] => return Err(Shortfall::DeviceUnfit(id)),
+            [] if inventory.gpus.iter().any(|gpu| id.names(gpu)) => {
+                return Err(Shortfall::DeviceOutOfScope(id));
+            }
+            [] => return Err(Shortfall::DeviceUnknown(id)),
+            _ => return Err(Shortfall::DeviceAmbiguous(id, matches.len())),
+        }
+    }
+    Ok(named)
 }

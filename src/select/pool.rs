@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Reason, Withheld};
+use super::launch::{Launch, Like};
+use super::verdict::Reason;
+use super::withheld::Withheld;
 use crate::environment::{Limit, Scope, check_nameable};
-use crate::gpu::{Architecture, Gpu, GpuPosition, Inventory};
+use crate::gpu::{Architecture, Gpu, GpuPosition, Inventory, is_same_name};
 use crate::policy::{Count, Rules, Violation, VisibleAs};
 
 #[derive(Clone)]
@@ -19,7 +21,7 @@ impl Pool {
     /// The GPUs in `assumed_fit` qualify unless something that is known of them is wrong. That is
     /// for asking what would happen if a broken GPU, of which little can be read, were repaired.
     pub fn of(
-        context: &Context,
+        launch: &Launch,
         inventory: &Inventory,
         scope: &Scope,
         assumed_fit: &[GpuPosition],
@@ -29,21 +31,21 @@ impl Pool {
             let reason = if !scope.gpus.contains(&position) {
                 Some(out_of_scope(gpu, scope))
             } else if let Some(withheld) =
-                Withheld::find(&context.host, &context.user, gpu, inventory)
+                Withheld::find(&launch.host, &launch.user, gpu, inventory)
                 && withheld.is_indefinite()
             {
                 Some(Reason::Withheld(withheld.into()))
             } else if assumed_fit.contains(&position) {
-                known_violation(context, inventory, gpu)
+                known_violation(launch, inventory, gpu)
             } else {
-                objection(context, inventory, gpu)
+                objection(launch, inventory, gpu)
             };
             unfit.extend(reason.map(|reason| (position, reason)));
         }
         let mut gpus = scope.gpus.clone();
         gpus.retain(|position| !unfit.contains_key(position));
         let mut pool = Self { gpus, unfit };
-        if !pool.may_have_display_adapters(context, inventory, scope) {
+        if !pool.may_have_display_adapters(launch, inventory, scope) {
             let mut kept = pool.gpus.clone();
             kept.retain(|&position| !inventory[position].is_display_adapter());
             pool.narrow(kept, Reason::DisplayAdapter);
@@ -63,11 +65,11 @@ impl Pool {
     /// A display adapter is taken only where the user can have meant it, or where there is no other.
     fn may_have_display_adapters(
         &self,
-        context: &Context,
+        launch: &Launch,
         inventory: &Inventory,
         scope: &Scope,
     ) -> bool {
-        let request = context.request();
+        let request = launch.request();
         if request.device.is_some() {
             return true;
         }
@@ -79,31 +81,31 @@ impl Pool {
         };
         let mut others = scope.gpus.clone();
         others.retain(|&position| !inventory[position].is_display_adapter());
-        let is_masked = matches!(scope.limit, Limit::Mask(_)) || context.job.is_some();
+        let is_masked = matches!(scope.limit, Limit::Mask(_)) || launch.job().is_some();
         let wants_whole_scope = request.gpus == Some(Count::All)
             || request.visible_as() == VisibleAs::Keep
-            || (context.job.is_some() && request.gpus.is_none());
+            || (launch.job().is_some() && request.gpus.is_none());
         let by_mask = is_masked && (wants_whole_scope || others.len() < needed);
 
         others.retain(|&position| match self.unfit.get(&position) {
             None | Some(Reason::Withheld(_)) => true,
             Some(_) => inventory[position].is_broken(),
         });
-        let by_rule = names_gpus(&context.policy.rules) && others.len() < needed;
+        let by_rule = names_gpus(&launch.policy.rules) && others.len() < needed;
 
-        by_mask || by_rule || (inventory.has_only_display_adapters() && !context.wants_fallback())
+        by_mask || by_rule || (inventory.has_only_display_adapters() && !launch.wants_fallback())
     }
 }
 
 /// On a host that has only display adapters, whether nothing in the launch asks for one.
-pub fn takes_no_display_adapter(context: &Context, inventory: &Inventory, scope: &Scope) -> bool {
-    let pool = Pool::of(context, inventory, scope, &[]);
+pub fn takes_no_display_adapter(launch: &Launch, inventory: &Inventory, scope: &Scope) -> bool {
+    let pool = Pool::of(launch, inventory, scope, &[]);
     let mut reasons = pool.unfit.values();
     let hides_withheld = reasons.any(|reason| matches!(reason, Reason::Withheld(_)));
     pool.gpus.is_empty()
         && !hides_withheld
-        && context.request().device.is_none()
-        && context.job.is_none()
+        && launch.request().device.is_none()
+        && launch.job().is_none()
 }
 
 /// Whether the rules say which GPUs they mean, rather than only set a floor.
@@ -129,8 +131,8 @@ fn out_of_scope(gpu: &Gpu, scope: &Scope) -> Reason {
     }
 }
 
-fn known_violation(context: &Context, inventory: &Inventory, gpu: &Gpu) -> Option<Reason> {
-    let violations = context
+fn known_violation(launch: &Launch, inventory: &Inventory, gpu: &Gpu) -> Option<Reason> {
+    let violations = launch
         .policy
         .rules
         .violations(gpu, inventory.driver(gpu.vendor));
@@ -156,16 +158,16 @@ fn is_of_unknown_value(violation: &Violation) -> bool {
 }
 
 /// The most basic thing that keeps a GPU in scope from qualifying.
-fn objection(context: &Context, inventory: &Inventory, gpu: &Gpu) -> Option<Reason> {
-    let request = context.request();
-    let violations = context
+fn objection(launch: &Launch, inventory: &Inventory, gpu: &Gpu) -> Option<Reason> {
+    let request = launch.request();
+    let violations = launch
         .policy
         .rules
         .violations(gpu, inventory.driver(gpu.vendor));
     if let Some(violation) = violations.into_iter().next() {
         return Some(Reason::Violates(violation));
     }
-    if let Some(reason) = context.like.as_ref().and_then(|like| like.objection(gpu)) {
+    if let Some(reason) = launch.like.as_ref().and_then(|like| unlikeness(like, gpu)) {
         return Some(reason);
     }
     if let Some(size) = request.memory.filter(|size| size.0 > 0) {
@@ -185,8 +187,24 @@ fn objection(context: &Context, inventory: &Inventory, gpu: &Gpu) -> Option<Reas
     if gpu.mig_instance.is_some() && matches!(request.gpus, Some(Count::Between(2.., _))) {
         return Some(Reason::InstanceNotAlone);
     }
-    let in_job = context.job.is_some();
-    check_nameable(gpu, request.visible_as(), &context.env, inventory, in_job)
+    let in_job = launch.job().is_some();
+    check_nameable(gpu, request.visible_as(), &launch.env, inventory, in_job)
         .err()
         .map(Reason::Unnameable)
+}
+
+/// Why `gpu` is not like enough to those of the run that `--like` names.
+fn unlikeness(like: &Like, gpu: &Gpu) -> Option<Reason> {
+    let earlier = like.gpus.iter();
+    let architectures = Vec::from_iter(earlier.clone().map(|earlier| earlier.architecture.clone()));
+    if architectures.iter().any(Option::is_some) {
+        let is_like = gpu.architecture.is_some() && architectures.contains(&gpu.architecture);
+        return (!is_like).then_some(Reason::UnlikeArchitecture(architectures));
+    }
+    // A six-field report has no architecture, and only a card of the same name is sure to share it.
+    let names: Vec<Option<String>> = earlier.map(|earlier| earlier.name.clone()).collect();
+    let is_like = names
+        .iter()
+        .any(|name| is_same_name(name.as_deref(), gpu.name.as_deref()));
+    (!is_like).then_some(Reason::UnlikeName(names))
 }

@@ -1,14 +1,21 @@
 //! A refusal: what was wanted, what each GPU had, and what to try.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use super::advice::Advice;
-use super::particulars::{Lookup, no_lookup};
+use super::advice::{self, Advice};
+use super::booking::Booking;
+use super::launch::Launch;
+use super::occupancy::Occupancy;
+use super::plan::{Need, Plan};
+use super::pool::Pool;
 use super::shortfall::{Contention, Shortfall};
-use super::{Booking, Context, Obstacle, PassedOver, Reason, grouped};
-use crate::gpu::{DriverFault, Gpu, GpuPosition, Inventory};
+use super::verdict::{Obstacle, Reason, Verdict, Verdicts};
+use crate::environment::Scope;
+use crate::gpu::{
+    ComputeMode, DriverFault, FaultKind, Gpu, GpuPosition, HiddenSign, Inventory, PassedOver,
+    ProcessLookup, grouped,
+};
 use crate::policy::builtin;
 use crate::text::{columns, elapsed, join, printable, ranges};
 
@@ -21,8 +28,9 @@ pub enum Retry {
 }
 
 #[derive(Debug)]
-pub(super) enum Cause {
-    Contention(Contention),
+enum Cause {
+    /// With the Unix time, for saying how long each claim has stood.
+    Contention(Contention, u64),
     Shortfall {
         shortfall: Shortfall,
         /// The labels of the broken GPUs without which the request could be met.
@@ -40,18 +48,18 @@ pub(super) enum Cause {
 pub struct Refusal {
     cause: Box<Cause>,
     /// What the launch asked for, such as "profile a100".
-    wanted: String,
+    wanted: Box<str>,
     /// The file that has taken the default profile's place, which the user may not know of.
     default_file: Option<Box<str>>,
     /// Every GPU, in the inventory's order. Empty where the driver is at fault.
-    pub gpus: Vec<(Gpu, Reason)>,
-    pub(super) advice: Vec<Advice>,
+    pub gpus: Vec<(Gpu, Verdict)>,
+    advice: Vec<Advice>,
     /// Set for a launch that was to wait.
     pub end_of_wait: Option<EndOfWait>,
 }
 
 /// Why a launch that was to wait does so no longer.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum EndOfWait {
     /// Its time is up, or its patience with a fault.
     After(Duration),
@@ -98,32 +106,114 @@ impl EndOfWait {
 }
 
 impl Refusal {
-    pub(super) fn new(
+    fn new(
         cause: Cause,
-        context: &Context,
+        launch: &Launch,
         inventory: &Inventory,
-        reasons: BTreeMap<GpuPosition, Reason>,
+        verdicts: Verdicts,
         advice: Vec<Advice>,
     ) -> Self {
-        let reasons = reasons.into_iter();
-        let policy = &context.policy;
+        let policy = &launch.policy;
         let is_replaced = policy.profile == "default" && policy.source != builtin::SOURCE;
         Self {
             default_file: is_replaced.then(|| policy.source.as_str().into()),
             cause: cause.into(),
-            wanted: context.wanted(),
-            gpus: reasons
-                .map(|(position, reason)| (inventory[position].clone(), reason))
+            wanted: launch.wanted().into(),
+            gpus: inventory
+                .gpus
+                .iter()
+                .cloned()
+                .zip(verdicts.into_values())
                 .collect(),
             advice,
             end_of_wait: None,
         }
     }
 
+    /// For a request that could not be met even on an idle machine.
+    pub(super) fn of_shortfall(
+        shortfall: Shortfall,
+        pool: Pool,
+        launch: &Launch,
+        inventory: &Inventory,
+        scope: &Scope,
+    ) -> Self {
+        let broken = broken_gpus_to_blame(launch, inventory, scope);
+        let mut advice =
+            advice::for_shortfall(&shortfall, &pool, &broken, launch, inventory, scope);
+        let withheld = withheld_gpus_to_blame(&pool, launch, inventory, scope);
+        if !withheld.is_empty() {
+            advice.retain(|advice| *advice != Advice::LookAround);
+            advice.push(Advice::AskAboutWithheld(launch.host.source.clone()));
+        }
+        let mut reasons = pool.unfit;
+        for position in pool.gpus {
+            let capacity = inventory[position].capacity_mib();
+            let matters = matches!(shortfall, Shortfall::TooLittleMemory { .. });
+            reasons.insert(position, Reason::Qualifies(capacity.filter(|_| matters)));
+        }
+        let broken = inventory.at(&broken);
+        let cause = Cause::Shortfall {
+            shortfall,
+            withheld,
+            broken: broken.iter().map(|gpu| gpu.label_on_host()).collect(),
+            driver_fails: broken
+                .iter()
+                .any(|gpu| gpu.fault_kind.is_some_and(FaultKind::is_driver_failure)),
+        };
+        let verdicts = reasons
+            .into_iter()
+            .map(|(position, reason)| (position, Verdict::Excluded(reason)));
+        Self::new(cause, launch, inventory, verdicts.collect(), advice)
+    }
+
+    /// For a request that could be met if more GPUs were free.
+    pub(super) fn of_contention(plan: &Plan, occupancy: &Occupancy, verdicts: Verdicts) -> Self {
+        let mut rooms = Vec::new();
+        let mut obstacles = Vec::new();
+        for verdict in verdicts.values() {
+            match verdict {
+                Verdict::Free(free) => rooms.push(free.room.unwrap_or(0)),
+                Verdict::Busy(obstacle) => obstacles.push(obstacle),
+                Verdict::Excluded(_) => {}
+            }
+        }
+        let contention = match (plan.need, plan.fewest()) {
+            (Need::Sum(size), _) if !rooms.is_empty() => Contention::TooLittleFree {
+                free: rooms.into_iter().fold(0, u64::saturating_add),
+                needed: size.0,
+            },
+            _ if plan.launch.request().per_rank() => Contention::RanksGpuBusy,
+            (Need::Named, 1) => Contention::NamedGpuBusy,
+            (_, 1) => Contention::NoneFree,
+            (_, needed) => Contention::TooFewFree {
+                needed,
+                free: rooms.len(),
+            },
+        };
+        let advice = advice::for_contention(plan, occupancy, &obstacles);
+        let cause = Cause::Contention(contention, occupancy.me.since);
+        Self::new(cause, plan.launch, plan.inventory, verdicts, advice)
+    }
+
+    /// For a launch whose own vendor's driver has failed. Another vendor's GPUs may still do.
+    pub(super) fn of_own_driver(
+        fault: &DriverFault,
+        launch: &Launch,
+        inventory: &Inventory,
+        scope: &Scope,
+    ) -> Self {
+        let mut refusal = Self::of_driver(fault);
+        refusal
+            .advice
+            .extend(advice::other_vendor(launch, inventory, scope));
+        refusal
+    }
+
     pub fn of_driver(fault: &DriverFault) -> Self {
         Self {
             cause: Cause::Driver(fault.clone()).into(),
-            wanted: String::new(),
+            wanted: "".into(),
             default_file: None,
             gpus: Vec::new(),
             advice: vec![Advice::OfDriver(fault.advice.clone())],
@@ -133,7 +223,7 @@ impl Refusal {
 
     pub fn retry(&self) -> Retry {
         match *self.cause {
-            Cause::Contention(_) => Retry::Later,
+            Cause::Contention(..) => Retry::Later,
             Cause::Shortfall {
                 driver_fails: false,
                 ..
@@ -153,7 +243,7 @@ impl Refusal {
     /// only that the GPUs are busy.
     pub fn is_of_a_fault(&self) -> bool {
         match &*self.cause {
-            Cause::Contention(_) => false,
+            Cause::Contention(..) => false,
             Cause::Shortfall { broken, .. } => !broken.is_empty(),
             Cause::Driver(_) => true,
         }
@@ -161,26 +251,30 @@ impl Refusal {
 
     /// Whether some GPU counts as busy only for its load, which may be that of a job just ended.
     pub fn rests_on_load(&self) -> bool {
-        self.gpus.iter().any(|(_, reason)| {
-            matches!(
-                reason,
-                Reason::Busy {
-                    obstacle: Obstacle::Load { .. },
-                    ..
-                }
-            )
+        self.gpus.iter().any(|(_, verdict)| {
+            matches!(verdict, Verdict::Busy(Obstacle::Hidden(hidden)) if matches!(hidden.sign, HiddenSign::Load(_)))
         })
     }
 
     pub fn passed_over(&self) -> Vec<PassedOver> {
-        self.reasons(no_lookup)
+        self.reasons(|_| None)
     }
 
-    fn reasons(&self, lookup: Lookup) -> Vec<PassedOver> {
-        let reasons = self.gpus.iter().map(|(gpu, reason)| {
-            let words = match reason {
-                Reason::Busy { obstacle, now } => obstacle.describe_with(Some(*now), lookup),
-                other => other.describe(gpu),
+    fn reasons(&self, lookup: ProcessLookup) -> Vec<PassedOver> {
+        let (is_for_a_sum, now) = match *self.cause {
+            Cause::Contention(why, now) => {
+                (matches!(why, Contention::TooLittleFree { .. }), Some(now))
+            }
+            _ => (false, None),
+        };
+        let reasons = self.gpus.iter().map(|(gpu, verdict)| {
+            let words = match verdict {
+                Verdict::Free(free) => match free.room.filter(|_| is_for_a_sum) {
+                    Some(mib) => format!("{mib} MiB free"),
+                    None => "free".into(),
+                },
+                Verdict::Busy(obstacle) => obstacle.describe_with(now, lookup),
+                Verdict::Excluded(reason) => reason.describe(gpu),
             };
             PassedOver::new(gpu, words)
         });
@@ -188,7 +282,7 @@ impl Refusal {
     }
 
     /// The whole message. Its `Display`, which a report keeps, looks no process up and has no profile's path.
-    pub fn describe(&self, lookup: Lookup) -> String {
+    pub fn describe(&self, lookup: ProcessLookup) -> String {
         let mut headline = self.headline();
         if let Some(file) = &self.default_file {
             headline += &format!("\nprofile default is {}", printable(file));
@@ -196,7 +290,7 @@ impl Refusal {
         self.with_details(headline, lookup)
     }
 
-    fn with_details(&self, headline: String, lookup: Lookup) -> String {
+    fn with_details(&self, headline: String, lookup: ProcessLookup) -> String {
         let mut text = headline + "\n";
         for line in columns(&grouped(&self.reasons(lookup)), &[]) {
             text += &format!("  {line}\n");
@@ -212,7 +306,7 @@ impl Refusal {
 
     pub fn headline(&self) -> String {
         let headline = match &*self.cause {
-            Cause::Contention(contention) => contention.describe(&self.wanted),
+            Cause::Contention(contention, _) => contention.describe(&self.wanted),
             Cause::Driver(fault) => printable(&fault.cause),
             Cause::Shortfall {
                 shortfall,
@@ -243,6 +337,57 @@ fn blame(labels: &[String], state: &str) -> String {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.with_details(self.headline(), no_lookup))
+        f.write_str(&self.with_details(self.headline(), |_| None))
     }
+}
+
+/// The broken GPUs in scope that would qualify, if repairing them would let the request be met.
+fn broken_gpus_to_blame(launch: &Launch, inventory: &Inventory, scope: &Scope) -> Vec<GpuPosition> {
+    let mut broken = scope.gpus.clone();
+    broken.retain(|&position| inventory[position].is_broken());
+    if broken.is_empty() {
+        return broken;
+    }
+    let mut repaired = inventory.clone();
+    for &position in &broken {
+        let gpu = &mut repaired[position];
+        gpu.fault = None;
+        gpu.remap_failed = None;
+        gpu.compute_mode = Some(ComputeMode::Shared);
+        gpu.mig = Some(gpu.mig_instance.is_some());
+        // A card that could not tell its size is taken to be as large as any here.
+        if gpu.capacity_mib().is_none() {
+            gpu.total_memory_mib = inventory
+                .gpus
+                .iter()
+                .filter_map(|gpu| gpu.total_memory_mib)
+                .max();
+        }
+    }
+    match Plan::new(launch, &repaired, scope, &broken) {
+        Ok(plan) => broken.retain(|position| plan.pool().contains(position)),
+        Err(_) => broken.clear(),
+    }
+    broken
+}
+
+/// The labels of the GPUs withheld from `pool`, if with them the request could be met.
+fn withheld_gpus_to_blame(
+    pool: &Pool,
+    launch: &Launch,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Vec<String> {
+    let mut released = launch.clone();
+    released.host.withholdings.clear();
+    let Some(plan) = Plan::if_possible(&released, inventory, scope) else {
+        return Vec::new();
+    };
+    let mut withheld = plan.pool().to_vec();
+    withheld.retain(|position| matches!(pool.unfit.get(position), Some(Reason::Withheld(_))));
+    inventory
+        .at(&withheld)
+        .into_iter()
+        .map(Gpu::label_on_host)
+        .collect()
 }

@@ -1,14 +1,16 @@
 //! Why a request is refused, as the first line of the refusal says it.
 
-use super::{Context, Doubt, EmptiedMask};
-use crate::environment::{Job, Limit, Scope};
+use std::fmt;
+
+use super::launch::Launch;
+use crate::environment::{Allocation, Job, Limit, Scope};
 use crate::gpu::{DeviceId, Inventory, Platform, Vendor};
 use crate::policy::RequestError;
 use crate::text::counted;
 
 /// Why a request cannot be met even on an idle machine. Sizes are in MiB.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Shortfall {
+pub enum Shortfall {
     /// The mask, as `NAME=value`.
     EmptyMask(String),
     MaskEmptied(EmptiedMask),
@@ -58,14 +60,14 @@ pub(super) enum Shortfall {
 }
 
 impl Shortfall {
-    pub fn of_empty_scope(context: &Context, inventory: &Inventory, scope: &Scope) -> Self {
-        if let Some(doubt) = Doubt::of(context, inventory, scope) {
+    pub fn of_empty_scope(launch: &Launch, inventory: &Inventory, scope: &Scope) -> Self {
+        if let Some(doubt) = Doubt::of(launch, inventory, scope) {
             return Self::InDoubt(doubt);
         }
-        if let Some(mask) = EmptiedMask::of(context, scope) {
+        if let Some(mask) = EmptiedMask::of(launch, scope) {
             return Self::MaskEmptied(mask);
         }
-        let job = context.any_job().map(Job::title).unwrap_or_default();
+        let job = launch.any_job().map(Job::title).unwrap_or_default();
         match scope.limit.clone() {
             Limit::EmptyMask(mask) => Self::EmptyMask(mask),
             Limit::NoGrant | Limit::Unknown => Self::NoGrant(job),
@@ -82,7 +84,7 @@ impl Shortfall {
                     Self::WrongVendor { wanted, found }
                 } else if let Some(platform) = inventory.platform {
                     Self::CannotProbe(platform)
-                } else if context.job.is_some() {
+                } else if launch.job().is_some() {
                     Self::GrantedButAbsent(job)
                 } else {
                     Self::NoGpu
@@ -185,5 +187,86 @@ impl Contention {
             Self::NamedGpuBusy => "the GPU that --device names is busy".into(),
             Self::RanksGpuBusy => format!("this rank's GPU meets {wanted}, but is busy"),
         }
+    }
+}
+
+/// A job that may or may not own the GPUs that it can see. A refusal and a fallback say the same of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Doubt {
+    job: Box<Job>,
+    is_scrubbed: bool,
+    shown: usize,
+    /// The mask that would settle it.
+    mask: &'static str,
+}
+
+impl Doubt {
+    pub fn of(launch: &Launch, inventory: &Inventory, scope: &Scope) -> Option<Self> {
+        let placement = launch.placement.as_ref()?;
+        scope.is_in_doubt(inventory).then(|| Self {
+            job: placement.job.clone().into(),
+            is_scrubbed: placement.allocation == Allocation::Scrubbed,
+            shown: inventory.of(scope.vendor).count(),
+            mask: scope.vendor.masks()[0],
+        })
+    }
+
+    /// One on each line.
+    pub(super) fn ways_in(&self) -> String {
+        let mask = self.mask;
+        let for_the_user = if self.is_scrubbed {
+            format!(
+                "pass the job's {mask} on, as in: env - {mask}=\"${mask}\" gpurun ... (for Nextflow, put it in envWhitelist)"
+            )
+        } else {
+            format!(
+                "if the job has no GPU, {}\n\
+                 if it has (a whole node, or ssh into an allocation), set {mask} to them",
+                self.job.how_to_ask()
+            )
+        };
+        format!(
+            "{for_the_user}\n\
+             where every job owns what it sees, the host file can say so: job_gpus = \"visible\""
+        )
+    }
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let why = match self.is_scrubbed {
+            true => "its variables have been cleared",
+            false => "it has no mask and no count",
+        };
+        write!(
+            f,
+            "cannot tell whether {} was granted a GPU: {why}, and the driver shows {}",
+            self.job.title(),
+            counted(self.shown, "GPU")
+        )
+    }
+}
+
+/// A job that was granted GPUs and then hid them all. A refusal and a fallback say the same of it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{job} was granted {}, but its mask was emptied inside the job: {mask}", counted(*.granted as usize, "GPU"))]
+pub struct EmptiedMask {
+    /// The job's title.
+    job: String,
+    granted: u32,
+    /// As `NAME=value`.
+    mask: String,
+}
+
+impl EmptiedMask {
+    pub fn of(launch: &Launch, scope: &Scope) -> Option<Self> {
+        let (Some(job), Limit::EmptyMask(mask)) = (launch.job(), &scope.limit) else {
+            return None;
+        };
+        Some(Self {
+            granted: job.granted_gpus.filter(|&granted| granted > 0)?,
+            job: job.title(),
+            mask: mask.clone(),
+        })
     }
 }

@@ -3,10 +3,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::environment::Environment;
 use crate::fuzzing::tests::seeded;
-use crate::gpu::masks;
-use crate::gpu::{Gpu, Inventory, Process, Size};
+use crate::gpu::{Gpu, Inventory, Process, Size, masks};
+use crate::os::Environment;
 use crate::policy::{Count, Policy, Request};
 use crate::text::join;
 
@@ -109,20 +108,20 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
     };
     let env: Environment = [(masks::CUDA, join(mask, ","))].into_iter().collect();
 
-    let context = Context::new(env, policy, None).unwrap();
-    let scope = context.scope(&inventory).unwrap();
-    let plan = Plan::new(&context, &inventory, &scope).map_err(|error| match error {
+    let launch = Launch {
+        env,
+        policy,
+        ..Launch::default()
+    };
+    let scope = launch.scope(&inventory).unwrap();
+    let plan = plan(&launch, &inventory, &scope).map_err(|error| match error {
         PlanError::Refused(refusal) => refusal.retry(),
         PlanError::Request(error) => panic!("{error}"),
     })?;
-    let occupancy = Occupancy {
-        host: &context.host,
-        me: &Booking::default(),
-        request,
-        bookings: &bookings,
-        lineages: &Lineages::new(),
-    };
-    let outcome = Assessment::of(&plan, &occupancy).outcome;
+    let outcome = super::choose(
+        &plan,
+        &Occupancy::new(&launch, &Booking::default(), &bookings),
+    );
     let chosen = inventory.at(&outcome.map_err(|refusal| refusal.retry())?.gpus);
     Ok(chosen.iter().map(|gpu| gpu.driver_index as usize).collect())
 }

@@ -1,10 +1,11 @@
 //! What is worth telling the user about a choice that stands.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use super::shortfall::describe_unprobed;
-use super::{Doubt, EmptiedMask, Obstacle, Occupancy, Plan, Verdict};
+use super::occupancy::Occupancy;
+use super::plan::Plan;
+use super::shortfall::{Doubt, EmptiedMask, describe_unprobed};
+use super::verdict::{Obstacle, Verdict, Verdicts};
 use crate::environment::{Device, MaskWarning};
 use crate::gpu::{FaultKind, Gpu, GpuPosition, HealthConcern, Platform, Vendor, is_one_model};
 use crate::policy::VisibleAs;
@@ -62,18 +63,18 @@ pub(super) fn for_choice(
     chosen: &[GpuPosition],
     plan: &Plan,
     occupancy: &Occupancy,
-    verdicts: &BTreeMap<GpuPosition, Verdict>,
+    verdicts: &Verdicts,
 ) -> Vec<Warning> {
     let Plan {
-        context,
+        launch,
         inventory,
         scope,
         ..
     } = plan;
     let gpus = inventory.at(chosen);
-    let of_masks = scope.warnings_for(&gpus, &context.env);
+    let of_masks = scope.warnings_for(&gpus, &launch.env);
     let mut warnings: Vec<Warning> = of_masks.into_iter().map(Warning::Mask).collect();
-    let is_granted = (context.job.as_ref()).is_some_and(|job| job.granted_gpus.is_some());
+    let is_granted = (launch.job()).is_some_and(|job| job.granted_gpus.is_some());
     let mut shares_with_a_rank = false;
     for (position, found) in chosen.iter().zip(&gpus) {
         let gpu = found.label();
@@ -96,7 +97,7 @@ pub(super) fn for_choice(
             });
         }
         let identity = inventory.identity(*position);
-        let claims = match &context.job {
+        let claims = match launch.job() {
             Some(_) if !is_granted => occupancy.foreign_claims(&identity),
             _ => None,
         };
@@ -109,18 +110,18 @@ pub(super) fn for_choice(
         }
         // The rank alone cannot tell, since a scheduler may give each task a scope of its own.
         shares_with_a_rank |= occupancy.is_held_by_a_sibling(&identity);
-        if found.is_display_adapter() && context.request().device.is_none() {
+        if found.is_display_adapter() && launch.request().device.is_none() {
             warnings.push(Warning::DisplayAdapter { gpu });
         }
     }
     if shares_with_a_rank {
-        warnings.extend(context.request().gpus_per_rank.map(Warning::RanksShare));
+        warnings.extend(launch.request().gpus_per_rank.map(Warning::RanksShare));
     }
     if !is_one_model(&gpus) {
         warnings.push(Warning::MixedModels(gpus.into_iter().cloned().collect()));
     }
     for gpu in inventory.at(&scope.gpus) {
-        let was_a_candidate = context.request().device.is_none();
+        let was_a_candidate = launch.request().device.is_none();
         if was_a_candidate && gpu.fault_kind.is_some_and(FaultKind::is_driver_failure) {
             warnings.push(Warning::Broken {
                 gpu: gpu.label_on_host(),
@@ -128,7 +129,7 @@ pub(super) fn for_choice(
             });
         }
     }
-    if context.request().visible_as() == VisibleAs::Keep {
+    if launch.request().visible_as() == VisibleAs::Keep {
         warnings.extend(
             inventory
                 .vendors_besides(scope.vendor)
@@ -139,7 +140,7 @@ pub(super) fn for_choice(
     let lacks_libcuda = inventory
         .driver(scope.vendor)
         .is_some_and(|driver| driver.lacks_libcuda);
-    if lacks_libcuda && context.request().check_cuda != Some(true) {
+    if lacks_libcuda && launch.request().check_cuda != Some(true) {
         warnings.push(Warning::NoLibcuda);
     }
     warnings

@@ -3,10 +3,7 @@
 use std::fmt;
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::pool::Pool;
-use super::{Context, Occupancy, Plan, Reason};
-use crate::environment::Scope;
-use crate::gpu::{DeviceId, Gpu, GpuIdentity, Inventory};
+use crate::gpu::{DeviceId, Gpu, Inventory};
 use crate::policy::{HostFile, Withholding};
 use crate::text::{clip, join, printable};
 
@@ -54,44 +51,6 @@ impl Withheld {
         let until = UNIX_EPOCH + Duration::from_secs(self.by.until?);
         Some(humantime::format_rfc3339_seconds(until).to_string())
     }
-}
-
-impl Occupancy<'_> {
-    /// What keeps a GPU from this launch for a time. A job that has the GPU already goes on, and so
-    /// do its steps and its late ranks: to make them wait would only keep the GPU longer.
-    pub(super) fn withheld(
-        &self,
-        gpu: &Gpu,
-        identity: &GpuIdentity,
-        inventory: &Inventory,
-    ) -> Option<Withheld> {
-        let withheld = Withheld::find(self.host, &self.me.user, gpu, inventory)?;
-        let mut claims = self.claims_on(identity);
-        let has_it_already = claims
-            .any(|claim| self.bookings.encloses(claim, self.me) || claim.is_sibling_of(self.me));
-        (!has_it_already).then_some(withheld)
-    }
-}
-
-/// The labels of the GPUs withheld from `pool`, if with them the request could be met.
-pub(super) fn to_blame(
-    pool: &Pool,
-    context: &Context,
-    inventory: &Inventory,
-    scope: &Scope,
-) -> Vec<String> {
-    let mut released = context.clone();
-    released.host.withholdings.clear();
-    let Some(plan) = Plan::if_possible(&released, inventory, scope, &[]) else {
-        return Vec::new();
-    };
-    let mut withheld = plan.pool().to_vec();
-    withheld.retain(|position| matches!(pool.unfit.get(position), Some(Reason::Withheld(_))));
-    inventory
-        .at(&withheld)
-        .into_iter()
-        .map(Gpu::label_on_host)
-        .collect()
 }
 
 /// A `device` that withholds nothing, and so may be a slip.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::{Driver, Gpu};
+use crate::gpu::{Driver, Gpu, Platform};
 use crate::os::process;
 use crate::report::Report;
 
@@ -31,6 +31,7 @@ pub struct Handover {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Hardware {
     pub driver: Driver,
+    pub platform: Option<Platform>,
     pub granted: Vec<Gpu>,
     /// The driver's other GPUs that work, to which the job could stray.
     pub others: Vec<Gpu>,

@@ -3,16 +3,12 @@
 //! gpurun forks before anything else. The child is an ordinary launch, which claims, reports and
 //! becomes the command, so none of that differs under `--watch`. The parent is the watcher.
 
-mod attribution;
-mod figures;
 mod handover;
 mod recording;
 mod relay;
 mod sampler;
 mod sampling;
-mod series;
 mod tally;
-mod warning;
 mod witness;
 
 pub use handover::{Hardware, Watcher};

@@ -13,8 +13,8 @@ use super::sampling::Sampling;
 use super::tally::to_milliseconds;
 use crate::os::output::{say, warn};
 use crate::os::{host, parent};
-use crate::report::{Report, Run, RunState};
-use crate::store::report_file::{CopyError, WriteError, Written, leave_copy};
+use crate::report::write::{CopyError, WriteError, Written, leave_copy};
+use crate::report::{Report, RunRecord, RunState};
 use crate::text::{elapsed, join};
 
 /// A job that is killed outright leaves its last interim report, so these start early.
@@ -84,7 +84,7 @@ impl Recording {
         };
         let cpu_time = ending.totals.cpu_time.saturating_sub(self.launch_cpu_time);
         let signal = ending.status.signal();
-        let run = Run {
+        let run = RunRecord {
             state: signal.map_or(RunState::Exited, |_| RunState::Signalled),
             exit_code: ending.status.code().map(|code| code as u8),
             signal: signal.map(parent::signal_name),
@@ -108,8 +108,8 @@ impl Recording {
         }
     }
 
-    fn run_until(&self, time: Duration) -> Run {
-        let mut run = Run::starting(&self.report.gpus, host::timestamp());
+    fn run_until(&self, time: Duration) -> RunRecord {
+        let mut run = RunRecord::starting(&self.report.gpus, host::timestamp());
         run.seconds = to_milliseconds(time.as_secs_f64());
         if let Some(sampling) = &self.sampling {
             run.gpus = sampling.tally.usage();
@@ -118,7 +118,7 @@ impl Recording {
         run
     }
 
-    fn publish(&mut self, run: Run) -> Result<(), WriteError> {
+    fn publish(&mut self, run: RunRecord) -> Result<(), WriteError> {
         self.report.run = Some(run);
         match &mut self.written {
             Some(written) => written.update(&self.report),
@@ -134,7 +134,7 @@ impl Recording {
     }
 
     /// "exit 0 after 2h13m; GPU 2 peaked at 18.2 GiB, 87% load, 0.52 kWh"
-    fn summary(&self, run: &Run) -> String {
+    fn summary(&self, run: &RunRecord) -> String {
         let ending = format!("{} after {}", run.ending(), elapsed(run.duration()));
         let gpus = self.report.gpus.iter().zip(&run.gpus);
         let usages = gpus.filter_map(|(gpu, usage)| {

@@ -21,12 +21,12 @@ const GRACE: Duration = Duration::from_millis(100);
 pub struct Ending {
     pub status: ExitStatus,
     pub time: Instant,
-    pub totals: Totals,
+    pub totals: ResourceUsage,
 }
 
 /// Of the job's processes that have ended.
 #[derive(Clone, Copy, Default)]
-pub struct Totals {
+pub struct ResourceUsage {
     pub cpu_time: Duration,
     pub peak_rss_kib: u64,
 }
@@ -41,7 +41,7 @@ pub struct Relay {
     witnessed: Vec<Delivery>,
     /// The watcher's own children.
     helpers: Vec<Pid>,
-    totals: Totals,
+    totals: ResourceUsage,
     ending: Option<Ending>,
 }
 
@@ -55,7 +55,7 @@ impl Relay {
             witness,
             undecided: VecDeque::new(),
             witnessed: Vec::new(),
-            totals: Totals::default(),
+            totals: ResourceUsage::default(),
             ending: None,
         }
     }
@@ -151,7 +151,7 @@ impl Relay {
         self.take_signals();
         self.decide_until(Instant::now() + GRACE);
         self.witness.order_wake_up();
-        parent::suffer(signal);
+        parent::take_default_action(signal);
     }
 
     /// Passes on, or drops, each signal whose grace ends by `time`.

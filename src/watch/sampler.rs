@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 use nix::unistd::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
-use super::attribution::{Pids, Presence, Role, Sighting, attribute, has_missing};
 use super::handover::Hardware;
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, Occupants, Owner, Pids, Viewpoint};
 use crate::os::child::{Child, ChildError, Parent};
-use crate::os::process::{self, Family, Kinship};
-use crate::probe::meter::{self, Counters, Meter, Occupants};
+use crate::os::process::{Family, Kinship};
+use crate::probe::meter::{self, Counters, Meter};
 
 #[derive(Serialize, Deserialize)]
 pub struct Sample {
@@ -27,6 +26,27 @@ pub struct Sample {
 pub struct Sightings {
     pub granted: Vec<Sighting>,
     pub others: Vec<Sighting>,
+}
+
+/// Who was on a GPU in one sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub job: Presence,
+    /// Whether anything else computed there, apart from a desktop.
+    pub others: Option<bool>,
+}
+
+/// Whether the job was on a GPU in one sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Presence {
+    Seen {
+        memory_mib: Option<u64>,
+    },
+    Absent,
+    /// Not listed, and yet some process holds memory. Absent, if the driver turns out to list the job's.
+    Unlisted,
+    #[default]
+    Unknown,
 }
 
 /// It sends samples until it gets any message, and then the last one.
@@ -50,7 +70,12 @@ fn serve(watcher: &Parent, hardware: &Hardware, family: Family, started: Instant
     let Some(meter) = meter::open(&hardware.driver) else {
         return;
     };
-    let mut sampler = Sampler::new(hardware, meter, family, started);
+    let mut sampler = Sampler {
+        hardware,
+        meter,
+        family,
+        started,
+    };
     loop {
         let sightings = sampler.sightings();
         watcher.send(&sampler.sample(Some(sightings)));
@@ -75,36 +100,11 @@ fn next_sample_after(time: Duration) -> Duration {
 struct Sampler<'a> {
     hardware: &'a Hardware,
     meter: Box<dyn Meter>,
-    pids: Pids,
     family: Family,
     started: Instant,
 }
 
-impl<'a> Sampler<'a> {
-    fn new(
-        hardware: &'a Hardware,
-        meter: Box<dyn Meter>,
-        family: Family,
-        started: Instant,
-    ) -> Self {
-        let pids = if !family.is_visible() {
-            Pids::Unrelated
-        } else if process::has_host_pids() {
-            Pids::Same
-        } else if meter.may_use_local_pids() {
-            Pids::ProbablyLocal
-        } else {
-            Pids::Unrelated
-        };
-        Self {
-            hardware,
-            meter,
-            pids,
-            family,
-            started,
-        }
-    }
-
+impl Sampler<'_> {
     fn sample(&mut self, sightings: Option<Sightings>) -> Sample {
         let granted = self.hardware.granted.iter();
         let counters = granted.map(|gpu| self.meter.counters(gpu)).collect();
@@ -120,42 +120,90 @@ impl<'a> Sampler<'a> {
             granted, others, ..
         } = self.hardware;
         Sightings {
-            granted: (granted.iter())
-                .map(|gpu| self.sight(gpu, Role::Granted))
-                .collect(),
-            others: (others.iter())
-                .map(|gpu| self.sight(gpu, Role::Other))
-                .collect(),
+            granted: (granted.iter()).map(|gpu| self.sight(gpu, true)).collect(),
+            others: (others.iter()).map(|gpu| self.sight(gpu, false)).collect(),
         }
     }
 
-    fn sight(&mut self, gpu: &Gpu, role: Role) -> Sighting {
-        let mut listed = self.list(gpu);
-        // A process can end between the list and the look at it, and is then not in a second list.
-        if listed
-            .as_ref()
-            .is_some_and(|(_, kinships)| has_missing(kinships))
-        {
-            listed = self.list(gpu);
+    fn sight(&mut self, gpu: &Gpu, is_granted: bool) -> Sighting {
+        let pids = self.hardware.driver.pids;
+        // A match of pids would be chance, and an empty list may leave the job out.
+        if matches!(pids, Pids::Unrelated | Pids::Sandbox) || !self.family.is_visible() {
+            return Sighting::default();
         }
-        let Some((occupants, kinships)) = listed else {
+        let mut reading = self.read(gpu, is_granted);
+        // A process can end between the list and the look at it, and is then not in a second list.
+        if reading.as_ref().is_some_and(has_missing) {
+            reading = self.read(gpu, is_granted);
+        }
+        // A driver that lists a pid which this container lacks is listing the host's after all.
+        let Some((gpu, kinships)) = reading.filter(|it| pids == Pids::Host || !has_missing(it))
+        else {
             return Sighting::default();
         };
-        let sighting = attribute(&occupants, role, self.pids, &kinships);
-        if self.hardware.works_elsewhere && !matches!(sighting.job, Presence::Seen { .. }) {
+        let from = Viewpoint {
+            platform: self.hardware.platform,
+            pids,
+            ignores: None,
+        };
+        let occupants = Occupants::of(&gpu, from, |process| {
+            (kinships[&process.pid] == Kinship::Descendant).then_some(())
+        });
+        let job = presence(&occupants);
+        if self.hardware.works_elsewhere && !matches!(job, Presence::Seen { .. }) {
             return Sighting::default();
         }
-        sighting
+        Sighting {
+            job,
+            others: occupants.has_others(|()| true),
+        }
     }
 
-    /// Who is on the GPU, and what each is to the job.
-    fn list(&mut self, gpu: &Gpu) -> Option<(Occupants, HashMap<u32, Kinship>)> {
-        let occupants = self.meter.occupants(gpu)?;
-        let listed = occupants.computing.iter().chain(&occupants.drawing);
-        let kinships = listed
-            .map(|process| (process.pid, self.family.kinship(process.pid)))
-            .collect();
-        Some((occupants, kinships))
+    fn read(&mut self, gpu: &Gpu, is_granted: bool) -> Option<Reading> {
+        let (mut gpu, drawing) = self.meter.usage(gpu)?;
+        // The load is from before the job started, and any that there is now may be the job's own.
+        gpu.utilization = None;
+        let processes = gpu.processes.as_mut()?;
+        let pids = processes.iter().chain(&drawing).map(|process| process.pid);
+        let kinships: HashMap<u32, Kinship> =
+            pids.map(|pid| (pid, self.family.kinship(pid))).collect();
+        // Drawing on another GPU is not straying: a window goes to whichever GPU has the screen.
+        for client in drawing {
+            if is_granted && kinships[&client.pid] == Kinship::Descendant {
+                let own_mib = client.used_memory_mib.unwrap_or(0);
+                gpu.graphics_memory_mib = gpu.graphics_memory_mib.map(|mib| mib - own_mib);
+                processes.push(client);
+            }
+        }
+        Some((gpu, kinships))
+    }
+}
+
+/// A GPU as it is now, and what each pid that its driver lists is to the job.
+type Reading = (Gpu, HashMap<u32, Kinship>);
+
+fn has_missing((_, kinships): &Reading) -> bool {
+    kinships.values().any(|&found| found == Kinship::Missing)
+}
+
+fn presence(occupants: &Occupants<()>) -> Presence {
+    let clients = (occupants.listed.iter()).filter(|occupant| !occupant.process.is_mps_server());
+    let own = clients
+        .clone()
+        .filter(|occupant| occupant.owner == Owner::Job(()));
+    let sizes: Vec<Option<u64>> = own
+        .map(|occupant| occupant.process.used_memory_mib)
+        .collect();
+    if !sizes.is_empty() {
+        Presence::Seen {
+            memory_mib: sizes.into_iter().sum(),
+        }
+    } else if occupants.may_omit_processes || clients.clone().any(|it| it.owner == Owner::Unknown) {
+        Presence::Unknown
+    } else if occupants.may_hide_containers {
+        Presence::Unlisted
+    } else {
+        Presence::Absent
     }
 }
 

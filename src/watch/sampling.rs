@@ -7,9 +7,12 @@ use nix::unistd::Pid;
 use super::handover::Hardware;
 use super::sampler::{self, Sample};
 use super::tally::Tally;
-use super::warning::{self, RunWarning};
+use crate::environment::Rank;
+use crate::gpu::{Gpu, Size};
 use crate::os::child::{Child, ChildError};
-use crate::report::Report;
+use crate::os::describe;
+use crate::report::{GpuUsage, Report};
+use crate::text::join;
 
 /// The longest that the end of a run waits for the driver.
 const TIME_FOR_LAST_SAMPLE: Duration = Duration::from_secs(1);
@@ -58,10 +61,10 @@ impl Sampling {
             && let Some(sampler) = self.working_sampler()
         {
             sampler.send(&());
-            while self.receive() == Progress::MoreToCome {}
+            while self.receive() {}
         }
 
-        let mut warnings = warning::about_usage(report, &self.tally);
+        let mut warnings = warnings_about_usage(report, &self.tally);
         match self.failure.take() {
             Some(error) => warnings.push(RunWarning::SamplerFailed(error)),
             None if self.tally.has_gap() => warnings.push(RunWarning::Gap),
@@ -74,23 +77,20 @@ impl Sampling {
         self.sampler.as_mut().filter(|_| self.failure.is_none())
     }
 
-    fn receive(&mut self) -> Progress {
+    /// Takes in one sample, and says whether more are to come.
+    fn receive(&mut self) -> bool {
         let Some(sampler) = self.working_sampler() else {
-            return Progress::Done;
+            return false;
         };
         match sampler.receive::<Sample>(TIME_FOR_LAST_SAMPLE) {
             Ok(sample) => {
                 let is_last = sample.sightings.is_none();
                 self.tally.add(sample);
-                if is_last {
-                    Progress::Done
-                } else {
-                    Progress::MoreToCome
-                }
+                !is_last
             }
             Err(error) => {
                 self.fail(error);
-                Progress::Done
+                false
             }
         }
     }
@@ -101,8 +101,99 @@ impl Sampling {
     }
 }
 
-#[derive(PartialEq)]
-enum Progress {
-    MoreToCome,
-    Done,
+/// The Xids that NVIDIA's Kubernetes device plugin blames on the program, and not on the card.
+const XIDS_OF_PROGRAMS: [u64; 6] = [13, 31, 43, 45, 68, 109];
+
+/// What is worth telling the user about a run that has ended.
+#[derive(Debug, thiserror::Error)]
+pub enum RunWarning {
+    #[error("the job was never seen on {0}, which it was given")]
+    NeverUsed(String),
+    #[error(
+        "the job ran on {0}, which it was not given, so the report fails verify; \
+         check whether it sets the visible devices itself"
+    )]
+    Strayed(String),
+    #[error(
+        "the job peaked at {peak_mib} MiB on GPU {gpu}, over its memory = {limit}; ask for more next time"
+    )]
+    OverMemory {
+        gpu: String,
+        peak_mib: u64,
+        limit: Size,
+    },
+    #[error("GPU {gpu} raised Xid {xid}, which {}", blame(*.xid))]
+    Xid { gpu: String, xid: u64 },
+    #[error("some figures are unknown: {}", why_not_sampled(.0))]
+    SamplerFailed(ChildError),
+    #[error(
+        "some figures are unknown: for a time no sample was taken, because the driver was slow or the job was suspended"
+    )]
+    Gap,
+}
+
+fn blame(xid: u64) -> &'static str {
+    if XIDS_OF_PROGRAMS.contains(&xid) {
+        "usually comes from a fault in a program"
+    } else {
+        "may mean a fault in the card: tell the machine's administrator"
+    }
+}
+
+fn why_not_sampled(error: &ChildError) -> String {
+    match error {
+        ChildError::CannotStart(error) => {
+            format!(
+                "cannot start a process to sample the GPUs: {}",
+                describe(error)
+            )
+        }
+        ChildError::Silent(_) => "the driver stopped answering".into(),
+        ChildError::Killed(_) | ChildError::Exited(_) | ChildError::Vanished => {
+            "the driver failed, or the process that sampled it was killed".into()
+        }
+    }
+}
+
+fn warnings_about_usage(report: &Report, tally: &Tally) -> Vec<RunWarning> {
+    let usage = tally.usage();
+    let each = report.gpus.iter().zip(&usage);
+    // Each rank may see all its job's GPUs, and leave all but one to the others.
+    let has_siblings = report
+        .rank
+        .as_ref()
+        .and_then(Rank::number_among_several)
+        .is_some();
+    let did_its_part = has_siblings && usage.iter().any(|usage| usage.used == Some(true));
+    let unused = each
+        .clone()
+        .filter(|(_, usage)| usage.used == Some(false) && !did_its_part);
+    let mut warnings = Vec::new();
+    warnings.extend(labels(unused.map(|(gpu, _)| gpu)).map(RunWarning::NeverUsed));
+    warnings.extend(labels(tally.strays()).map(RunWarning::Strayed));
+    for (gpu, usage) in each {
+        warnings.extend(over_memory(gpu, usage, report.policy.request.memory));
+        let xids = usage.xids.iter().flatten();
+        warnings.extend(xids.map(|&xid| RunWarning::Xid {
+            gpu: gpu.label(),
+            xid,
+        }));
+    }
+    warnings
+}
+
+/// "GPU 0" or "GPUs 0,1".
+fn labels<'a>(gpus: impl Iterator<Item = &'a Gpu>) -> Option<String> {
+    let labels: Vec<String> = gpus.map(Gpu::label).collect();
+    let noun = if labels.len() == 1 { "GPU" } else { "GPUs" };
+    (!labels.is_empty()).then(|| format!("{noun} {}", join(labels, ",")))
+}
+
+fn over_memory(gpu: &Gpu, usage: &GpuUsage, limit: Option<Size>) -> Option<RunWarning> {
+    let (peak_mib, limit) = usage.peak_memory_mib.zip(limit)?;
+    (peak_mib > limit.0).then(|| RunWarning::OverMemory {
+        gpu: gpu.label(),
+        peak_mib,
+        limit,
+    })
 }

@@ -1,15 +1,14 @@
 //! From a run's samples to what its report says. That something did not happen is said only if no
 //! sample could have missed it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::attribution::{Presence, Sighting};
-use super::figures::Figures;
 use super::handover::Hardware;
-use super::sampler::{Sample, Sightings};
-use super::series::Timeline;
+use super::sampler::{Presence, Sample, Sighting, Sightings};
 use crate::gpu::Gpu;
-use crate::report::GpuUsage;
+use crate::probe::meter::Counters;
+use crate::report::{GpuUsage, Points, Series};
 
 /// A longer time without a sample could hide anything.
 const LONGEST_GAP: Duration = Duration::from_secs(15);
@@ -214,4 +213,252 @@ impl Tally {
 /// Seconds, without the digits that would only be noise.
 pub fn to_milliseconds(seconds: f64) -> f64 {
     (seconds * 1000.0).round() / 1000.0
+}
+
+/// A sum over the intervals between samples, which is unknown if any of them is.
+#[derive(Clone, Copy, Default)]
+enum Total {
+    #[default]
+    Empty,
+    Known(f64),
+    Unknown,
+}
+
+impl Total {
+    fn add(&mut self, amount: Option<f64>) {
+        *self = match (*self, amount) {
+            (Self::Empty, Some(amount)) => Self::Known(amount),
+            (Self::Known(sum), Some(amount)) => Self::Known(sum + amount),
+            (Self::Unknown, _) | (_, None) => Self::Unknown,
+        }
+    }
+
+    fn get(self) -> Option<f64> {
+        match self {
+            Self::Known(sum) => Some(sum),
+            Self::Empty | Self::Unknown => None,
+        }
+    }
+}
+
+/// A card's counters added up over a run: load, energy, throttled time and Xids.
+#[derive(Default)]
+struct Figures {
+    previous: Option<(Duration, Counters)>,
+    /// The load of each interval times its length, and the sum of those lengths.
+    load_seconds: f64,
+    seconds_with_load: f64,
+    joules: Total,
+    throttled_seconds: Total,
+    xids: BTreeSet<u64>,
+    may_have_missed_xids: bool,
+}
+
+impl Figures {
+    fn add(&mut self, time: Duration, now: Counters) {
+        self.xids.extend(now.xids.iter().flatten());
+        self.may_have_missed_xids |= now.xids.is_none();
+        if let Some((earlier, before)) = &self.previous {
+            let seconds = time.saturating_sub(*earlier).as_secs_f64();
+            if let Some(load) = now.utilization {
+                self.load_seconds += f64::from(load) * seconds;
+                self.seconds_with_load += seconds;
+            }
+            self.joules.add(joules_between(before, &now, seconds));
+            self.throttled_seconds.add(throttled_between(before, &now));
+        }
+        self.previous = Some((time, now));
+    }
+
+    fn mean_utilization(&self) -> Option<u32> {
+        (self.seconds_with_load > 0.0)
+            .then(|| (self.load_seconds / self.seconds_with_load).round() as u32)
+    }
+
+    fn energy_joules(&self) -> Option<u64> {
+        self.joules.get().map(|joules| joules.round() as u64)
+    }
+
+    fn throttled_seconds(&self) -> Option<f64> {
+        self.throttled_seconds.get()
+    }
+
+    fn xids(&self) -> Vec<u64> {
+        self.xids.iter().copied().collect()
+    }
+
+    fn has_every_xid(&self) -> bool {
+        self.previous.is_some() && !self.may_have_missed_xids
+    }
+}
+
+/// A counter that has gone down was reset, and that interval counts as nothing.
+fn growth(before: Option<u64>, now: Option<u64>) -> Option<f64> {
+    Some(now?.saturating_sub(before?) as f64)
+}
+
+fn joules_between(before: &Counters, now: &Counters, seconds: f64) -> Option<f64> {
+    let millijoules = growth(before.energy_millijoules, now.energy_millijoules).or_else(|| {
+        let mean_milliwatts = u64::midpoint(before.power_milliwatts?, now.power_milliwatts?);
+        Some(mean_milliwatts as f64 * seconds)
+    })?;
+    Some(millijoules / 1000.0)
+}
+
+/// Causes overlap, so the longest is taken rather than their sum.
+fn throttled_between(before: &Counters, now: &Counters) -> Option<f64> {
+    let causes = (before.throttled_nanoseconds.iter()).zip(&now.throttled_nanoseconds);
+    let growths = causes.filter_map(|(&before, &now)| growth(before, now));
+    Some(growths.reduce(f64::max)? / 1e9)
+}
+
+/// A sparkline this long fits a terminal of 80 columns, beside its label.
+const MOST_STEPS: u64 = 60;
+
+#[derive(Clone, Copy, Default)]
+struct TimeStep {
+    peak_memory_mib: Option<u64>,
+    load_sum: u64,
+    load_count: u64,
+}
+
+impl TimeStep {
+    fn merged(self, other: Self) -> Self {
+        Self {
+            peak_memory_mib: self.peak_memory_mib.max(other.peak_memory_mib),
+            load_sum: self.load_sum + other.load_sum,
+            load_count: self.load_count + other.load_count,
+        }
+    }
+}
+
+/// A run of any length in a bounded number of steps.
+struct Timeline {
+    step_seconds: u64,
+    steps: Vec<TimeStep>,
+}
+
+impl Default for Timeline {
+    fn default() -> Self {
+        Self {
+            step_seconds: 1,
+            steps: Vec::new(),
+        }
+    }
+}
+
+impl Timeline {
+    fn add(&mut self, time: Duration, memory_mib: Option<u64>, load: Option<u32>) {
+        while time.as_secs() / self.step_seconds >= MOST_STEPS {
+            self.double_steps();
+        }
+        let index = (time.as_secs() / self.step_seconds) as usize;
+        if self.steps.len() <= index {
+            self.steps.resize(index + 1, TimeStep::default());
+        }
+        self.steps[index] = self.steps[index].merged(TimeStep {
+            peak_memory_mib: memory_mib,
+            load_sum: load.unwrap_or(0).into(),
+            load_count: load.is_some().into(),
+        });
+    }
+
+    fn double_steps(&mut self) {
+        let pairs = self.steps.chunks(2);
+        let merged = pairs.map(|pair| {
+            pair.iter()
+                .copied()
+                .fold(TimeStep::default(), TimeStep::merged)
+        });
+        self.steps = merged.collect();
+        self.step_seconds *= 2;
+    }
+
+    /// `None` before the first sample.
+    fn series(&self) -> Option<Series> {
+        let memory = self.steps.iter().map(|step| step.peak_memory_mib);
+        let load = (self.steps.iter()).map(|step| step.load_sum.checked_div(step.load_count));
+        (!self.steps.is_empty()).then(|| Series {
+            step_seconds: self.step_seconds,
+            memory_mib: Points(memory.collect()),
+            utilization: Points(load.collect()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(samples: impl IntoIterator<Item = (u64, Counters)>) -> Figures {
+        let mut figures = Figures::default();
+        for (second, counters) in samples {
+            figures.add(Duration::from_secs(second), counters);
+        }
+        figures
+    }
+
+    #[test]
+    fn energy_is_counted_or_else_integrated_and_never_partial() {
+        let counted = |(second, joules): (u64, Option<u64>)| {
+            let energy_millijoules = joules.map(|joules| joules * 1000);
+            (
+                second,
+                Counters {
+                    energy_millijoules,
+                    ..Counters::default()
+                },
+            )
+        };
+        let with_reset = [(0, Some(900)), (1, Some(1000)), (2, Some(5)), (3, Some(55))];
+        assert_eq!(after(with_reset.map(counted)).energy_joules(), Some(150));
+        let lost_midway = [(0, Some(900)), (1, Some(1000)), (2, None)];
+        assert_eq!(after(lost_midway.map(counted)).energy_joules(), None);
+        assert_eq!(after([counted((0, Some(900)))]).energy_joules(), None);
+
+        let drawn = |(second, watts): (u64, u64)| {
+            let power_milliwatts = Some(watts * 1000);
+            (
+                second,
+                Counters {
+                    power_milliwatts,
+                    ..Counters::default()
+                },
+            )
+        };
+        let ramp = [(0, 100), (1, 300), (5, 300)];
+        assert_eq!(after(ramp.map(drawn)).energy_joules(), Some(1400));
+    }
+
+    #[test]
+    fn load_is_weighted_by_time_and_leaves_out_what_came_before_the_job() {
+        let loaded = |(second, load)| {
+            (
+                second,
+                Counters {
+                    utilization: Some(load),
+                    ..Counters::default()
+                },
+            )
+        };
+        let figures = after([(0, 100), (1, 0), (5, 50)].map(loaded));
+        assert_eq!(figures.mean_utilization(), Some(40));
+    }
+
+    #[test]
+    fn a_week_keeps_its_shape_and_its_one_peak_in_sixty_steps() {
+        const WEEK: u64 = 7 * 86_400;
+        let mut timeline = Timeline::default();
+        for second in (0..WEEK).step_by(4) {
+            let memory = if second == 400 { 70_000 } else { 1000 };
+            let load = if second < WEEK / 2 { 90 } else { 10 };
+            timeline.add(Duration::from_secs(second), Some(memory), Some(load));
+        }
+        let series = timeline.series().unwrap();
+        let Points(memory) = series.memory_mib;
+        let Points(load) = series.utilization;
+        assert_eq!((series.step_seconds, memory.len()), (16_384, 37));
+        assert_eq!(memory[..2], [Some(70_000), Some(1000)]);
+        assert_eq!((load[0], load[36]), (Some(90), Some(10)));
+    }
 }

@@ -38,7 +38,7 @@ fn the_claim_lasts_as_long_as_the_process() {
         .settle()
         .gets("0")
         .has("GPURUN_UUIDS", Some(&uuid(0)))
-        .lacks("warning");
+        .says_only_the_launch_line();
     let report = run.report();
     assert_eq!(report["attached"], true);
     assert_eq!(report["pid"], shell.pid());
@@ -111,8 +111,8 @@ fn the_keeper_has_nothing_of_the_callers() {
     };
     rig.sh(&format!("readlink /proc/{keeper}/fd/* /proc/{keeper}/cwd"))
         .prints("/dev/null\n/dev/null\n/dev/null\n")
-        .lacks("seven")
-        .lacks("pipe");
+        .hides("seven")
+        .hides("pipe:");
     let children = rig.sh(&format!("cat /proc/{0}/task/{0}/children", shell.pid()));
     assert_eq!(children.stdout, "");
     // In a session of its own, no terminal sends it Ctrl-C or a hangup.
@@ -272,7 +272,7 @@ fn json_has_every_variable_with_null_for_unset() {
     rig.profile("p", "unset_env = 'GONE'\n[env]\n'A-B' = 'c'");
     let variables = rig
         .sh("gpurun -p p -d 1,0 --attach $$ --json; :")
-        .lacks("warning")
+        .says_only_the_launch_line()
         .json();
     assert_eq!(variables["CUDA_VISIBLE_DEVICES"], "1,0");
     assert_eq!(

@@ -1,6 +1,4 @@
-//! Several users, two releases, nesting and random signals, all in one claim folder.
-//!
-//! `GPURUN_FIRST_RELEASE` names a binary built from commit 2d96978.
+//! Several users, nesting and random signals, all in one claim folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -26,22 +24,25 @@ fi
 for n in 1 2 3; do sleep 0.02; beat $1; done
 "#;
 
-fn with_both_releases(cards: usize) -> Rig {
-    let first = std::env::var("GPURUN_FIRST_RELEASE").expect("GPURUN_FIRST_RELEASE is set");
-    let rig = for_everyone(&vec![CARD48.into(); cards]);
-    rig.sh(&format!(
-        "install -D -m 755 '{first}' old/gpurun; install -m 666 /dev/null log"
-    ))
-    .ok();
+fn with_job(rig: Rig) -> Rig {
+    rig.sh("install -m 666 /dev/null log").ok();
     rig.script("job", JOB);
     rig
+}
+
+fn four_cards() -> Vec<String> {
+    vec![CARD48.into(); 4]
+}
+
+/// Without root, users differ only in their names.
+fn under_name(uid: u32, line: &str) -> String {
+    format!("export STANDIN_USER=user{uid}; exec {line}")
 }
 
 #[derive(Clone, Debug)]
 enum Event {
     Launch {
         uid: u32,
-        gpurun: &'static str,
         options: &'static str,
         waits: bool,
     },
@@ -49,7 +50,7 @@ enum Event {
     ContinueAll,
 }
 
-fn events(seed: u64, releases: &'static [&str]) -> Vec<Event> {
+fn events(seed: u64) -> Vec<Event> {
     const OPTIONS: [&str; 8] = [
         "./job 48",
         "./job 48",
@@ -58,17 +59,16 @@ fn events(seed: u64, releases: &'static [&str]) -> Vec<Event> {
         "--memory 12GiB ./job 12",
         "--memory 30GiB ./job 30",
         "-n 2 ./job 48 gpurun",
-        "-n 2 ./job 48 RELEASE",
+        "-n 2 ./job 48 gpurun",
     ];
     let launch = (
         61001..61004u32,
-        prop::sample::select(releases),
         prop::sample::select(&OPTIONS[..]),
         prop::bool::weighted(0.8),
     );
     let signal = prop::sample::select(&[Signal::SIGKILL, Signal::SIGSTOP, Signal::SIGSTOP][..]);
     let event = prop_oneof![
-        12 => launch.prop_map(|(uid, gpurun, options, waits)| Event::Launch { uid, gpurun, options, waits }),
+        12 => launch.prop_map(|(uid, options, waits)| Event::Launch { uid, options, waits }),
         6 => (any::<prop::sample::Index>(), signal).prop_map(|(at, signal)| Event::Signal(at, signal)),
         1 => Just(Event::ContinueAll),
     ];
@@ -80,8 +80,9 @@ fn events(seed: u64, releases: &'static [&str]) -> Vec<Event> {
     events.unwrap().current()
 }
 
-/// Plays the events, and then waits for every launch to end as it should. `folder` gives each user's.
-fn play(rig: &Rig, events: &[Event], folder: fn(u32) -> String) {
+/// Plays the events, and then waits for every launch to end as it should. `run_as` makes the script
+/// that runs a line as a user.
+fn play(rig: &Rig, events: &[Event], run_as: fn(u32, &str) -> String) {
     let mut launches: Vec<(Background, bool)> = Vec::new();
     for event in events.iter().chain([&Event::ContinueAll]) {
         for (mut launch, waits) in launches.extract_if(.., |(launch, _)| launch.has_ended()) {
@@ -90,16 +91,11 @@ fn play(rig: &Rig, events: &[Event], folder: fn(u32) -> String) {
         match *event {
             Event::Launch {
                 uid,
-                gpurun,
                 options,
                 waits,
             } => {
-                let options = options.replace("RELEASE", gpurun);
-                let folder = folder(uid);
-                let line = format!(
-                    "env GPURUN_CLAIM_DIR={folder} {gpurun} --no-report --wait={waits} {options}"
-                );
-                launches.push((rig.spawn(&as_user(uid, &line)), waits));
+                let line = format!("gpurun --no-report --wait={waits} {options}");
+                launches.push((rig.spawn(&run_as(uid, &line)), waits));
             }
             Event::Signal(at, signal) if !launches.is_empty() => {
                 at.get(&launches).0.signal_group(signal);
@@ -162,65 +158,36 @@ fn overbookings(log: &str) -> (usize, usize) {
     (jobs.len(), overbooked.count())
 }
 
+#[track_caller]
+fn check_seed(rig: Rig, seed: u64, run_as: fn(u32, &str) -> String) {
+    let rig = with_job(rig);
+    play(&rig, &events(seed), run_as);
+    let (ran, overbooked) = overbookings(&rig.read("log"));
+    assert!(
+        ran > 50 && overbooked == 0,
+        "seed {seed}: {overbooked} of {ran}"
+    );
+}
+
 #[test]
-#[ignore = "needs root and the first release"]
 fn no_gpu_is_booked_twice_and_every_waiter_runs() {
-    let cases: [(u64, &[&str]); 3] = [
-        (1, &["gpurun"]),
-        (2, &["gpurun", "old/gpurun"]),
-        (3, &["gpurun", "gpurun", "gpurun", "gpurun", "old/gpurun"]),
-    ];
-    for (seed, releases) in cases {
-        let rig = with_both_releases(4);
-        play(&rig, &events(seed, releases), |_| "claims".into());
-        let (ran, overbooked) = overbookings(&rig.read("log"));
-        assert!(
-            ran > 50 && overbooked == 0,
-            "seed {seed}: {overbooked} of {ran}"
-        );
+    check_seed(Rig::new(&four_cards()), 1, under_name);
+}
+
+/// Real users cannot remove each other's files, or signal each other's processes.
+#[test]
+#[ignore = "needs root"]
+fn nor_among_real_users() {
+    for seed in [2, 3] {
+        check_seed(for_everyone(&four_cards()), seed, as_user);
     }
 }
 
 #[test]
-#[ignore = "needs root and the first release"]
 fn the_check_fails_when_users_do_not_share_a_folder() {
-    let rig = with_both_releases(4);
-    play(&rig, &events(1, &["gpurun"]), |uid| format!("claims-{uid}"));
+    let rig = with_job(Rig::new(&four_cards()));
+    play(&rig, &events(1), |uid, line| {
+        under_name(uid, &format!("env GPURUN_CLAIM_DIR=claims-{uid} {line}"))
+    });
     assert!(overbookings(&rig.read("log")).1 > 0);
-}
-
-#[test]
-#[ignore = "needs root and the first release"]
-fn beside_a_waiter_of_the_first_release_all_go_by_arrival() {
-    let rig = with_both_releases(2);
-    let start = |uid, gpurun: &str| {
-        let line = format!("{gpurun} --wait sh -c 'echo STARTED; exec cat'");
-        let launch = rig.spawn(&as_user(uid, &line));
-        eventually("a start or a place", || {
-            launch.has_started() || launch.stderr().contains("in the queue")
-        });
-        launch
-    };
-    let (_long_job, mut running) = (start(61001, "old/gpurun"), start(61001, "gpurun"));
-    let waiters = [
-        start(61001, "gpurun"),
-        start(61002, "gpurun"),
-        start(61001, "old/gpurun"),
-        start(61003, "gpurun"),
-        start(61002, "old/gpurun"),
-    ];
-    for waiter in waiters {
-        running.release();
-        running = waiter.started();
-    }
-    rig.sh("old/gpurun true").exits(121).lacks("understood");
-}
-
-#[test]
-#[ignore = "needs root and the first release"]
-fn the_first_release_keeps_nothing_idle_for_a_parked_waiter() {
-    let rig = with_both_releases(2);
-    rig.set_cards(&cards![CARD48, CARD48 + "used=300;procs=11:300"]);
-    let _large = rig.queue("--wait -n 2");
-    rig.sh("old/gpurun env").gets("0");
 }

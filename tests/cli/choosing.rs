@@ -61,7 +61,7 @@ fn an_ailing_card_ranks_last_and_a_failed_one_never_qualifies() {
         ("throttle=0x40", "hardware throttling"),
     ] {
         let rig = Rig::new(&cards![A100 + ailment, A100 + "used=200;throttle=0x4"]);
-        rig.launch("").gets("1").lacks("warning");
+        rig.launch("").gets("1").says_only_the_launch_line();
         rig.launch("-d 0").gets("0").says(warning);
     }
     Rig::new(&cards![A100 + "remap_failed=1"])
@@ -70,7 +70,10 @@ fn an_ailing_card_ranks_last_and_a_failed_one_never_qualifies() {
     Rig::new(&cards![A100 + "mode=2"])
         .launch("")
         .refuses(122, "prohibited");
-    Rig::of(1, GTX1080).launch("").gets("0").lacks("warning");
+    Rig::of(1, GTX1080)
+        .launch("")
+        .gets("0")
+        .says_only_the_launch_line();
 }
 
 #[test]
@@ -123,7 +126,7 @@ fn choosing_by_need() {
 #[test]
 fn several_gpus_are_one_model_if_possible() {
     let rig = Rig::new(&cards![A100, GTX1080, GTX1080]);
-    rig.launch("-n 2").gets("1,2").lacks("warning");
+    rig.launch("-n 2").gets("1,2").says_only_the_launch_line();
     rig.launch("-n 3").gets("0,1,2").says("different models");
 }
 
@@ -165,7 +168,9 @@ fn like_needs_the_architecture_and_prefers_name_mask_uuid_and_index() {
     let a5000 = "name=NVIDIA RTX A5000;total=99999;cc=8.6;ecc=0";
     let rig = Rig::new(&cards![A100, a5000, A6000, A6000 + "used=5", A6000]);
     rig.launch("-d 3 --report old.json").ok();
-    rig.launch("--like old.json").gets("3").lacks("warning");
+    rig.launch("--like old.json")
+        .gets("3")
+        .says_only_the_launch_line();
     rig.launch("CUDA_VISIBLE_DEVICES=4,3 --like old.json")
         .gets("4")
         .says("uuid was GPU-3f1c");
@@ -206,7 +211,7 @@ fn verbose_gives_the_reasoning_and_quiet_only_warnings() {
         .says("CUDA_VISIBLE_DEVICES=1");
     rig.launch("GPURUN_LOG=gpurun::select=info -p a6000")
         .says("passed over GPU 0")
-        .lacks("profile a6000 is");
+        .says_lines(2);
     assert_eq!(rig.launch("-q").ok().stderr, "");
     rig.launch("-q -n 2").says("warning");
 }

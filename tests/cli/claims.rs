@@ -127,7 +127,7 @@ fn a_claim_covers_a_worker_left_in_the_background() {
 fn dead_claims_do_not_pile_up() {
     let rig = Rig::of(1, A6000);
     rig.write("claims/notes.txt", "not gpurun's");
-    rig.sh("mkdir claims/bells; mkfifo claims/9-x.bell claims/bells/8-y.bell; for n in $(seq 20); do gpurun true; done")
+    rig.sh("mkdir claims/bells; mkfifo claims/bells/8-y.bell; for n in $(seq 20); do gpurun true; done")
         .ok();
     assert_eq!(rig.claim_files().len(), 2);
     assert_eq!(rig.read("claims/notes.txt"), "not gpurun's");
@@ -226,9 +226,9 @@ fn nothing_in_the_folder_is_trusted() {
         .says("huge.claim is in use but cannot be understood");
     rig.launch("-n 2 --wait=100ms")
         .refuses(121, "claimed by \\u{1b}[2Jana\\nfake")
-        .lacks("\x1b")
-        .lacks("\u{202e}");
-    rig.sh("gpurun list").ok().lacks("\x1b");
+        .hides("\x1b")
+        .hides("\u{202e}");
+    rig.sh("gpurun list").ok().hides("\x1b");
     assert_eq!(rig.read("victim"), "precious");
 }
 

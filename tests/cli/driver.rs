@@ -68,6 +68,54 @@ fn a_driver_that_will_not_start_is_123_with_the_cause() {
 }
 
 #[test]
+fn a_version_mismatch_names_the_library_and_what_led_to_it() {
+    let rig = Rig::of(1, A6000).driver("init=18");
+    let library = format!("{}/current/libnvidia-ml.so.1", tools().display());
+    rig.sh(&format!(
+        "install -D {library} old/libnvidia-ml.so.460.32; ln -s libnvidia-ml.so.460.32 old/libnvidia-ml.so.1
+        install -D -t root/usr/local/nvidia/lib64 {library}"
+    ))
+    .ok();
+    let old = rig
+        .path("old")
+        .canonicalize()
+        .unwrap()
+        .display()
+        .to_string();
+    rig.launch(&format!("LD_LIBRARY_PATH=/nowhere:{old}"))
+        .refuses(
+            123,
+            &format!("the loaded library is {old}/libnvidia-ml.so.460.32\n"),
+        )
+        .says(&format!(
+            "LD_LIBRARY_PATH led to that library, so take {old} out of it"
+        ));
+    rig.launch("STANDIN_NO_NVML=1")
+        .refuses(123, "/usr/local/nvidia/lib64/libnvidia-ml.so.1\n")
+        .says("LD_LIBRARY_PATH did not lead to that library, so the driver was probably upgraded");
+}
+
+#[test]
+fn the_control_device_is_a_sign_of_a_gpu_if_a_driver_is_behind_it() {
+    for (rig, cause) in [
+        (
+            Rig::bare(),
+            "this host has an NVIDIA GPU, but libnvidia-ml.so.1 cannot be found",
+        ),
+        (
+            Rig::of(1, A6000).driver("init=9"),
+            "driver is not loaded (NVML error 9)\n",
+        ),
+    ] {
+        rig.write("root/dev/nvidiactl", "");
+        rig.launch("--fallback").refuses(123, cause);
+        let no_driver = format!("STANDIN_FAIL=open:/dev/nvidiactl:{}", nix::libc::ENXIO);
+        rig.launch(&format!("{no_driver} --fallback"))
+            .has("GPURUN_DEVICE", Some("cpu"));
+    }
+}
+
+#[test]
 fn a_missing_driver_is_123_only_where_there_is_a_gpu() {
     let rig = Rig::bare();
     rig.launch("").refuses(122, "this machine has no GPU");

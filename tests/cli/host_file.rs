@@ -75,7 +75,8 @@ fn all_does_not_leave_a_withheld_gpu_out_and_its_advice_works() {
         .says("host.toml sets no end");
     rig.launch("--gpus 2").gets("0,2");
     rig.launch("LOCAL_RANK=1 --per-rank").gets("2");
-    rig.launch("-p h100").exits(122).lacks("is withheld");
+    rig.launch("-p h100")
+        .refuses(122, "gpurun: no GPU here meets profile h100\n");
 }
 
 #[test]
@@ -86,7 +87,7 @@ fn a_reservation_spares_its_users_and_ends_at_its_time() {
         .refuses(122, "withheld from all but somebody: fan");
     launch(&withhold("0", "until = 2020-01-01T00:00:00Z"))
         .gets("0")
-        .lacks("warning");
+        .says_only_the_launch_line();
     launch(&withhold("0", "until = '2999-01-04 13:00:00-05:00'"))
         .refuses(121, "until 2999-01-04T18:00:00Z");
     launch(&(withhold("0", "") + &withhold("0", FAR_OFF))).exits(122);
@@ -115,7 +116,7 @@ fn an_index_is_the_hosts_and_one_that_cannot_be_told_fails() {
     }
     let rig = on_host(rig, &withhold("0", ""));
     rig.launch("").gets("0");
-    rig.sh("gpurun list").ok().lacks("warning");
+    rig.sh("gpurun list").ok().says_lines(0);
     rig.write("host.toml", withhold("2", ""));
     rig.launch("")
         .refuses(122, "GPU 0 (host index 2) is withheld");
@@ -133,7 +134,7 @@ fn list_warns_of_a_device_that_names_no_gpu() {
     rig.sh("gpurun list")
         .ok()
         .says("withholds 8, which names no GPU here");
-    rig.launch("").gets("0").lacks("warning");
+    rig.launch("").gets("0").says_only_the_launch_line();
 }
 
 #[test]
@@ -232,7 +233,7 @@ fn a_reason_stays_text() {
     let text = "[[withhold]]\ndevice = 0\nreason = \"a\\u001b[2J\\nb\\u202e\"";
     let rig = on_host(Rig::of(1, A6000), text);
     for run in [rig.launch("").exits(122), rig.sh("gpurun list").ok()] {
-        run.lacks("\x1b").lacks("\u{202e}").lacks("\nb");
+        run.hides("\x1b").hides("\u{202e}").hides("\nb");
     }
 }
 
@@ -269,6 +270,6 @@ fn the_stored_samples_open() {
     rig.sh("gpurun report export --anonymize out attached.json && find out -name '*.json' -exec cat {} +")
         .ok()
         .prints("GPURUN_UUIDS")
-        .lacks(&uuid(2))
-        .lacks("withheld from all but");
+        .hides(&uuid(2))
+        .hides("paper deadline");
 }

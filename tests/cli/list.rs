@@ -67,7 +67,7 @@ fn colour_is_for_terminals_that_want_it() {
             .wait_for_end()
             .contains('\x1b')
     );
-    rig.sh("gpurun list; gpurun --help").lacks("\x1b");
+    rig.sh("gpurun list; gpurun --help").hides("\x1b");
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_request_that_no_launch_could_meet_shows_no_free_gpu() {
     rig.sh("gpurun list -d 9")
         .ok()
         .prints("would be refused: --device 9 names no GPU here")
-        .lacks("  free");
+        .prints("\n0 of ");
     let listing = rig.sh("gpurun list --json -n 3").ok().json();
     assert_eq!(listing["error"]["exit_code"], 122);
     assert_eq!(listing["gpus"][0]["status"], "excluded");

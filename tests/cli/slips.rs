@@ -2,6 +2,9 @@
 
 use crate::rig::*;
 
+const LOOK_AROUND: &str =
+    "see `gpurun list` for what is here, and `gpurun profile list` for other profiles";
+
 /// What a message says after these words, to the end of its line.
 #[track_caller]
 fn after<'a>(run: &'a Run, words: &str) -> &'a str {
@@ -31,7 +34,9 @@ fn a_file_that_is_there_is_told_how_to_run() {
     let refused = rig.sh("gpurun plain").exits(127);
     rig.sh(&after(&refused, "executable: ").replace(", and then", ";"))
         .gets("0");
-    rig.sh("gpurun absent.py").exits(127).lacks("is there");
+    rig.sh("gpurun absent.py")
+        .refuses(127, "absent.py")
+        .says_lines(1);
 }
 
 #[test]
@@ -60,11 +65,11 @@ fn a_model_that_is_a_profiles_name_leads_to_the_profile() {
         rig.launch(&format!("-p {profile}")).gets(mask);
     }
     // Not where it would fail too, or would take the place of other rules.
-    rig.launch("--model h100").exits(122).lacks("-p h100");
+    rig.launch("--model h100").exits(122).ends_with(LOOK_AROUND);
     rig.profile("ecc", "ecc = true");
     rig.launch("-p ecc --model a100")
         .exits(122)
-        .lacks("-p a100");
+        .ends_with(LOOK_AROUND);
 }
 
 #[test]

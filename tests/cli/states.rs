@@ -5,3 +5,4 @@ mod busy;
 mod check_cuda;
 mod kinds;
 mod questions;
+mod sandboxes;

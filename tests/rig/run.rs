@@ -95,16 +95,6 @@ impl Run {
         self
     }
 
-    #[track_caller]
-    pub fn lacks(self, text: &str) -> Self {
-        assert!(
-            !self.stdout.contains(text) && !self.stderr.contains(text),
-            "found {text:?}{}",
-            self.transcript()
-        );
-        self
-    }
-
     /// A value that the test has planted, such as a secret, is nowhere in the output. This is not for
     /// gpurun's own wording, since such a check would pass for ever once that wording changed.
     #[track_caller]
@@ -112,6 +102,25 @@ impl Run {
         assert!(
             !self.stdout.contains(planted) && !self.stderr.contains(planted),
             "found {planted:?}{}",
+            self.transcript()
+        );
+        self
+    }
+
+    /// Standard error has this many lines, so nothing was said beyond what the test has found there.
+    #[track_caller]
+    pub fn says_lines(self, count: usize) -> Self {
+        assert_eq!(self.stderr.lines().count(), count, "{}", self.transcript());
+        self
+    }
+
+    /// Standard error ends with this line. In a refusal that is the last piece of advice.
+    #[track_caller]
+    pub fn ends_with(self, line: &str) -> Self {
+        assert_eq!(
+            self.stderr.lines().last(),
+            Some(line),
+            "{}",
             self.transcript()
         );
         self

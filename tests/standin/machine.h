@@ -2,10 +2,11 @@
  *
  * Each line is a kind and then KEY=VALUE pairs, separated by tabs; of two equal keys the later wins.
  *   driver  version cuda init(a return code, "hang", "crash", "exit" or "litter") delay_us log
+ *           serial_calls(1 makes calls wait for each other, as under a real driver's lock)
  *           init_seconds one_at_a_time(for that long) gate(a file: starting waits until it is gone)
  *           live(1 rereads the file at the start of each reading once it has been replaced, for a caller with one thread)
  *   gpu     name uuid bus domain minor cc total used reserved procs graphics mode ecc ecc_errors remap_pending
- *           remap_failed retirement_pending throttle power link mig node load mps_clients fabric fabric_status
+ *           remap_failed retirement_pending throttle power link mig node load mps_clients fabric fabric_status fabric_polls
  *           watts(its energy counter runs at this) draw(watts, with no counter) xid(raised once) fieldN,
  *           and FUNCTION=CODE to make one call fail (or "hang", "slow" or "crash")
  *   mig     an instance of the gpu above: slot gi ci name uuid total used procs
@@ -23,6 +24,7 @@
 typedef struct Line {
     char *fields[48];
     int count;
+    int fabric_polls;
     struct Line *slots[8];
 } Line;
 

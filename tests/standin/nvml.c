@@ -1,5 +1,6 @@
 /* A stand-in libnvidia-ml.so.1. -DDRIVER=470 or 430 leaves out the symbols that those drivers lack. */
 #include "machine.h"
+#include <pthread.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <time.h>
@@ -22,7 +23,11 @@ static int enter(const Line *line, const char *function) {
         close(fd);
     }
     long long delay = number(&driver, "delay_us", 0);
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    int takes_turns = delay && number(&driver, "serial_calls", 0);
+    if (takes_turns) pthread_mutex_lock(&turn);
     if (delay) usleep(delay);
+    if (takes_turns) pthread_mutex_unlock(&turn);
     while (!strcmp(outcome, "hang")) pause();
     if (!strcmp(outcome, "slow")) sleep(3);
     if (!strcmp(outcome, "crash")) raise(SIGSEGV), abort();
@@ -234,16 +239,22 @@ int nvmlDeviceGetMemoryInfo_v2(Line *g, Memory2 *out) {
 }
 
 typedef struct { char cluster[16]; unsigned status, clique; unsigned char state; } Fabric;
+/* A card is joining its fabric (state 2) for the first `fabric_polls` times that this process asks it. */
+static Fabric fabric(Line *g) {
+    int is_joining = g->fabric_polls++ < number(g, "fabric_polls", 0);
+    return (Fabric){.status = number(g, "fabric_status", 0), .state = is_joining ? 2 : number(g, "fabric", 0)};
+}
+
 int nvmlDeviceGetGpuFabricInfo(Line *g, Fabric *out) {
     ENTER(g);
-    *out = (Fabric){.status = number(g, "fabric_status", 0), .state = number(g, "fabric", 0)};
+    *out = fabric(g);
     return 0;
 }
 
 typedef struct { unsigned version; Fabric fabric; unsigned health; } Fabric2;
 int nvmlDeviceGetGpuFabricInfoV(Line *g, Fabric2 *out) {
     ENTER(g);
-    out->fabric = (Fabric){.status = number(g, "fabric_status", 0), .state = number(g, "fabric", 0)};
+    out->fabric = fabric(g);
     return out->version == (sizeof *out | 2 << 24) ? 0 : BAD_VERSION;
 }
 #endif

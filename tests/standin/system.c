@@ -5,8 +5,9 @@
  *   STANDIN_FAIL_WHILE=FILE                   those rules apply only while FILE exists
  *   STANDIN_USER=NAME                         the user's name
  *   STANDIN_CLOCK=FILE                        the wall clock is ahead by the seconds in FILE
- *   STANDIN_NO_NVML=1                         the host has no libnvidia-ml.so.1, whatever is installed
+ *   STANDIN_NO_NVML=1                         the loader finds no libnvidia-ml.so.1, whatever is installed
  *   STANDIN_PID_NAMESPACE=LINK                what /proc/self/ns/pid leads to
+ *   STANDIN_KERNEL_VERSION=TEXT               what uname gives as the kernel's version
  *   STANDIN_KILL_AT=N                         SIGKILL before gpurun's Nth call among these
  */
 #define _GNU_SOURCE
@@ -23,6 +24,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -95,6 +97,13 @@ ssize_t readlink(const char *path, char *buffer, size_t size) {
     return namespace ? snprintf(buffer, size, "%s", namespace) : REAL(readlink)(AT(path), buffer, size);
 }
 
+int uname(struct utsname *names) {
+    int result = REAL(uname)(names);
+    const char *version = getenv("STANDIN_KERNEL_VERSION");
+    if (version) snprintf(names->version, sizeof names->version, "%s", version);
+    return result;
+}
+
 int getpwuid_r(uid_t uid, struct passwd *user, char *buffer, size_t size, struct passwd **found) {
     char *name = getenv("STANDIN_USER");
     if (!name || !active()) return REAL(getpwuid_r)(uid, user, buffer, size, found);
@@ -113,8 +122,8 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
 }
 
 void *dlopen(const char *name, int flags) {
-    int hidden = name && strstr(name, "libnvidia-ml") && *(getenv("STANDIN_NO_NVML") ?: "");
-    return REAL(dlopen)(hidden ? "/nowhere/libnvidia-ml.so.1" : name, flags);
+    int hidden = name && !strcmp(name, "libnvidia-ml.so.1") && *(getenv("STANDIN_NO_NVML") ?: "");
+    return REAL(dlopen)(hidden ? "/nowhere/libnvidia-ml.so.1" : AT(name), flags);
 }
 
 int renameat2(int a, const char *from, int b, const char *to, unsigned flags) { return syscall(SYS_renameat2, a, from, b, to, flags); }

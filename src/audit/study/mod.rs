@@ -12,11 +12,10 @@ use serde_json::Value;
 
 use super::files::{Content, Finder, Origin};
 use super::output::FileCounter;
-use crate::environment::Environment;
+use crate::os::files::InputError;
 use crate::os::output::warn;
-use crate::os::shown;
+use crate::os::{Environment, shown};
 use crate::report::{Document, Report, RunState};
-use crate::store::input::InputError;
 use crate::text::{join, or_unknown};
 use entry::{Membership, Watched};
 

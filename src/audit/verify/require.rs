@@ -8,7 +8,7 @@ use strum::{VariantArray, VariantNames};
 use crate::audit::problem::Problem;
 use crate::audit::study::Run;
 use crate::environment::recorded;
-use crate::gpu::{Gpu, Process};
+use crate::gpu::{Gpu, Occupants, Process, Viewpoint};
 use crate::policy::Policy;
 use crate::report::{Report, RunState, secrets};
 use crate::text::{Invalid, clip, join, nearest, ranges};
@@ -208,36 +208,35 @@ fn alone(report: &Report, gpu: usize) -> CheckResult {
         Some(Some(true)) => amiss(format!("others on GPU {} during the run", gpu.label())),
         Some(None) => unknown("others could have gone unseen during the run"),
     };
-    worst([alone_at_launch(gpu), while_running])
+    worst([alone_at_launch(gpu, report), while_running])
 }
 
-fn alone_at_launch(gpu: &Gpu) -> CheckResult {
+/// A program in `ignore_processes` is a neighbour all the same, since it competes for the card.
+fn alone_at_launch(gpu: &Gpu, report: &Report) -> CheckResult {
     let label = gpu.label();
-    let processes = gpu.processes.as_deref().unwrap_or_default();
-    if let Some(neighbour) = processes.iter().find(|process| is_neighbour(process)) {
-        let memory = neighbour
-            .used_memory_mib
-            .map(|mib| format!(" with {mib} MiB"));
-        let memory = memory.unwrap_or_default();
-        return amiss(format!("pid {}{memory} on GPU {label}", neighbour.pid));
+    let is_attached = |process: &Process| report.attached && report.pid == Some(process.pid);
+    let occupants = Occupants::of(gpu, Viewpoint::default(), |it| {
+        is_attached(it).then_some(())
+    });
+    if let Some(neighbour) = occupants.others(|()| true).next() {
+        let Process {
+            pid,
+            used_memory_mib,
+            ..
+        } = neighbour.process;
+        let memory = used_memory_mib.map(|mib| format!(" with {mib} MiB"));
+        return amiss(format!(
+            "pid {pid}{} on GPU {label}",
+            memory.unwrap_or_default()
+        ));
     }
-    // A container sees the memory of the host's processes, and not the processes.
-    let is_own_memory = gpu.host_memory.is_none() && !gpu.counts_page_cache_as_used();
-    if let Some((used, total)) = gpu.used_memory_mib.zip(gpu.total_memory_mib)
-        && is_own_memory
-        && used.saturating_sub(gpu.graphics_memory_mib.unwrap_or(0)) > total / 4
-    {
-        return amiss(format!("{used} MiB in use on GPU {label}"));
+    if let Some(hidden) = occupants.hidden_job() {
+        return amiss(format!("{} MiB in use on GPU {label}", hidden.used));
     }
     match gpu.processes {
         Some(_) => Ok(()),
         None => unknown("the GPU's processes could not be read"),
     }
-}
-
-/// A program in `ignore_processes` is a neighbour all the same: it competes for the card.
-fn is_neighbour(process: &Process) -> bool {
-    !process.is_mps_server() && !process.is_of_desktop()
 }
 
 fn healthy(report: &Report) -> CheckResult {

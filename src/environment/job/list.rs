@@ -14,7 +14,7 @@ pub struct GpuList {
     entries: Vec<String>,
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error(
     "cannot find the job's GPUs from {list}: {}\n\
      set {mask} to them, and tell the cluster's administrator",

@@ -1,10 +1,12 @@
 //! Scheduler jobs: which one a process is in, and what it was granted.
 
 mod list;
+mod load;
 mod placement;
 mod schedulers;
 
 pub use list::{GpuList, UnusableList};
+pub use load::load_placement;
 pub use placement::{Allocation, Clue, Placement};
 
 use std::path::PathBuf;
@@ -12,8 +14,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Environment;
 use crate::gpu::Gpu;
+use crate::os::Environment;
 use crate::text::printable;
 use schedulers::Scheduler;
 

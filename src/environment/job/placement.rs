@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 
 use super::schedulers::{HTCONDOR, Scheduler, key_in_claims, slurm_in_cgroups};
 use super::{GpuList, Job, has_inherited_step};
-use crate::environment::{Changes, Environment};
 use crate::gpu::Vendor;
+use crate::os::{Changes, Environment};
 use crate::policy::JobGpus;
 
 /// Where a scheduler has put this process.

@@ -1,7 +1,7 @@
 //! The schedulers. Each is a row of `SCHEDULERS`, and one that keeps facts in a file has a reader here too.
 
 use super::Job;
-use crate::environment::Environment;
+use crate::os::Environment;
 use crate::text::{join, plain_number};
 
 /// Variables that may hold a value, the most telling first.

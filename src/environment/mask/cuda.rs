@@ -6,9 +6,9 @@ use super::{
     Dialect, Hazard, Mask, MaskError, MaskWarning, Masks, Surroundings, Unnameable, entries, nth,
     only_match, without_hazard,
 };
-use crate::environment::Changes;
 use crate::gpu::masks::{CUDA, CUDA_ORDER};
 use crate::gpu::{ComputeMode, FaultKind, Gpu, GpuPosition, Inventory, Vendor, is_same_name};
+use crate::os::Changes;
 use crate::policy::VisibleAs;
 use crate::text::join;
 

@@ -9,9 +9,9 @@ mod rocm;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Changes, Environment};
 use crate::gpu::masks::{CUDA, CUDA_ORDER, HIP, ROCR};
 use crate::gpu::{Gpu, GpuPosition, Inventory, Vendor};
+use crate::os::{Changes, Environment};
 use crate::policy::VisibleAs;
 use crate::text::{clip, counted, printable};
 
@@ -221,7 +221,7 @@ impl fmt::Display for Mask {
     }
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error(
     "{}=\"{}\" is malformed: {}\n{advice}",
     .mask.variable,

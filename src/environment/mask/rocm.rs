@@ -6,9 +6,9 @@ use super::{
     Dialect, Hazard, Mask, MaskError, MaskWarning, Masks, Surroundings, Unnameable, entries,
     means_none, nth, only_match, without_hazard,
 };
-use crate::environment::{Changes, Environment};
 use crate::gpu::masks::{CUDA, HIP, ORDINAL, ROCR};
 use crate::gpu::{Gpu, GpuPosition, Inventory, Vendor};
+use crate::os::{Changes, Environment};
 use crate::policy::VisibleAs;
 use crate::text::{join, plain_number};
 

@@ -6,8 +6,8 @@ mod tests;
 use std::fmt;
 
 use super::words::{Step, has_letter, options, steps};
-use crate::environment::Environment;
 use crate::gpu::{Vendor, masks};
+use crate::os::Environment;
 use crate::text::join;
 
 /// Commands that start their work somewhere that the masks and the claim do not reach.

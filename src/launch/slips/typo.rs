@@ -4,10 +4,9 @@ use std::path::Path;
 
 use nix::errno::Errno;
 
-use crate::environment::Environment;
 use crate::gpu::masks;
 use crate::os::exec::{self, ExecError};
-use crate::os::shown;
+use crate::os::{Environment, shown};
 use crate::policy::{builtin, parse_duration};
 use crate::text::shell_word;
 

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use super::node::{GpuNode, Node, read_clients};
 use super::{KFD, gpu_nodes, load_of};
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, Process};
 use crate::os::files::read_attribute;
 use crate::probe::bus;
-use crate::probe::meter::{Counters, Meter, Occupants};
+use crate::probe::meter::{Counters, Meter};
 
 pub struct KfdMeter {
     nodes: Vec<GpuNode>,
@@ -27,18 +27,18 @@ impl KfdMeter {
 }
 
 impl Meter for KfdMeter {
-    fn occupants(&mut self, gpu: &Gpu) -> Option<Occupants> {
+    fn usage(&mut self, gpu: &Gpu) -> Option<(Gpu, Vec<Process>)> {
         let mut nodes = self.nodes.iter();
         let node = nodes.find(|node| Some(node.render_minor) == gpu.minor)?;
         let mut computing = node.processes(&read_clients(Path::new(KFD))?)?;
         // A few pages are no use of a GPU, and must not make a run one that strayed.
         computing.retain(|process| process.used_memory_mib != Some(0));
-        Some(Occupants {
-            computing,
-            // The list is of those that hold VRAM, and an APU computes in the host's memory.
-            may_omit_some: gpu.host_memory.is_some(),
-            ..Occupants::default()
-        })
+        let now = Gpu {
+            processes: Some(computing),
+            used_memory_mib: None,
+            ..gpu.clone()
+        };
+        Some((now, Vec::new()))
     }
 
     fn counters(&mut self, gpu: &Gpu) -> Counters {
@@ -52,10 +52,6 @@ impl Meter for KfdMeter {
             power_milliwatts: microwatts.flatten().map(|microwatts| microwatts / 1000),
             ..Counters::default()
         }
-    }
-
-    fn may_use_local_pids(&self) -> bool {
-        false
     }
 }
 

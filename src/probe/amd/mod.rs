@@ -1,15 +1,13 @@
 //! AMD, from the kernel's KFD topology alone. It numbers GPUs the way that ROCm's runtime does.
 
-mod memory;
 #[cfg(target_os = "linux")]
 mod meter;
 mod names;
 mod node;
-mod properties;
 mod sysfs;
 
 #[cfg(any(test, fuzzing))]
-pub use properties::Properties;
+pub use sysfs::Properties;
 
 #[cfg(target_os = "linux")]
 pub(super) use meter::KfdMeter;
@@ -25,10 +23,9 @@ use nix::unistd::{Gid, Group};
 
 use super::backend::{Backend, Findings, Host, Patience, Stage};
 use super::{bus, driver_process};
-use crate::environment::Environment;
 use crate::gpu::{Driver, DriverFault, FaultKind, Gpu, IndexSource, Vendor};
 use crate::os::files::read_attribute;
-use crate::os::{describe, host};
+use crate::os::{Environment, describe, host};
 use node::{Node, Topology};
 
 const KFD: &str = "/sys/class/kfd/kfd";
@@ -65,13 +62,14 @@ impl Backend for Kfd {
     }
 
     /// Only a listing wants the load. It is read from the card's firmware, which can hang.
-    fn ask(&mut self, stage: Stage, _: &mut Driver, gpus: &mut [Gpu]) {
-        if stage != Stage::InspectFully {
+    fn ask(&mut self, _: &mut Driver, questions: &mut [(Gpu, Vec<Stage>)]) {
+        if !questions[0].1.contains(&Stage::Load) {
             return;
         }
-        let loads =
-            driver_process::ask_once(self.timeout, || Vec::from_iter(gpus.iter().map(load_of)));
-        for (gpu, load) in gpus.iter_mut().zip(loads.unwrap_or_default()) {
+        let loads = driver_process::ask_once(self.timeout, || {
+            Vec::from_iter(questions.iter().map(|(gpu, _)| load_of(gpu)))
+        });
+        for ((gpu, _), load) in questions.iter_mut().zip(loads.unwrap_or_default()) {
             gpu.utilization = load;
         }
     }

@@ -38,13 +38,13 @@ const BUILT_IN: &[(&[u32], Option<u32>, &str)] = &[
 ];
 
 /// One line of libdrm's table.
-struct Row {
+struct NamedModel {
     device: u32,
     revision: u32,
     name: String,
 }
 
-impl Row {
+impl NamedModel {
     fn parse(line: &str) -> Option<Self> {
         let mut cells = line.splitn(3, ',').map(str::trim);
         Some(Self {
@@ -57,7 +57,7 @@ impl Row {
 
 pub struct Names {
     source: &'static str,
-    rows: Vec<Row>,
+    rows: Vec<NamedModel>,
 }
 
 impl Names {
@@ -68,7 +68,7 @@ impl Names {
         let (source, text) = found.unwrap_or_default();
         Self {
             source,
-            rows: text.lines().filter_map(Row::parse).collect(),
+            rows: text.lines().filter_map(NamedModel::parse).collect(),
         }
     }
 

@@ -16,10 +16,10 @@ use std::time::Duration;
 use libloading::{Library, Symbol};
 use serde::{Deserialize, Serialize};
 
-use crate::environment::Environment;
+use super::library;
 use crate::gpu::{DriverFault, Gpu, Vendor};
 use crate::os::child::{ChildError, Parent};
-use crate::os::describe;
+use crate::os::{Environment, describe};
 use crate::probe::driver_process;
 use crate::text::{counted, join, or_unknown};
 
@@ -44,7 +44,7 @@ pub fn check(gpus: &[&Gpu], env: &Environment, timeout: Duration) -> Result<(), 
         Ok(Ok(shown)) if are_the_same(&shown, gpus) => return Ok(()),
         Ok(Ok(shown)) => (
             describe_mismatch(&shown, gpus),
-            "try --visible-as uuid; an MPS daemon or a preloaded library may be renumbering the GPUs",
+            "try --visible-as uuid; an MPS daemon or a preloaded library may be renumbering the GPUs".into(),
         ),
         Ok(Err(error)) => (format!("CUDA does not start: {error}"), error.advice()),
         Err(error) => {
@@ -56,7 +56,7 @@ pub fn check(gpus: &[&Gpu], env: &Environment, timeout: Duration) -> Result<(), 
     Err(DriverFault {
         missing: false,
         cause,
-        advice: advice.into(),
+        advice,
     })
 }
 
@@ -200,8 +200,14 @@ impl fmt::Display for CudaError {
 }
 
 impl CudaError {
-    fn advice(&self) -> &'static str {
-        match self {
+    fn advice(&self) -> String {
+        if let (Self::NoLibrary(_), Some(folder)) = (self, library::unusual_folder_of(LIBRARY)) {
+            let folder = folder.display();
+            return format!(
+                "the driver's {LIBRARY} is in {folder}, where the loader does not look: add that folder to LD_LIBRARY_PATH"
+            );
+        }
+        let advice = match self {
             Self::NoHelper(_) => "check that gpurun's own file can be run, or drop --check-cuda",
             Self::NoLibrary(_) => {
                 "install the driver's libcuda.so.1; a container needs the compute capability in NVIDIA_DRIVER_CAPABILITIES"
@@ -210,7 +216,8 @@ impl CudaError {
                 "see whether any CUDA program runs here, and tell the machine's administrator",
                 |(_, advice)| advice,
             ),
-        }
+        };
+        advice.into()
     }
 }
 
@@ -224,6 +231,10 @@ fn known_error(code: i32) -> Option<(&'static str, &'static str)> {
         100 => (
             "no device",
             "check that this process may open /dev/nvidia*, /dev/nvidia-uvm included",
+        ),
+        101 => (
+            "invalid device",
+            "a card that failed to start can stop CUDA for all the others, whatever the mask: see `gpurun list`, and tell the machine's administrator",
         ),
         802 => (
             "the system is not ready",

@@ -1,15 +1,24 @@
 //! NVML's view set against the host's: which cards it lacks, and what the host calls the others.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
+use std::path::Path;
 use std::time::Duration;
 
-use super::missing::{self, MissingCard, PROCFS};
-use crate::environment::Environment;
-use crate::gpu::{DriverFault, Gpu, IndexSource, PciAddress, Vendor, masks};
+use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::identify::blank_card;
+use crate::gpu::{
+    Driver, DriverFault, FaultKind, Gpu, IndexSource, PciAddress, is_whole_uuid, masks,
+};
+use crate::os::Environment;
+use crate::os::files::read_attribute;
 use crate::probe::backend::{Findings, Host};
+use crate::probe::driver_process;
 
 const PCI_VENDOR_ID: u32 = 0x10de;
+const PROCFS: &str = "/proc/driver/nvidia/gpus";
 
 /// NVIDIA's cards as the kernel lists them, whatever a cgroup allows.
 pub struct Listings {
@@ -37,30 +46,40 @@ impl Listings {
     }
 }
 
-/// Completes what NVML said, or its absence. `denied` counts the cards that it refused a handle for.
-pub fn place(
-    findings: Option<Findings>,
-    denied: usize,
-    mut listings: Listings,
-    env: &Environment,
-    timeout: Duration,
-) -> Option<Findings> {
-    let on_host = listings.show_a_card();
-    let Findings {
-        mut driver,
-        mut gpus,
-    } = findings.or_else(|| on_host.then(library_not_found))?;
-    driver.has_hardware |= on_host;
-    driver.mps = suspects_mps(env);
-    if let Some(fault) = &mut driver.fault {
-        if fault.missing && !on_host {
+/// Completes what is known of a driver that did not start. `None` if the host has no trace of one.
+pub fn explain_failure(mut driver: Driver, listings: &Listings) -> Option<Findings> {
+    driver.has_hardware |= listings.show_a_card();
+    match (&mut driver.fault, driver.has_hardware) {
+        (None, false) => return None,
+        (None, true) => driver.fault = Some(library_not_found()),
+        (Some(fault), false) if fault.missing => {
             fault.cause += ", and the PCI bus shows no NVIDIA GPU";
             fault.advice =
                 "run this on a GPU node, or add --fallback; if this is one, tell its administrator"
                     .into();
         }
-        return Some(Findings { driver, gpus });
+        (Some(_), _) => {}
     }
+    Some(Findings {
+        driver,
+        gpus: Vec::new(),
+    })
+}
+
+/// Completes what NVML said. `denied` counts the cards that it refused a handle for.
+pub fn place(
+    findings: Findings,
+    denied: usize,
+    mut listings: Listings,
+    env: &Environment,
+    timeout: Duration,
+) -> Findings {
+    let Findings {
+        mut driver,
+        mut gpus,
+    } = findings;
+    driver.has_hardware |= listings.show_a_card();
+    driver.mps = suspects_mps(env);
 
     let shown = count_cards(&gpus) + denied;
     let missing = find_missing(&gpus, shown, &listings, timeout);
@@ -82,17 +101,16 @@ pub fn place(
             gpu.physical_index_source = Some(IndexSource::Driver);
         }
     }
-    Some(Findings { driver, gpus })
+    Findings { driver, gpus }
 }
 
-fn library_not_found() -> Findings {
-    let fault = DriverFault {
+fn library_not_found() -> DriverFault {
+    DriverFault {
         missing: true,
         cause: "this host has an NVIDIA GPU, but libnvidia-ml.so.1 cannot be found".into(),
         advice: "install the NVIDIA driver; a container needs docker run --gpus, or apptainer --nv"
             .into(),
-    };
-    Findings::of_fault(Vendor::Nvidia, fault)
+    }
 }
 
 /// There is no sure test for MPS. A false alarm costs only UUIDs in the mask.
@@ -118,7 +136,7 @@ fn find_missing(
     let unseen: Vec<PciAddress> = addresses
         .filter(|&address| gpus.iter().all(|gpu| gpu.pci_address != Some(address)))
         .collect();
-    missing::examine(&unseen, timeout)
+    examine(&unseen, timeout)
 }
 
 /// The cards that failed to start. They have no index of the driver's, so they get the next ones.
@@ -186,4 +204,80 @@ fn number_by_listing(
             gpu.physical_index_source = Some(source);
         }
     }
+}
+
+/// A card that the kernel lists and NVML does not.
+///
+/// NVML leaves out a card that failed to start just as it does one that a cgroup hides, with no
+/// error for either. Opening the card's device file tells them apart.
+#[derive(Serialize, Deserialize)]
+struct MissingCard {
+    address: PciAddress,
+    minor: Option<u32>,
+    /// The administrator has told the driver to leave it alone.
+    is_excluded: bool,
+    name: Option<String>,
+    uuid: Option<String>,
+    /// The error from opening its device file, if that error means a failure to start.
+    start_errno: Option<i32>,
+}
+
+/// Reading a card's procfs file can wake the card, so this too is done in a child with a deadline.
+fn examine(addresses: &[PciAddress], timeout: Duration) -> Vec<MissingCard> {
+    let cards = driver_process::ask_once(timeout, || {
+        addresses.iter().copied().map(MissingCard::read).collect()
+    });
+    cards.unwrap_or_default()
+}
+
+impl MissingCard {
+    fn read(address: PciAddress) -> Self {
+        let path = Path::new(PROCFS).join(format!("{address}/information"));
+        let text = read_attribute(&path).unwrap_or_default();
+        let minor = field(&text, "Device Minor").and_then(|minor| minor.parse().ok());
+        let is_excluded = field(&text, "GPU Excluded").as_deref() == Some("Yes");
+        Self {
+            address,
+            minor,
+            is_excluded,
+            name: field(&text, "Model").filter(|name| name != "Unknown"),
+            uuid: field(&text, "GPU UUID").filter(|uuid| is_whole_uuid(uuid)),
+            start_errno: minor.filter(|_| !is_excluded).and_then(start_errno),
+        }
+    }
+
+    /// The card as a broken GPU, if it failed to start. Its driver index is yet to be given.
+    fn as_failed_gpu(&self) -> Option<Gpu> {
+        let cause = format!(
+            "failed to start, so nvidia-smi omits it: /dev/nvidia{} ({}) gives \"{}\"",
+            self.minor?,
+            self.address,
+            Errno::from_raw(self.start_errno?).desc()
+        );
+        let mut gpu = Gpu {
+            name: self.name.clone(),
+            uuid: self.uuid.clone(),
+            minor: self.minor,
+            pci_address: Some(self.address),
+            ..blank_card(0)
+        };
+        gpu.set_fault(FaultKind::FailedToStart, cause);
+        Some(gpu)
+    }
+}
+
+fn field(text: &str, key: &str) -> Option<String> {
+    text.lines().find_map(|line| {
+        let value = line.strip_prefix(key)?.strip_prefix(':')?;
+        Some(value.trim().into())
+    })
+}
+
+/// A cgroup gives EPERM, a container ENOENT and a file's mode EACCES. None of those is a fault.
+fn start_errno(minor: u32) -> Option<i32> {
+    let device = format!("/dev/nvidia{minor}");
+    let error = File::options().read(true).write(true).open(device).err()?;
+    error
+        .raw_os_error()
+        .filter(|&code| matches!(Errno::from_raw(code), Errno::EIO | Errno::ENODEV))
 }

@@ -1,13 +1,11 @@
-//! What is asked of every card: who it is, and what decides whether integers can name it.
+//! What is asked of every card: who it is, and whether it is divided into MIG instances.
 
-use nvml_wrapper::enum_wrappers::device::ComputeMode as NvmlComputeMode;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::faults::FaultLog;
 use super::raw;
-use super::threads::both;
-use crate::gpu::{ComputeMode, FaultKind, Gpu, MigInstance, PciAddress, Vendor};
+use crate::gpu::{FaultKind, Gpu, MigInstance, PciAddress, Vendor};
 
 pub fn blank_card(driver_index: u32) -> Gpu {
     Gpu {
@@ -19,13 +17,13 @@ pub fn blank_card(driver_index: u32) -> Gpu {
 
 /// The card's handle, and the card or its MIG instances. A card that a cgroup denies gives neither.
 pub fn card(nvml: &Nvml, index: u32) -> (Option<Device<'_>>, Vec<Gpu>) {
-    let log = FaultLog::default();
+    let mut log = FaultLog::default();
     let mut gpus = vec![blank_card(index)];
     let device = match nvml.device_by_index(index) {
         Ok(device) => {
-            describe(&device, &mut gpus[0], &log);
+            describe(&device, &mut gpus[0], &mut log);
             if gpus[0].mig == Some(true) {
-                gpus = instances(&device, gpus.remove(0), &log);
+                gpus = instances(&device, gpus.remove(0), &mut log);
             }
             Some(device)
         }
@@ -40,11 +38,9 @@ pub fn card(nvml: &Nvml, index: u32) -> (Option<Device<'_>>, Vec<Gpu>) {
     (device, gpus)
 }
 
-fn describe(device: &Device, gpu: &mut Gpu, log: &FaultLog) {
-    let ((uuid, name, minor), (pci, mode, mig_mode)) = both(
-        || (device.uuid(), device.name(), raw::minor(device)),
-        || (device.pci_info(), device.compute_mode(), device.mig_mode()),
-    );
+fn describe(device: &Device, gpu: &mut Gpu, log: &mut FaultLog) {
+    let uuid = device.uuid();
+    let name = device.name();
     // A card that has fallen off the bus often answers "unknown error" rather than "lost".
     if let (Err(error @ NvmlError::Unknown), Err(_)) = (&uuid, &name) {
         return log.lost(error);
@@ -52,8 +48,8 @@ fn describe(device: &Device, gpu: &mut Gpu, log: &FaultLog) {
     gpu.uuid = log.essential("UUID", uuid);
     gpu.name = log.essential("name", name);
     gpu.name_source = gpu.name.as_ref().map(|_| "driver".into());
-    gpu.minor = log.optional(minor);
-    if let Some(pci) = log.basic("PCI address", pci) {
+    gpu.minor = log.optional(raw::minor(device));
+    if let Some(pci) = log.basic("PCI address", device.pci_info()) {
         let by_number = PciAddress {
             domain: pci.domain,
             bus: pci.bus as u8,
@@ -63,20 +59,12 @@ fn describe(device: &Device, gpu: &mut Gpu, log: &FaultLog) {
         gpu.pci_address = Some(pci.bus_id.parse().unwrap_or(by_number));
         gpu.pci_device_id = Some(format!("{:04x}", pci.pci_device_id >> 16));
     }
-    let mode = log.basic("compute mode", mode);
-    gpu.compute_mode = mode.map(|mode| match mode {
-        NvmlComputeMode::Default => ComputeMode::Shared,
-        NvmlComputeMode::Prohibited => ComputeMode::Prohibited,
-        NvmlComputeMode::ExclusiveProcess | NvmlComputeMode::ExclusiveThread => {
-            ComputeMode::Exclusive
-        }
-    });
-    gpu.mig = is_in_mig_mode(mig_mode.map(|mode| mode.current), device, log);
+    gpu.mig = is_in_mig_mode(device, log);
 }
 
-fn is_in_mig_mode(mode: Result<u32, NvmlError>, device: &Device, log: &FaultLog) -> Option<bool> {
-    match mode {
-        Ok(mode) => Some(mode == 1),
+fn is_in_mig_mode(device: &Device, log: &mut FaultLog) -> Option<bool> {
+    match device.mig_mode() {
+        Ok(mode) => Some(mode.current == 1),
         Err(error) if raw::is_unsupported(&error) => Some(false),
         Err(error) => {
             log.basic::<()>("MIG mode", Err(error));
@@ -87,7 +75,7 @@ fn is_in_mig_mode(mode: Result<u32, NvmlError>, device: &Device, log: &FaultLog)
     }
 }
 
-fn instances(device: &Device, card: Gpu, log: &FaultLog) -> Vec<Gpu> {
+fn instances(device: &Device, card: Gpu, log: &mut FaultLog) -> Vec<Gpu> {
     // This counts slots, and any of them may be empty.
     let slots = log.optional(device.mig_device_count()).unwrap_or(0);
     let instances: Vec<Gpu> = (0..slots.min(256))
@@ -103,7 +91,7 @@ fn instances(device: &Device, card: Gpu, log: &FaultLog) -> Vec<Gpu> {
     instances
 }
 
-fn instance(device: &Device, card: &Gpu, slot: u32, log: &FaultLog) -> Option<Gpu> {
+fn instance(device: &Device, card: &Gpu, slot: u32, log: &mut FaultLog) -> Option<Gpu> {
     let handle = log.optional(device.mig_device_by_index(slot))?;
     let gpu_instance = raw::gpu_instance_id(&handle).ok();
     let compute_instance = raw::compute_instance_id(&handle).ok();

@@ -7,13 +7,12 @@ use nvml_wrapper::enums::event::XidError;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, EventSet, Nvml};
 
-use super::raw::{self, Clients};
-use super::{inspect, library};
-use crate::gpu::{Driver, Gpu, Process, Version};
-use crate::probe::meter::{Counters, Meter, Occupants};
+use super::faults::FaultLog;
+use super::questions::UsageQuestions;
+use super::{library, raw};
+use crate::gpu::{Driver, Gpu, Process};
+use crate::probe::meter::{Counters, Meter};
 
-/// From this driver on, the open kernel modules list a container's processes by its own pids.
-const FIRST_WITH_LOCAL_PIDS: [u32; 3] = [535, 113, 1];
 /// A card in trouble can raise Xids without end.
 const MOST_XIDS_A_READING: usize = 64;
 /// NVML's number for an Xid that it does not know.
@@ -73,29 +72,23 @@ fn subscribe(card: &Device<'static>) -> Option<EventSet<'static>> {
 }
 
 impl Meter for NvmlMeter {
-    fn occupants(&mut self, gpu: &Gpu) -> Option<Occupants> {
+    fn usage(&mut self, gpu: &Gpu) -> Option<(Gpu, Vec<Process>)> {
         let card = self.card(gpu)?;
         let instance = match &gpu.mig_instance {
             Some(instance) => Some(card.mig_device_by_index(instance.index).ok()?),
             None => None,
         };
-        let device = instance.as_ref().unwrap_or(card);
-        let list = |clients| raw::processes(device, clients, self.version.as_deref()).ok();
-
-        let mut computing = inspect::compute_processes(list)?;
-        let drawing =
-            inspect::only_drawing(&mut computing, list(Clients::Graphics).unwrap_or_default());
-        let held_mib: u64 = (computing.iter().chain(&drawing))
-            .filter_map(|process| process.used_memory_mib)
-            .sum();
-        let memory = raw::memory(device).ok().filter(|memory| memory.total > 0);
-        Some(Occupants {
-            unexplained_mib: memory.map(|memory| (memory.used >> 20).saturating_sub(held_mib)),
-            // Some drivers show an MPS server in place of its clients.
-            may_omit_some: computing.iter().any(Process::is_mps_server),
-            computing,
-            drawing,
-        })
+        let mut now = gpu.clone();
+        let mut usage = UsageQuestions {
+            device: instance.as_ref().unwrap_or(card),
+            gpu: &mut now,
+            driver_version: self.version.as_deref(),
+            log: &mut FaultLog::default(),
+        };
+        usage.read_compute_clients();
+        let drawing = usage.read_graphics_clients();
+        usage.read_memory();
+        Some((now, drawing))
     }
 
     fn counters(&mut self, gpu: &Gpu) -> Counters {
@@ -113,10 +106,5 @@ impl Meter for NvmlMeter {
             throttled_nanoseconds: raw::throttled_nanoseconds(card),
             xids: self.new_xids(gpu, card),
         }
-    }
-
-    fn may_use_local_pids(&self) -> bool {
-        let version = self.version.as_deref().and_then(Version::reported);
-        version.is_some_and(|version| version.compare_to(&FIRST_WITH_LOCAL_PIDS).is_ge())
     }
 }

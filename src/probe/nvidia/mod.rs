@@ -1,30 +1,32 @@
 //! NVIDIA, through NVML. This file is gpurun's side of the exchange, and `server` the child's.
 
-mod confirm;
 pub mod cuda;
 mod faults;
 mod host;
 mod identify;
-mod inspect;
 mod library;
 #[cfg(target_os = "linux")]
 mod meter;
-mod missing;
+mod questions;
 mod raw;
 mod server;
-mod threads;
 
 #[cfg(target_os = "linux")]
 pub(super) use meter::NvmlMeter;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::backend::{Backend, Findings, Host, Patience, Stage};
 use super::driver_process;
 use crate::gpu::{Driver, DriverFault, FaultKind, Gpu, Vendor};
 use crate::os::child::{Child, ChildError};
-use server::{CardReply, Greeting, Query};
+use server::{CardQuery, CardReply, Greeting};
+
+/// Starting NVML can be what sets a card to joining its fabric, and the driver tries again after
+/// five seconds. So a card that is still joining gets this long, with NVML held open.
+const TIME_TO_JOIN_FABRIC: Duration = Duration::from_secs(15);
+const FABRIC_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Nvml {
@@ -37,6 +39,8 @@ pub(super) struct Nvml {
     hung_cards: Vec<u32>,
     /// How many of them hung since the last step in which any card answered.
     hung_in_a_row: usize,
+    /// How long cards have been given so far to join their fabric.
+    waited_for_fabric: Duration,
 }
 
 impl Backend for Nvml {
@@ -49,24 +53,42 @@ impl Backend for Nvml {
         let server = driver_process::start(|parent| server::serve(parent, &patience.hung_cards));
         // Read while NVML starts.
         let listings = host::Listings::read(host);
-        let (findings, denied) = match server.and_then(|server| self.greet(server, patience)) {
-            Ok(answer) => answer,
+        match server.and_then(|server| self.greet(server, patience)) {
+            Ok(Ok((findings, denied))) => Some(host::place(
+                findings,
+                denied,
+                listings,
+                host.env,
+                self.timeout,
+            )),
+            Ok(Err(driver)) => host::explain_failure(driver, &listings),
             Err(error) => {
                 let fault = driver_process::fault(Vendor::Nvidia, error);
-                (Some(Findings::of_fault(Vendor::Nvidia, fault)), 0)
+                host::explain_failure(Findings::of_fault(Vendor::Nvidia, fault).driver, &listings)
             }
-        };
-        host::place(findings, denied, listings, host.env, self.timeout)
+        }
     }
 
-    fn ask(&mut self, stage: Stage, driver: &mut Driver, gpus: &mut [Gpu]) {
-        if let Err(error) = self.ask_cards(stage, gpus) {
-            driver.fault = Some(driver_process::fault(Vendor::Nvidia, error));
-        }
-        if stage == Stage::Link {
-            mirror_links(gpus);
+    fn ask(&mut self, driver: &mut Driver, questions: &mut [(Gpu, Vec<Stage>)]) {
+        let cards = questions.chunk_by(|(a, _), (b, _)| a.driver_index == b.driver_index);
+        let queries = cards.map(|card| CardQuery {
+            stages: BTreeSet::from_iter(card.iter().flat_map(|(_, stages)| stages.clone()))
+                .into_iter()
+                .collect(),
+            gpus: card.iter().map(|(gpu, _)| gpu.clone()).collect(),
+        });
+        let queries: Vec<CardQuery> = queries.collect();
+        let mut gpus = match self.ask_until_settled(&queries) {
+            Ok(gpus) => gpus,
+            Err(error) => return driver.fault = Some(driver_process::fault(Vendor::Nvidia, error)),
+        };
+        if queries[0].stages.contains(&Stage::Links) {
+            mirror_links(&mut gpus);
         }
         driver.mps |= gpus.iter().any(Gpu::runs_mps_server);
+        for ((gpu, _), answered) in questions.iter_mut().zip(gpus) {
+            *gpu = answered;
+        }
     }
 
     fn gave_up_early(&self) -> bool {
@@ -91,17 +113,15 @@ impl Backend for Nvml {
 }
 
 impl Nvml {
-    /// The driver and its cards, and how many more cards it counts but denies access to.
+    /// The driver and its cards, and how many more cards it counts but denies access to. The inner
+    /// error is a driver that did not start.
     fn greet(
         &mut self,
         mut server: Child,
         patience: &Patience,
-    ) -> Result<(Option<Findings>, usize), ChildError> {
+    ) -> Result<Result<(Findings, usize), Driver>, ChildError> {
         let count = match server.receive(self.timeout)? {
-            Greeting::NoLibrary => return Ok((None, 0)),
-            Greeting::Failed(fault) => {
-                return Ok((Some(Findings::of_fault(Vendor::Nvidia, fault)), 0));
-            }
+            Greeting::Failed(driver) => return Ok(Err(*driver)),
             Greeting::Started { cards } => cards,
         };
         let started = Instant::now();
@@ -114,35 +134,52 @@ impl Nvml {
         let mut replies = BTreeMap::new();
         if !asked.is_empty() {
             let first: CardReply = server.receive(self.timeout)?;
-            replies.insert(first.card, first.gpus);
+            replies.insert(first.card, first);
         }
         self.card_timeout = patience.for_one_card(started.elapsed());
         self.collect(&mut server, &asked, &mut replies)?;
         self.server = Some(server);
 
-        let denied = replies.values().filter(|gpus| gpus.is_empty()).count();
+        let denied = replies.values().filter(|it| it.gpus.is_empty()).count();
         self.hung_cards.extend(&patience.hung_cards);
         let mut gpus = Vec::new();
         for card in 0..count {
-            gpus.extend(replies.remove(&card).unwrap_or_else(|| {
-                let mut silent = identify::blank_card(card);
-                self.mark_hung(&mut silent);
-                vec![silent]
-            }));
+            match replies.remove(&card) {
+                Some(reply) => gpus.extend(reply.gpus),
+                None => gpus.push(self.as_hung(identify::blank_card(card))),
+            }
         }
-        Ok((Some(Findings { driver, gpus }), denied))
+        Ok(Ok((Findings { driver, gpus }, denied)))
     }
 
-    fn ask_cards(&mut self, stage: Stage, gpus: &mut [Gpu]) -> Result<(), ChildError> {
-        let Some(mut server) = self.server.take_if(|_| !gpus.is_empty()) else {
-            return Ok(());
-        };
-        let mut asked: Vec<u32> = gpus.iter().map(|gpu| gpu.driver_index).collect();
-        asked.dedup();
-        server.send(&Query {
-            stage,
-            gpus: gpus.to_vec(),
-        });
+    /// The GPUs of `queries` in their order, with the answers filled in.
+    fn ask_until_settled(&mut self, queries: &[CardQuery]) -> Result<Vec<Gpu>, ChildError> {
+        let mut replies = self.ask_once(queries)?;
+        let limit = TIME_TO_JOIN_FABRIC.min(self.timeout);
+        while self.waited_for_fabric < limit && replies.values().any(|it| it.is_joining_fabric) {
+            let started = Instant::now();
+            std::thread::sleep(FABRIC_PAUSE);
+            // All are asked again, since their memory and processes must not be seconds old.
+            let mut again = queries.to_vec();
+            again.retain(|query| replies.contains_key(&query.card()));
+            replies = self.ask_once(&again)?;
+            self.waited_for_fabric += started.elapsed();
+        }
+        let mut gpus = Vec::new();
+        for query in queries {
+            match replies.remove(&query.card()) {
+                Some(reply) => gpus.extend(reply.gpus),
+                None => gpus.extend(query.gpus.iter().map(|gpu| self.as_hung(gpu.clone()))),
+            }
+        }
+        Ok(gpus)
+    }
+
+    /// The reply of each card that gives one.
+    fn ask_once(&mut self, queries: &[CardQuery]) -> Result<BTreeMap<u32, CardReply>, ChildError> {
+        let mut server = self.server.take().ok_or(ChildError::Vanished)?;
+        server.send(&queries);
+        let asked: Vec<u32> = queries.iter().map(CardQuery::card).collect();
         let mut replies = BTreeMap::new();
         self.collect(&mut server, &asked, &mut replies)?;
 
@@ -156,13 +193,7 @@ impl Nvml {
             return Err(ChildError::Silent(self.card_timeout));
         }
         self.server = Some(server);
-        for card in gpus.chunk_by_mut(|a, b| a.driver_index == b.driver_index) {
-            match replies.remove(&card[0].driver_index) {
-                Some(answered) => card.clone_from_slice(&answered),
-                None => card.iter_mut().for_each(|gpu| self.mark_hung(gpu)),
-            }
-        }
-        Ok(())
+        Ok(replies)
     }
 
     /// Gathers replies until every `asked` card has given one, or none has for a card's timeout.
@@ -170,13 +201,13 @@ impl Nvml {
         &mut self,
         server: &mut Child,
         asked: &[u32],
-        replies: &mut BTreeMap<u32, Vec<Gpu>>,
+        replies: &mut BTreeMap<u32, CardReply>,
     ) -> Result<(), ChildError> {
         while replies.len() < asked.len() {
             match server.receive::<CardReply>(self.card_timeout) {
                 // A card that was given up on may still answer an earlier query.
                 Ok(reply) if self.hung_cards.contains(&reply.card) => {}
-                Ok(reply) => drop(replies.insert(reply.card, reply.gpus)),
+                Ok(reply) => drop(replies.insert(reply.card, reply)),
                 Err(ChildError::Silent(_)) => break,
                 Err(error) => return Err(error),
             }
@@ -186,12 +217,13 @@ impl Nvml {
         Ok(())
     }
 
-    fn mark_hung(&self, gpu: &mut Gpu) {
+    fn as_hung(&self, mut gpu: Gpu) -> Gpu {
         let timeout = humantime::format_duration(self.card_timeout);
         gpu.set_fault(
             FaultKind::Hung,
             format!("hung: it did not answer within {timeout}"),
         );
+        gpu
     }
 }
 

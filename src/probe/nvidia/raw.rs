@@ -1,7 +1,9 @@
 //! The NVML calls that nvml-wrapper lacks, or has only in a form that older drivers do not.
 #![allow(unsafe_code)]
 
-use std::ffi::c_uint;
+use std::ffi::{CStr, OsStr, c_uint, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enums::device::SampleValue;
@@ -21,6 +23,19 @@ macro_rules! call {
             Err(_) => Err(NvmlError::FunctionNotFound),
         }
     };
+}
+
+/// Where the loader finds a library that has `symbol`.
+pub fn path_of_library(name: &str, symbol: &CStr) -> Option<PathBuf> {
+    // SAFETY: this is the library that has just been tried. The symbol is not called, and the path
+    // is copied while the library is still loaded.
+    unsafe {
+        let library = libloading::Library::new(name).ok()?;
+        let address = *library.get::<*const c_void>(symbol.to_bytes()).ok()?;
+        let mut found = std::mem::zeroed();
+        let path = (nix::libc::dladdr(address, &mut found) != 0).then_some(found.dli_fname)?;
+        Some(OsStr::from_bytes(CStr::from_ptr(path).to_bytes()).into())
+    }
 }
 
 /// The driver or the card has no such thing, as opposed to failing to tell.
@@ -59,6 +74,7 @@ pub fn compute_instance_id(instance: &Device) -> Result<u32, NvmlError> {
 }
 
 /// In bytes.
+#[derive(Clone, Copy)]
 pub struct Memory {
     pub total: u64,
     pub free: u64,
@@ -148,13 +164,15 @@ fn field(device: &Device, id: u32) -> Result<u64, NvmlError> {
     }
 }
 
-/// How far a card has got in joining its NVSwitch fabric. Until it has, CUDA fails with error 802.
+/// How far a card has got in joining its NVSwitch fabric. Until that is settled, CUDA fails with error 802.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Fabric {
     NotNeeded,
     NotStarted,
     InProgress,
-    Ready,
-    Failed(u32),
+    Joined,
+    /// The attempt is over, so CUDA starts. The card has only lost its peer links.
+    Failed,
 }
 
 pub fn fabric(device: &Device) -> Result<Fabric, NvmlError> {
@@ -188,10 +206,10 @@ fn fabric_state(state: u8, status: u32) -> Fabric {
         sys::NVML_GPU_FABRIC_STATE_NOT_STARTED => Fabric::NotStarted,
         sys::NVML_GPU_FABRIC_STATE_IN_PROGRESS => Fabric::InProgress,
         sys::NVML_GPU_FABRIC_STATE_COMPLETED => match nvml_try(status) {
-            Ok(()) => Fabric::Ready,
+            Ok(()) => Fabric::Joined,
             // The answer of a card that looked for a fabric, and is not on one.
             Err(NvmlError::NotSupported) => Fabric::NotNeeded,
-            Err(_) => Fabric::Failed(status),
+            Err(_) => Fabric::Failed,
         },
         _ => Fabric::NotNeeded,
     }

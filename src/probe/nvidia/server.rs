@@ -1,33 +1,48 @@
 //! The child process that has NVML open, and answers gpurun's queries about cards.
 //!
-//! Each card is a task of its own and replies for itself, so that one which hangs holds up no
-//! other. The parent does all the timing.
+//! Each card is asked on a thread of its own and replies for itself, so that one which hangs holds
+//! up no other. The parent does all the timing.
 
 use std::sync::OnceLock;
+use std::thread;
 
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use serde::{Deserialize, Serialize};
 
-use super::threads::{Task, start_all};
-use super::{confirm, identify, inspect, library, raw};
-use crate::gpu::{Driver, DriverFault, Gpu, Vendor};
+use super::questions::CardQuestions;
+use super::{identify, library};
+use crate::gpu::{Driver, Gpu, Vendor};
 use crate::os::child::Parent;
-use crate::probe::Stage;
+use crate::probe::backend::Stage;
 
 /// The server's first message. After `Started` come a `Driver`, and then a reply for each card.
 #[derive(Serialize, Deserialize)]
 pub enum Greeting {
-    NoLibrary,
-    Failed(DriverFault),
-    Started { cards: u32 },
+    /// The driver has no fault if its library is simply not installed.
+    Failed(Box<Driver>),
+    Started {
+        cards: u32,
+    },
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Query {
-    pub stage: Stage,
-    /// In the driver's order, so that the MIG instances of a card are together.
+/// What to ask of one card. The parent sends a list of these.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CardQuery {
+    pub stages: Vec<Stage>,
+    /// The card, or some of its MIG instances, with all that is known so far.
     pub gpus: Vec<Gpu>,
+}
+
+impl CardQuery {
+    pub fn card(&self) -> u32 {
+        self.gpus[0].driver_index
+    }
+
+    /// MIG turns NVLink off.
+    fn asks_for_links(&self) -> bool {
+        self.stages.contains(&Stage::Links) && self.gpus[0].mig != Some(true)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,6 +51,8 @@ pub struct CardReply {
     pub card: u32,
     /// The card, or its MIG instances. Empty if a cgroup denies it.
     pub gpus: Vec<Gpu>,
+    /// Its fault is only that it has yet to finish joining its fabric.
+    pub is_joining_fabric: bool,
 }
 
 struct Server {
@@ -52,12 +69,16 @@ pub fn serve(parent: &'static Parent, skipped: &[u32]) {
     let (nvml, cards) = match library::load() {
         Ok(loaded) => loaded,
         Err(error) => {
-            let fault = library::explain(&error);
-            return parent.send(&fault.map_or(Greeting::NoLibrary, Greeting::Failed));
+            return parent.send(&Greeting::Failed(Box::new(Driver {
+                vendor: Vendor::Nvidia,
+                has_hardware: library::has_control_device(),
+                fault: library::explain(&error),
+                ..Driver::default()
+            })));
         }
     };
     parent.send(&Greeting::Started { cards });
-    // Never freed: a thread may be stuck in the driver, and the process ends soon.
+    // What the threads use is never freed: one may be stuck in the driver, and the process ends soon.
     let server: &'static Server = Box::leak(Box::new(Server {
         parent,
         nvml,
@@ -65,27 +86,37 @@ pub fn serve(parent: &'static Parent, skipped: &[u32]) {
         devices: (0..cards).map(|_| OnceLock::new()).collect(),
     }));
 
-    let greeting: Task = Box::new(move || {
-        let driver = describe_driver(nvml, cards);
-        parent.send(&driver);
-        let _ = server.driver.set(driver);
-    });
-    let asked = (0..cards).filter(|card| !skipped.contains(card));
-    let identities = asked.map(|card| -> Task { Box::new(move || server.identify(card)) });
-    start_all([greeting].into_iter().chain(identities));
-
-    while let Some(query) = parent.receive::<Query>() {
-        let query: &'static Query = Box::leak(Box::new(query));
-        let cards = query.gpus.chunk_by(|a, b| a.driver_index == b.driver_index);
-        start_all(cards.map(|gpus| -> Task { Box::new(move || server.answer(query, gpus)) }));
+    let mut asked: Vec<u32> = (0..cards).collect();
+    asked.retain(|card| !skipped.contains(card));
+    asked.retain(|&card| !start(move || server.identify(card)));
+    let driver = describe_driver(nvml, cards);
+    parent.send(&driver);
+    let _ = server.driver.set(driver);
+    // Where threads are rationed, the cards that got none are asked in turn.
+    for card in asked {
+        server.identify(card);
     }
+
+    while let Some(queries) = parent.receive::<Vec<CardQuery>>() {
+        let queries: &'static [CardQuery] = queries.leak();
+        for query in queries {
+            if !start(move || server.answer(query, queries)) {
+                server.answer(query, queries);
+            }
+        }
+    }
+}
+
+/// Says whether a thread could be started for the task.
+fn start(task: impl FnOnce() + Send + 'static) -> bool {
+    thread::Builder::new().spawn(task).is_ok()
 }
 
 fn describe_driver(nvml: &Nvml, cards: u32) -> Driver {
     let cuda = nvml.sys_cuda_driver_version();
     Driver {
         vendor: Vendor::Nvidia,
-        has_hardware: cards > 0,
+        has_hardware: cards > 0 || library::has_control_device(),
         version: nvml.sys_driver_version().ok(),
         nvml_version: nvml.sys_nvml_version().ok(),
         // NVML gets this version by loading libcuda.so.1.
@@ -104,40 +135,42 @@ impl Server {
             let _ = self.devices[card as usize].set(device);
         }
         self.driver.wait();
-        self.parent.send(&CardReply { card, gpus });
+        self.parent.send(&CardReply {
+            card,
+            gpus,
+            is_joining_fabric: false,
+        });
     }
 
-    /// Answers the part of `query` that is about one card.
-    fn answer(&self, query: &Query, gpus: &[Gpu]) {
-        let card = gpus[0].driver_index;
-        let mut gpus = gpus.to_vec();
-        if let Some(device) = self.device(card) {
+    /// `query` is one of `all`.
+    fn answer(&self, query: &CardQuery, all: &[CardQuery]) {
+        let mut reply = CardReply {
+            card: query.card(),
+            gpus: query.gpus.clone(),
+            is_joining_fabric: false,
+        };
+        if let Some(device) = self.device(reply.card) {
+            let peers = self.peers(query, all);
             let version = self.driver.wait().version.as_deref();
-            match query.stage {
-                Stage::Inspect => inspect::card(device, &mut gpus, version, false),
-                Stage::InspectFully => inspect::card(device, &mut gpus, version, true),
-                Stage::Link => self.link(device, &mut gpus[0], &query.gpus),
-                Stage::Confirm => confirm::card(device, &mut gpus),
+            let mut card = CardQuestions::new(device, &mut reply.gpus, version);
+            for &stage in &query.stages {
+                card.ask(stage, &peers);
             }
+            reply.is_joining_fabric = card.finish();
         }
-        self.parent.send(&CardReply { card, gpus });
+        self.parent.send(&reply);
     }
 
     fn device(&self, card: u32) -> Option<&Device<'static>> {
         self.devices.get(card as usize)?.get()
     }
 
-    /// Finds which of the cards after `gpu` NVLink reaches. MIG turns NVLink off.
-    fn link(&self, device: &Device, gpu: &mut Gpu, all: &[Gpu]) {
-        for other in all {
-            if other.driver_index > gpu.driver_index
-                && ![gpu.mig, other.mig].contains(&Some(true))
-                && let Some(peer) = self.device(other.driver_index)
-                && let Some(is_linked) = raw::has_nvlink(device, peer)
-            {
-                let peers = gpu.nvlink_peers.get_or_insert_default();
-                peers.extend(is_linked.then_some(other.driver_index));
-            }
-        }
+    /// Each pair of cards is asked about once, from the first of the two.
+    fn peers(&self, query: &CardQuery, all: &[CardQuery]) -> Vec<(u32, &Device<'static>)> {
+        let later = all.iter().filter(|other| other.card() > query.card());
+        let peers = later.filter(|other| query.asks_for_links() && other.asks_for_links());
+        peers
+            .filter_map(|other| Some((other.card(), self.device(other.card())?)))
+            .collect()
     }
 }

@@ -308,5 +308,5 @@ fn an_anonymized_export_has_no_jobs_names() {
     let exported = rig.sh("gpurun report export --anonymize out gpurun-reports && gpurun verify out && find out && grep -r '' out").ok();
     ["8812345", "heronlab", "kestrel", "3ETxsR9H", &uuid(0)[..12]]
         .into_iter()
-        .fold(exported, Run::lacks);
+        .fold(exported, Run::hides);
 }

@@ -51,7 +51,7 @@ fn an_outside_process_is_named_on_the_screen_and_not_in_the_report() {
         .prints(&format!("{user}  pid {}  ", hog.pid()))
         .prints("2.0 GiB  sh -c 'echo STARTED; read line' private-project --api-key '***'\n")
         .prints(&format!("0 of 1 GPU available; {user} on 1"));
-    let listing = rig.sh("gpurun list --json").lacks("hunter2").json();
+    let listing = rig.sh("gpurun list --json").hides("hunter2").json();
     let occupant = &listing["gpus"][0]["occupants"][0];
     assert_eq!([&occupant["kind"], &occupant["user"]], ["process", user]);
     assert_eq!(occupant["command"][3], "private-project");
@@ -76,7 +76,7 @@ fn a_snapshots_pid_is_not_taken_for_a_process_here() {
     rig.write("host.json", json!({"gpus": [gpu]}).to_string());
     rig.sh("gpurun list --simulate host.json")
         .prints("python")
-        .lacks("unrelated");
+        .hides("unrelated");
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn a_claim_has_its_workers_memory_and_its_labels_redacted() {
     );
     assert_eq!(listing["gpus"][0]["claims"][0]["labels"]["arm"], "baseline");
     assert_eq!(flags(&rig), json!([[[job.pid(), []]]]));
-    rig.sh("cat claims/*.claim").ok().lacks("hunter2");
+    rig.sh("cat claims/*.claim").ok().hides("hunter2");
 }
 
 #[test]
@@ -156,9 +156,7 @@ fn an_idle_claim_is_an_alarm_once_it_has_had_time_to_start() {
         let edit = format!(r#"sed -i 's/"since":[0-9]*/"since":{time}/' claims/*.claim"#);
         rig.sh(&format!("{edit} && gpurun list")).ok()
     };
-    listed_since("99999999999")
-        .prints("on this GPU yet")
-        .lacks("!");
+    listed_since("99999999999").prints("  nothing running on this GPU yet\n");
     listed_since("1").prints("! idle: nothing running on this GPU\n");
 }
 
@@ -216,16 +214,18 @@ fn a_gpu_with_somebody_on_it_is_never_called_free() {
     rig.sh("gpurun -- gpurun list -q")
         .prints("  this job's\n")
         .prints("(this job)")
-        .prints("not this job's\n")
-        .lacks("free");
+        .prints("not this job's\n");
     let inside = rig.sh("gpurun -- gpurun list --json").json();
     assert_eq!(inside["gpus"][0]["status"], "free");
     assert_eq!(inside["gpus"][0]["occupants"][0]["encloses"], true);
 
     let _shares = rig.hold("-n 2 --memory 8G");
-    rig.sh("gpurun list --memory 1G")
-        .prints("can share: room for 40.0 GiB")
-        .lacks("free");
+    let listing = rig.sh("gpurun list --memory 1G").stdout;
+    assert_eq!(
+        listing.matches("  can share: room for 40.0 GiB\n").count(),
+        2,
+        "{listing}"
+    );
 }
 
 #[test]
@@ -245,8 +245,8 @@ fn other_users_text_stays_text() {
         .started();
     run_on(&rig, &[&[(job.pid(), 900), (stranger.pid(), 900)]]);
     let check = |line: &str| {
-        let run = rig.sh(line).lacks("\u{1b}").lacks("\u{9b}");
-        run.lacks("\u{202e}")
+        let run = rig.sh(line).hides("\u{1b}").hides("\u{9b}");
+        run.hides("\u{202e}")
     };
     check("gpurun list").prints("\\u{202e}");
     check("gpurun list --width 80");

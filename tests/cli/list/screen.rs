@@ -38,7 +38,7 @@ fn no_line_is_wider_than_the_terminal_and_a_pipe_loses_nothing() {
         rig.sh("COLUMNS=80 gpurun list")
             .prints(&whole)
             .prints(&uuid(count - 1))
-            .lacks("■");
+            .prints(" #");
         assert!(on_screen(&rig, 80, "-v").contains(&whole));
     }
 }

@@ -40,7 +40,12 @@ fn other_names_come_last_and_verify_never_looks() {
         describe(&rig, &format!(".gpurun/profiles/{name}"), "project");
     }
     rig.profile("mine", "[env]\nFROM = 'home'");
-    rig.launch("-p a100").exits(122);
+    rig.launch("-p a100")
+        .refuses(
+            122,
+            "the built-in profile a100 is used, and not the project's",
+        )
+        .says(".gpurun/profiles/a100.toml\n");
     rig.launch("-p H100").exits(122);
     rig.launch("-p mine").has("FROM", Some("home"));
     rig.launch("-p papr").refuses(125, "did you mean paper?");

@@ -27,12 +27,17 @@ fn each_user_is_named_and_waiters_are_grouped_by_theirs() {
     let list = as_user(61005, "gpurun list");
     rig.write(
         "hidden.sh",
-        format!("mount -t proc -o hidepid=2 proc /proc; {list}"),
+        format!("mount -t proc -o hidepid=2 proc /proc; {list} \"$@\""),
     );
     rig.sh("unshare --mount sh -e hidden.sh")
         .prints(&format!("uid 61001  pid {}", job.pid()))
-        .prints("(not visible from here)")
-        .lacks("!");
+        .prints("(not visible from here)");
+    let listing = rig.sh("unshare --mount sh -e hidden.sh --json").json();
+    let occupants = listing["gpus"][0]["occupants"].as_array().unwrap();
+    let flags = occupants
+        .iter()
+        .map(|occupant| occupant["flags"].to_string());
+    assert_eq!(Vec::from_iter(flags), ["[]"; 2]);
 }
 
 #[test]
@@ -45,6 +50,5 @@ fn another_containers_pids_are_not_offered_to_kill() {
     eventually("a place", || waiter.stderr().contains("in the queue"));
     rig.sh("gpurun list")
         .prints("pid ?")
-        .prints("(1 in another container)")
-        .lacks("pid 1");
+        .prints("pid unknown (1 in another container)");
 }

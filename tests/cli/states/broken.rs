@@ -6,7 +6,7 @@ const A40: &str = "name=NVIDIA A40;total=46068;cc=8.6;ecc=1";
 const V100: &str = "name=Tesla V100-SXM2-32GB;total=32768;cc=7.0;ecc=1";
 
 /// Each way to be broken that NVML shows: the card's settings, the exit code, and the cause.
-const FAULTS: [(&str, i32, &str); 11] = [
+const FAULTS: [(&str, i32, &str); 9] = [
     (
         "nvmlDeviceGetName=999;nvmlDeviceGetEccMode=999;nvmlDeviceGetMigMode=999;nvmlDeviceGetUtilizationRates=999",
         123,
@@ -18,8 +18,6 @@ const FAULTS: [(&str, i32, &str); 11] = [
         "for its ECC mode, load",
     ),
     ("fabric=1", 123, "registration has not started"),
-    ("fabric=2", 123, "registration is in progress"),
-    ("fabric=3;fabric_status=999", 123, "registration failed"),
     ("field230=1", 123, "needs a reset"),
     ("field230=2", 123, "needs a reboot"),
     ("field230=9", 123, "needs recovery action 9"),
@@ -87,9 +85,49 @@ fn nobody_is_sent_to_wait_for_a_broken_gpu() {
 #[test]
 fn a_whole_node_whose_fabric_is_not_ready_is_123() {
     Rig::of(8, &format!("{H100};fabric=2"))
-        .launch("")
+        .launch("--probe-timeout 2s")
         .refuses(123, "GPUs 0-7 are broken")
+        .says("registration is in progress")
         .says("nvidia-fabricmanager");
+}
+
+#[test]
+fn a_card_that_is_joining_its_fabric_is_asked_again_with_nvml_held_open() {
+    let rig = Rig::of(2, &format!("{H100};fabric=3;fabric_polls=3")).driver("log=calls");
+    let run = rig.launch("-n 2").gets("0,1").says_only_the_launch_line();
+    assert_eq!(run.report()["gpus"][1]["fabric_failed"], false);
+    let calls = ["nvmlInit", "FabricInfo"].map(|call| rig.read("calls").matches(call).count());
+    assert_eq!(calls, [1, 8]);
+    rig.sh("gpurun list").prints("2 of 2 GPUs available");
+
+    Rig::new(&cards![H100 + "fabric=2", H100])
+        .launch("--probe-timeout 2s")
+        .gets(&uuid(1))
+        .says("GPU 0 was passed over: its NVLink fabric is not ready");
+}
+
+#[test]
+fn a_card_that_failed_to_join_its_fabric_is_only_unhealthy() {
+    let rig = Rig::new(&cards![
+        H100 + "fabric=3;fabric_status=23",
+        H100 + "fabric=3"
+    ]);
+    rig.launch("").gets("1").says_only_the_launch_line();
+    let run = rig.launch("-d 0 --report r.json").gets("0");
+    let report = run.says("warning: GPU 0 has no peer links").report();
+    assert_eq!(report["gpus"][0]["fabric_failed"], true);
+    rig.sh("gpurun verify r.json").ok();
+    rig.sh("gpurun verify --require healthy r.json")
+        .exits(1)
+        .prints("no peer links");
+}
+
+#[test]
+fn mig_needs_no_fabric() {
+    Rig::new(&cards![H100 + "mig=1;fabric=1", (instance(0))])
+        .launch("")
+        .gets(&mig_uuid(0))
+        .says_only_the_launch_line();
 }
 
 /// A host of `count` cards, whose first one the driver could not start.
@@ -114,7 +152,7 @@ fn a_card_that_failed_to_start_is_missed() {
         .says("GPU 3 (host index 0) was passed over")
         .report();
     assert_eq!(report["physical_gpu_index"], 1);
-    rig.launch("-d 0").ok().lacks("warning");
+    rig.launch("-d 0").ok().says_only_the_launch_line();
 }
 
 #[test]
@@ -122,7 +160,7 @@ fn a_card_that_a_cgroup_denies_is_not() {
     with_a_dead_card(4, nix::libc::EPERM)
         .launch("-n all")
         .has("GPURUN_GPU_COUNT", Some("3"))
-        .lacks("warning");
+        .says_only_the_launch_line();
 }
 
 #[test]

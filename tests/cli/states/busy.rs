@@ -1,4 +1,4 @@
-//! What makes a GPU busy, and what only looks as if it did. `select::busy` has the whole table.
+//! What makes a GPU busy, and what only looks as if it did. `gpu::occupants` has the whole table.
 
 use crate::rig::*;
 
@@ -20,7 +20,7 @@ fn a_desktops_small_programs_are_no_job() {
     Rig::new(&cards![RTX4090 + desktop])
         .launch("")
         .gets("0")
-        .lacks("warning");
+        .says_only_the_launch_line();
     Rig::new(&cards![
         RTX4090 + "procs=9001:512;graphics=9001:512;used=512"
     ])
@@ -38,7 +38,7 @@ fn a_display_server_is_no_job_however_large() {
     rig.set_cards(&cards![
         RTX4090 + format!("procs={}:7000;used=7000", shell.pid())
     ]);
-    rig.launch("").gets("0").lacks("warning");
+    rig.launch("").gets("0").says_only_the_launch_line();
 }
 
 #[test]
@@ -67,12 +67,12 @@ fn programs_can_be_ignored_by_profile_and_by_flag_together() {
     rig.profile("lab", "ignore_processes = ['ollama']");
     rig.launch("-p lab")
         .refuses(121, "./embedder-v2, for ")
-        .lacks("ollama");
+        .hides("ollama");
     rig.launch("--ignore-processes 'embed*'")
         .refuses(121, "./ollama, for ");
     rig.launch("-p lab --ignore-processes 'embed*'")
         .gets("0")
-        .lacks("warning");
+        .says_only_the_launch_line();
     rig.launch("-p lab --ignore-processes 'embed*' --memory 30GiB")
         .refuses(121, "20140 MiB free");
 }
@@ -90,7 +90,10 @@ fn beside_a_model_server_the_advice_works() {
     }
     rig.launch("--memory 29139MiB").gets("0");
     rig.set_cards(&held_by(python.pid()));
-    rig.launch("").exits(121).lacks("--ignore-processes");
+    rig.launch("").exits(121).ends_with(&format!(
+        "try --wait to queue, or --memory SIZE to fit beside pid {}",
+        python.pid()
+    ));
     rig.launch("--memory 60GiB")
         .refuses(122, "--memory 49140MiB is about");
 }
@@ -108,11 +111,13 @@ fn what_windows_holds_under_wsl_is_only_a_warning() {
 }
 
 #[test]
-fn so_is_the_page_cache_of_a_gh200() {
-    Rig::new(&cards![GH200 + "used=69222"])
-        .launch("")
-        .gets("0")
-        .says("GPU 0 has 69222 MiB in use by no process");
+fn so_is_the_page_cache_of_a_grace_superchip() {
+    for name in ["NVIDIA GH200 480GB", "NVIDIA GB200", "NVIDIA GB300"] {
+        Rig::new(&cards![GH200 + format!("name={name};used=69222")])
+            .launch("")
+            .gets("0")
+            .says("GPU 0 has 69222 MiB in use by no process");
+    }
 }
 
 #[test]

@@ -30,7 +30,10 @@ fn the_report_says_whether_cuda_was_asked() {
     let rig = with_libcuda(Rig::of(3, A6000));
     for options in ["", "-d 2,0", "-d 2,0 --visible-as uuid"] {
         let run = rig.launch(&format!("--check-cuda {options}")).ok();
-        assert_eq!(run.lacks("warning").report()["cuda_checked"], true);
+        assert_eq!(
+            run.says_only_the_launch_line().report()["cuda_checked"],
+            true
+        );
     }
     assert_eq!(rig.launch("").report()["cuda_checked"], false);
 }
@@ -51,10 +54,26 @@ fn a_mig_instance_and_a_uuid_without_a_prefix_are_recognised() {
 }
 
 #[test]
+fn a_libcuda_beside_an_nvml_that_the_loader_does_not_find_is_named() {
+    for folder in ["/usr/local/nvidia/lib64", "/usr/local/nvidia/lib"] {
+        let rig = Rig::of(1, A6000).with("STANDIN_NO_NVML", "1");
+        let libraries = format!("{0}/current/* {0}/cuda/libcuda.so.1", tools().display());
+        rig.sh(&format!("install -D -t root{folder} {libraries}"))
+            .ok();
+        refused(&rig, "", "libcuda.so.1: cannot open").says(&format!(
+            "is in {folder}, where the loader does not look: add that folder to LD_LIBRARY_PATH"
+        ));
+        let run = rig.launch(&format!("LD_LIBRARY_PATH=root{folder} --check-cuda"));
+        assert_eq!(run.gets("0").report()["cuda_checked"], true);
+    }
+}
+
+#[test]
 fn each_error_comes_with_its_cure() {
     let cures = [
         (34, "stubs folder out of LD_LIBRARY_PATH"),
         (100, "may open /dev/nvidia*"),
+        (101, "a card that failed to start can stop CUDA"),
         (802, "start nvidia-fabricmanager"),
         (803, "after a driver upgrade, reboot"),
         (804, "or upgrade the driver"),

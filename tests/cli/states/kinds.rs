@@ -33,6 +33,16 @@ fn a_display_adapter_does_not_stand_in_for_a_busy_gpu() {
 }
 
 #[test]
+fn gfx1170_is_built_into_a_processor() {
+    let rig = Rig::bare().amd(&[radeon(0, 110700, 30), radeon(1, 110000, 24)]);
+    rig.write("root/proc/meminfo", MEMINFO);
+    assert_eq!(index(rig.launch("")), 1);
+    let report = rig.launch("-d 0").report();
+    assert_eq!(report["gpus"][0]["architecture"], "gfx1170");
+    assert_eq!(report["gpus"][0]["host_memory"]["total_mib"], 128_000);
+}
+
+#[test]
 fn nor_for_a_broken_one() {
     let rig = Rig::new(&cards![DGX_DISPLAY, A100 + "field230=1"]);
     rig.launch("").refuses(123, "needs a reset");
@@ -59,7 +69,7 @@ fn unified_memory_is_booked_against_the_host() {
     let strix_halo = Rig::bare().amd(&[radeon(0, 110501, 120)]);
     for rig in [gb10, strix_halo] {
         rig.write("root/proc/meminfo", MEMINFO);
-        rig.launch("--memory 1GiB").ok().lacks("warning");
+        rig.launch("--memory 1GiB").ok().says_only_the_launch_line();
         let _holder = rig.hold("--memory 60GiB");
         rig.launch("--memory 40GiB")
             .refuses(121, "100000 MiB free, of which 61440 MiB is claimed");
@@ -75,7 +85,7 @@ fn a_gpu_that_cannot_be_probed_is_not_called_absent() {
     ] {
         let rig = Rig::bare();
         rig.write(file, "");
-        rig.launch("").refuses(122, name).lacks("has no GPU");
+        rig.launch("").refuses(122, &format!("gpurun: {name}"));
         rig.launch("--fallback")
             .has("GPURUN_DEVICE", Some("cpu"))
             .says(name);
@@ -115,6 +125,6 @@ fn an_ignored_gpu_device_ordinal_is_a_warning() {
         "GPU_DEVICE_ORDINAL=0",
         "GPU_DEVICE_ORDINAL=1 ROCR_VISIBLE_DEVICES=0",
     ] {
-        rig.launch(agreed).ok().lacks("warning");
+        rig.launch(agreed).ok().says_only_the_launch_line();
     }
 }

@@ -95,9 +95,7 @@ fn a_wait_that_runs_out_during_a_fault_ends_with_that_faults_code() {
     rig.sh("mv broken machine").ok();
     waiter.ended().exits(123).says("gave up after");
     // One that has never queued has no place to keep.
-    rig.launch("--wait")
-        .refuses(123, "crashed")
-        .lacks(KEEPS_PLACE);
+    rig.launch("--wait").refuses(123, "crashed").says_lines(2);
 }
 
 #[test]
@@ -133,7 +131,11 @@ fn refusals_and_joining_need_no_lock() {
     let folder = File::open(rig.path("claims")).unwrap();
     folder.lock().unwrap();
     rig.launch("").refuses(121, "claimed by");
-    assert!(!rig.queue("--wait").stderr().contains("locked"));
+    let said = rig.queue("--wait").stderr();
+    assert!(
+        said.starts_with("gpurun: waiting, place 1 in the queue"),
+        "{said}"
+    );
 }
 
 #[test]
@@ -168,10 +170,14 @@ fn a_step_of_the_wall_clock_changes_no_place() {
 #[test]
 fn each_failure_of_the_folder_has_its_own_cure() {
     let rig = Rig::of(1, A6000);
-    for (errno, cure) in [(28, "make room"), (24, "ulimit -n"), (27, "ulimit -f")] {
+    for (errno, cure) in [
+        (28, "\nmake room"),
+        (24, "(ulimit -n)\n"),
+        (27, "(ulimit -f)\n"),
+    ] {
         rig.launch(&format!("STANDIN_FAIL=write:.claim:{errno}"))
             .refuses(125, cure)
-            .lacks("1777");
+            .says_lines(2);
     }
     let _holder = rig.hold("");
     rig.launch("STANDIN_FAIL=write:.ticket:28 --wait")

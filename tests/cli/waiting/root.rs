@@ -78,7 +78,7 @@ fn waiters_leave_room_in_a_small_folder_for_claims() {
             .ok()
             .prints("waiter 121\n1\n")
             .says("has no room for more waiters")
-            .lacks("1777");
+            .says("\nmake room on its file system");
     }
 }
 

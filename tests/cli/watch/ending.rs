@@ -52,14 +52,17 @@ fn a_launch_without_the_flag_has_no_run() {
     assert_eq!(rig.launch("-p watched").report()["run"]["exit_code"], 0);
     for options in ["", "-p watched --watch=false"] {
         assert_eq!(
-            rig.launch(options).lacks("exit 0").report().get("run"),
+            rig.launch(options)
+                .says_only_the_launch_line()
+                .report()
+                .get("run"),
             None
         );
     }
     assert_eq!(rig.sh("gpurun --watch --dry-run").json().get("run"), None);
     rig.launch("--watch -n 2")
-        .refuses(122, "2 GPUs")
-        .lacks("after");
+        .refuses(122, "gpurun: 2 GPUs")
+        .ends_with("write --gpus 1-2 to take as many as are free");
     assert_eq!(rig.last_report().get("run"), None);
 }
 
@@ -93,9 +96,8 @@ fn the_report_has_the_commands_pid_and_only_run_changes() {
 fn simulated_gpus_and_a_fallback_have_times_and_no_usage() {
     let rig = Rig::bare();
     let work = "i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done; exit 4";
-    rig.watch("--simulate lab", work)
-        .exits(4)
-        .lacks("never seen");
+    rig.watch("--simulate lab", work).exits(4);
+    assert_eq!(rig.last_run()["warnings"], json!([]));
     let run = rig.last_run();
     for figure in ["seconds", "cpu_seconds", "peak_rss_mib"] {
         assert!(run[figure].as_f64().unwrap() > 0.0, "{figure}");

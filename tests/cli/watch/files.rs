@@ -26,9 +26,12 @@ fn a_report_is_followed_to_where_later_launches_move_it() {
 #[test]
 fn and_to_the_new_name_of_its_folder() {
     let rig = Rig::live(&cards![A6000], "");
-    rig.watch("--report draft/r.json", "sampled; mv draft final; exit 3")
-        .exits(3)
-        .lacks("cannot update");
+    rig.watch(
+        "--report draft/r.json",
+        "card 0 procs=$$:900; sampled; mv draft final; exit 3",
+    )
+    .exits(3)
+    .says_lines(2);
     assert_eq!(rig.json("final/r.json")["run"]["exit_code"], 3);
 }
 
@@ -38,7 +41,7 @@ fn many_runs_to_one_path_each_keep_their_own_ending() {
     let one = "gpurun -q --watch --allow-busy --report out/r.json --label code=$code sh -c \"exit $code\"";
     rig.sh(&format!("for code in $(seq 24); do {one} & done; wait"))
         .ok()
-        .lacks("warning");
+        .says_lines(0);
     let reports: Vec<Value> = (rig.files("out").iter())
         .map(|name| rig.json(&format!("out/{name}")))
         .collect();

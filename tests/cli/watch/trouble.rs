@@ -48,7 +48,7 @@ fn a_card_that_is_lost_has_no_partial_energy() {
 fn a_list_that_fails_is_no_proof_of_absence() {
     let rig = Rig::live(&cards![A6000], "");
     let script = "sampled; card 0 nvmlDeviceGetComputeRunningProcesses_v3=999; sampled";
-    rig.watch("", script).ok().lacks("never seen");
+    rig.watch("", script).ok().says_lines(2);
     assert!(rig.last_run()["gpus"][0]["used"].is_null());
 }
 
@@ -58,7 +58,7 @@ fn a_driver_without_the_calls_for_watching() {
         .with("LD_LIBRARY_PATH", &format!("{}/430", tools().display()));
     rig.watch("", "card 0 procs=$$:900; sampled")
         .ok()
-        .lacks("warning");
+        .says_lines(2);
     let gpu = &rig.last_run()["gpus"][0];
     assert_eq!(
         json!([gpu["peak_memory_mib"], gpu["energy_joules"], gpu["xids"]]),

@@ -36,7 +36,7 @@ fn a_run_is_measured_and_drawn() {
     rig.watch("-d 0", script)
         .ok()
         .says("; GPU 0 peaked at 18.2 GiB, 87% load, 0.")
-        .lacks("warning");
+        .says_lines(2);
     assert_eq!(attributed(&rig), json!([true, 18640, false, []]));
     let run = rig.last_run();
     let gpu = &run["gpus"][0];
@@ -85,7 +85,7 @@ fn a_rank_may_leave_gpus_to_the_others() {
     rig.set_cards(&cards![A6000, A6000]);
     let rig = rig.with("LOCAL_RANK", "0").with("WORLD_SIZE", "2");
     rig.watch("-n 2", idle).says("never seen on GPUs 0,1");
-    rig.watch("-n 2", script).ok().lacks("never seen");
+    rig.watch("-n 2", script).ok().says_lines(2);
 }
 
 #[test]
@@ -231,7 +231,7 @@ fn behind_an_mps_server_only_a_listed_client_is_known() {
     );
     let server = rig.spawn("exec ./nvidia-cuda-mps-server").started();
     rig.set_cards(&cards![A6000 + format!("procs={}:28", server.pid())]);
-    rig.watch("", "sampled").lacks("never seen");
+    rig.watch("", "sampled").says_lines(2);
     assert_eq!(attributed(&rig), json!([null, null, null, []]));
     rig.watch("", "card 0 mps_clients=$$:600; sampled").ok();
     assert_eq!(attributed(&rig), json!([true, 600, null, []]));
@@ -242,9 +242,8 @@ fn work_that_is_started_elsewhere_is_unknown() {
     let rig = Rig::live(&cards![A6000], "");
     rig.job("sampled");
     rig.script("docker", "#!/bin/sh\nsh job\n");
-    rig.sh("gpurun --watch ./docker run")
-        .ok()
-        .lacks("never seen");
+    rig.sh("gpurun --watch ./docker run").ok();
+    assert_eq!(rig.last_run()["warnings"], json!([]));
     assert!(attributed(&rig)[0].is_null());
 }
 

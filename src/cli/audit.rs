@@ -1,0 +1,86 @@
+//! The flags of `gpurun report` and `gpurun verify`, handed to the part of `audit` that each needs.
+
+use std::collections::BTreeSet;
+
+use super::args::{self, ListRunsArgs, ReportAction, VerifyArgs};
+use crate::audit::filter::Filter;
+use crate::audit::list::{self, ListFormat};
+use crate::audit::verify::{self, Check, Requirements};
+use crate::audit::{AuditError, diff, export, lookup, repeat, show};
+use crate::error::{CHECK_FAILED, Error};
+use crate::os::Environment;
+use crate::os::output::print;
+use crate::policy::load::find_profile_for_audit;
+use crate::report::schema;
+use crate::text::json;
+
+pub fn report(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
+    match action {
+        ReportAction::List(args) => list_runs(args, env)?,
+        ReportAction::Show(args) => {
+            let (path, study) = lookup::find(args.report.as_deref(), &args.paths, env)?;
+            if args.command {
+                repeat::run(&path, env)?;
+            } else {
+                show::run(&path, &study)?;
+            }
+        }
+        ReportAction::Diff { a, b } => {
+            if diff::run(a, b)? {
+                return Ok(CHECK_FAILED);
+            }
+        }
+        ReportAction::Export(args) => export::run(&args.out, &args.paths, args.anonymize, env)?,
+        ReportAction::Schema => print(json::pretty(&schema()))?,
+    }
+    Ok(0)
+}
+
+fn list_runs(args: &ListRunsArgs, env: &Environment) -> Result<(), AuditError> {
+    let filter = Filter {
+        conditions: args.conditions.clone(),
+        since: args.since,
+    };
+    let format = if args.csv {
+        ListFormat::Csv
+    } else if args.json {
+        ListFormat::Json
+    } else {
+        ListFormat::Text
+    };
+    list::run(&args.paths, &filter, &args.by, format, env)
+}
+
+pub fn verify(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
+    // GPURUN_PROFILE is not used: what an audit demands must be on its command line.
+    let profile = match &args.profile {
+        Some(name) => Some(find_profile_for_audit(name, env)?.load()?.0),
+        None => None,
+    };
+    let requirements = Requirements {
+        profile,
+        allow_simulated: args.allow_simulated,
+        checks: required_checks(args)?,
+        same: args.same.clone(),
+    };
+    let summary = verify::inspect(&args.paths, &args.exclude, &requirements, env);
+    if args.json {
+        verify::print_for_scripts(&summary, &requirements)?;
+    } else {
+        verify::print_for_people(&summary, &requirements)?;
+    }
+    Ok(if summary.passes() { 0 } else { CHECK_FAILED })
+}
+
+fn required_checks(args: &VerifyArgs) -> Result<BTreeSet<Check>, Error> {
+    let mut checks: BTreeSet<Check> = args.require.concat().into_iter().collect();
+    if args.profile.is_none() {
+        if args.require.iter().any(|word| word == &[Check::Env]) {
+            let message = "--require env needs -p, to name the profile whose variables the runs must have had";
+            return Err(args::usage_error(message).into());
+        }
+        // `all` means every check that can be made.
+        checks.remove(&Check::Env);
+    }
+    Ok(checks)
+}

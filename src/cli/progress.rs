@@ -1,1 +1,0 @@
-//! Its code is in `audit/output.rs`.
