@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anstyle::{AnsiColor, Style};
+use textwrap::{Options, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
 use crate::os::Environment;
@@ -84,17 +85,12 @@ impl Screen {
     /// Lines of `text`, each `indent` columns in, broken only between words.
     pub fn paragraph(&self, indent: usize, style: Style, text: &str) -> Vec<String> {
         let room = self.room(indent);
-        let mut lines: Vec<String> = Vec::new();
-        for word in printable(text).split(' ') {
-            match lines.last_mut() {
-                Some(line) if self.width.is_none() || line.width() + word.width() < room => {
-                    line.push(' ');
-                    line.push_str(word);
-                }
-                _ => lines.push(clip(word, room)),
-            }
-        }
-        let lines = lines.iter().map(|line| self.paint(style, line));
+        let options = Options::new(room)
+            .break_words(false)
+            .word_splitter(WordSplitter::NoHyphenation);
+        let text = printable(text);
+        let lines = textwrap::wrap(&text, options).into_iter();
+        let lines = lines.map(|line| self.paint(style, &clip(&line, room)));
         lines.map(|line| " ".repeat(indent) + &line).collect()
     }
 }
