@@ -130,6 +130,9 @@ impl LaunchArgs {
             Some(_) if self.choice.request.watch == Some(true) => {
                 "--watch and --attach conflict: gpurun can watch only a command that it starts"
             }
+            Some(_) if self.choice.request.clean_up == Some(true) => {
+                "--clean-up and --attach conflict: gpurun can clean up only after a command that it starts"
+            }
             Some(_) => return Ok(()),
         };
         Err(usage_error(conflict))

@@ -78,6 +78,7 @@ pub(super) fn slips(attach: &Attach, policy: &Policy) -> Vec<AttachWarning> {
     }
     for (key, value) in [
         ("watch", policy.request.watch),
+        ("clean_up", policy.request.clean_up),
         ("bind_cpus", policy.request.bind_cpus),
     ] {
         if value == Some(true) {

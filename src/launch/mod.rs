@@ -145,7 +145,7 @@ pub fn run(mut launch: Launch) -> Result<(), Error> {
 /// `None` if the launch is not to be watched.
 fn start_watcher(launch: &Launch) -> std::io::Result<Option<Watcher>> {
     let has_command = !launch.dry_run && launch.attach.is_none();
-    let is_wanted = launch.request().watch == Some(true) && has_command;
+    let is_wanted = launch.request().watches() && has_command;
     is_wanted.then(watch::start).transpose()
 }
 

@@ -162,6 +162,12 @@ request_keys! {
     #[arg(switch(), help_heading = THE_RECORD)]
     watch: bool { in_profile: Some(boolean), conflicts: [], in_diff: Note }
 
+    /// When the command ends, end the processes that it left behind; implies --watch
+    ///
+    /// They get SIGTERM, and after ten seconds SIGKILL. The claim is kept until they are gone.
+    #[arg(switch(), help_heading = COMMAND_GETS)]
+    clean_up: bool { in_profile: Some(boolean), conflicts: [], in_diff: Note }
+
     /// Add the git commit, the Python packages and the host's CPU to the report
     ///
     /// It never stops a launch: what cannot be known is null.
@@ -255,6 +261,10 @@ impl Request {
 
     pub fn per_rank(&self) -> bool {
         self.per_rank == Some(true) || self.gpus_per_rank.is_some()
+    }
+
+    pub fn watches(&self) -> bool {
+        self.watch == Some(true) || self.clean_up == Some(true)
     }
 
     pub fn visible_as(&self) -> VisibleAs {
