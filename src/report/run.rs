@@ -34,6 +34,8 @@ pub struct RunRecord {
     pub exit_code: Option<u8>,
     /// Set if a signal ended it: a name such as SIGKILL.
     pub signal: Option<String>,
+    /// The first of SIGTERM, SIGINT and SIGHUP that the job was sent, whatever it then did.
+    pub interrupted_by: Option<String>,
     /// When this record was made, in UTC.
     pub last_seen: String,
     /// From the command's start to `last_seen`.
@@ -47,9 +49,19 @@ pub struct RunRecord {
     pub gpus: Vec<GpuUsage>,
     /// The UUIDs of GPUs outside the grant on which the job was seen. Null if it could have gone unseen.
     pub strayed_to: Option<Vec<String>>,
+    /// The job's work that outlived the command. Set at the end, and null if it could not be looked for.
+    pub left_running: Option<Vec<Survivor>>,
     /// What gpurun warned of after the launch.
     #[serde(default)]
     pub warnings: Vec<String>,
+}
+
+/// A descendant of the command that outlived it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Survivor {
+    pub pid: u32,
+    /// The kernel's name for the process, which is at most 15 bytes.
+    pub name: String,
 }
 
 /// What happened on one granted GPU.
@@ -68,6 +80,8 @@ pub struct GpuUsage {
     pub shared: Option<bool>,
     /// The numbers of the Xid errors that NVIDIA's driver raised on the card, each once.
     pub xids: Option<Vec<u64>>,
+    /// Whether the card was lost, or the driver stopped answering. Null if that could have gone unseen.
+    pub lost: Option<bool>,
     /// How long the card was slowed for power or heat.
     pub throttled_seconds: Option<f64>,
     pub series: Option<Series>,

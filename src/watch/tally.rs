@@ -153,6 +153,7 @@ impl Tally {
             energy_joules: figures.energy_joules().filter(|_| !self.has_gap),
             shared: self.was_shared(granted),
             xids: knows_xids.then_some(xids),
+            lost: None,
             throttled_seconds: (figures.throttled_seconds().filter(|_| !self.has_gap))
                 .map(to_milliseconds),
             series: granted.timeline.series(),
