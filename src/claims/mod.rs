@@ -17,6 +17,7 @@ pub use liveness::LivenessCheck;
 pub use reading::LedgerReading;
 
 use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -166,6 +167,13 @@ impl Claim {
         let _ = (3..=CLAIM_DESCRIPTOR)
             .rev()
             .find(|&lowest| fcntl(&self.file, FcntlArg::F_DUPFD(lowest)).is_ok());
+    }
+}
+
+/// Whoever has a copy of this descriptor keeps the claim alive.
+impl AsFd for Claim {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 }
 

@@ -54,6 +54,8 @@ pub enum HiddenSign {
 
 pub struct Occupants<'a, J> {
     pub listed: Vec<Occupant<'a, J>>,
+    /// The used memory that no listed process holds, however little.
+    pub unexplained_mib: Option<u64>,
     pub hidden: Option<HiddenUse>,
     /// A process can compute here without being listed, or holding memory that shows.
     pub may_omit_processes: bool,
@@ -74,6 +76,7 @@ impl<'a, J> Occupants<'a, J> {
         let is_amd_apu = gpu.vendor == Vendor::Amd && gpu.host_memory.is_some();
         Self {
             listed: listed.collect(),
+            unexplained_mib: unexplained,
             hidden: unexplained.and_then(|used| hidden_use(used, gpu, from.platform)),
             // Some drivers show an MPS server in place of its clients.
             may_omit_processes: gpu.processes.is_none() || gpu.runs_mps_server() || is_amd_apu,

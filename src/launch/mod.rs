@@ -234,6 +234,11 @@ fn start(
         return attach::finish(attach, launch, &changes, grant.claim, &replaced);
     }
     if let Some(watcher) = &watcher {
+        if let Some(claim) = &grant.claim
+            && launch.request().clean_up == Some(true)
+        {
+            watcher.share_claim(claim);
+        }
         let copy_folder = reporter.copy_folder.as_deref();
         watcher.hand_over(
             report.redacted(),

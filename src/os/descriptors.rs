@@ -1,12 +1,16 @@
-//! Letting go of descriptors, and sleeping on them.
+//! Letting go of descriptors, passing them on, and sleeping on them.
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 /// Sleeps until one of them can be read or has ended, and says whether one has. `None` is no limit.
 pub fn wait_for_input(descriptors: &[BorrowedFd], limit: Option<Duration>) -> bool {
@@ -20,6 +24,20 @@ pub fn wait_for_input(descriptors: &[BorrowedFd], limit: Option<Duration>) -> bo
         PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::MAX)
     });
     poll(&mut polled, timeout).is_ok_and(|ready| ready > 0)
+}
+
+/// Sends a few bytes, and with them a copy of a descriptor.
+pub fn send_with(socket: &UnixStream, bytes: &[u8], descriptor: BorrowedFd) {
+    let descriptors = [descriptor];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    let _ = sendmsg(
+        socket,
+        &[IoSlice::new(bytes)],
+        &mut control,
+        SendFlags::empty(),
+    );
 }
 
 /// Closes all that are not `kept`. The standard three lead to /dev/null instead.

@@ -25,6 +25,8 @@ pub struct Counters {
     pub throttled_nanoseconds: Vec<Option<u64>>,
     /// Those raised since the last reading.
     pub xids: Option<Vec<u64>>,
+    /// Whether the card has gone, or answers only with errors.
+    pub lost: Option<bool>,
 }
 
 /// `None` if the driver no longer starts.

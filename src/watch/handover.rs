@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::{Driver, Gpu, Platform};
-use crate::os::process;
+use crate::os::{descriptors, process};
 use crate::report::Report;
 
 /// The launch's end of its connection to the watcher. `exec` closes it.
@@ -60,6 +61,12 @@ impl Watcher {
             quiet,
             launch_cpu_time: process::own_cpu_time(),
         }));
+    }
+
+    /// Lets the watcher keep the claim after the command has ended.
+    pub fn share_claim(&self, claim: impl AsFd) {
+        // A descriptor has to travel with some data, and JSON allows a space between messages.
+        descriptors::send_with(&self.0, b" ", claim.as_fd());
     }
 
     /// The command did not start after all.

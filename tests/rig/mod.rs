@@ -108,11 +108,12 @@ impl Rig {
         serde_json::from_str(&self.read(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
-    /// The names in a folder, sorted.
+    /// The names in a folder, sorted, without the `.gitignore` that the default report folder has.
     pub fn files(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
         let mut names: Vec<String> = entries
             .map(|entry| entry.unwrap().file_name().to_string_lossy().into())
+            .filter(|name| name != ".gitignore")
             .collect();
         names.sort();
         names

@@ -1,6 +1,7 @@
 //! sysfs's readings for a watched run.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use super::node::{GpuNode, Node, read_clients};
@@ -47,8 +48,16 @@ impl Meter for KfdMeter {
         };
         // An APU's power includes the CPU's.
         let microwatts = gpu.host_memory.is_none().then(|| read_microwatts(&card));
+        let utilization = load_of(gpu);
         Counters {
-            utilization: load_of(gpu),
+            utilization,
+            // A card that has gone from the bus has no folder. One that gives no load may only be asleep.
+            lost: match utilization {
+                Some(_) => Some(false),
+                None => fs::read_dir(&card)
+                    .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+                    .then_some(true),
+            },
             power_milliwatts: microwatts.flatten().map(|microwatts| microwatts / 1000),
             ..Counters::default()
         }

@@ -95,12 +95,17 @@ impl Meter for NvmlMeter {
         let Some(card) = self.card(gpu) else {
             return Counters::default();
         };
-        let energy_millijoules = card.total_energy_consumption().ok();
+        let mut log = FaultLog::default();
+        let energy_millijoules = log.basic("energy", card.total_energy_consumption());
         let power = energy_millijoules
             .is_none()
-            .then(|| card.power_usage().ok());
+            .then(|| log.optional(card.power_usage()));
+        let rates = log.basic("load", card.utilization_rates());
+        let mut now = [gpu.clone()];
+        log.apply_to(&mut now);
         Counters {
-            utilization: card.utilization_rates().ok().map(|rates| rates.gpu),
+            utilization: rates.map(|rates| rates.gpu),
+            lost: Some(now[0].fault.is_some()),
             energy_millijoules,
             power_milliwatts: power.flatten().map(u64::from),
             throttled_nanoseconds: raw::throttled_nanoseconds(card),
