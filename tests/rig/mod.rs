@@ -275,8 +275,13 @@ impl Drop for Rig {
                 .filter(|report| report["outcome"] == "launched")
         };
         if launches().next().is_some() && launches().all(|report| report["device"] == "cuda") {
-            self.sh(&format!("{BINARY} verify --allow-simulated gpurun-reports"))
-                .ok();
+            let line = format!("{BINARY} verify --json --allow-simulated gpurun-reports");
+            let audit = self.sh(&line).json();
+            let files = audit["files"].as_array().unwrap().iter();
+            for problem in files.flat_map(|file| file["problems"].as_array().unwrap()) {
+                // Most test jobs are shell lines, which leave their GPU unused.
+                assert_eq!(problem["field"], "run.gpus[].used", "{problem}");
+            }
         }
     }
 }
