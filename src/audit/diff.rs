@@ -6,8 +6,10 @@ use super::AuditError;
 use super::lookup::read;
 use crate::os::output::{print, warn};
 use crate::report::Report;
-use crate::report::compare::{Comparison, FieldChange, OPTIONAL_PARTS, recorded_parts};
-use crate::text::columns;
+use crate::report::compare::{
+    Comparison, FieldChange, OPTIONAL_PARTS, blind_spots, compared_parts, is_masked,
+};
+use crate::text::{columns, printable};
 
 /// Prints the comparison, and says whether the runs have a difference.
 pub fn run(path_a: &Path, path_b: &Path) -> Result<bool, AuditError> {
@@ -27,13 +29,13 @@ pub fn run(path_a: &Path, path_b: &Path) -> Result<bool, AuditError> {
             &comparison.differences,
         )
     } else {
-        "No difference that could change results.\n".into()
+        "No difference that could change results, in what was compared.\n".into()
     };
     if !comparison.notes.is_empty() {
         text += &table("\nNotes:", &comparison.notes);
     }
     if are_full {
-        text += &scope(&a, &b);
+        text += &scope(&a, &b, &comparison);
     } else {
         text += "\nCompared: the first GPU's name and memory. No code or packages were seen.\n";
     }
@@ -54,24 +56,38 @@ fn row(change: &FieldChange) -> Vec<String> {
 }
 
 /// Says how far the comparison went, since "no difference" is easily read as "the same experiment".
-fn scope(a: &Report, b: &Report) -> String {
-    let mut compared = vec!["hardware", "driver", "recorded variables", "policy"];
+fn scope(a: &Report, b: &Report, comparison: &Comparison) -> String {
+    let [of_a, of_b] = [a, b].map(|report| {
+        let mut spots = blind_spots(report);
+        // The command is only a note, but it is where most secrets are.
+        if is_masked(&report.command_line()) {
+            spots.push("the masked values of the command".into());
+        }
+        spots
+    });
+    let is_blind_spot = |part: &str| of_a.iter().chain(&of_b).any(|spot| spot == part);
     let mut unseen = Vec::new();
-    for (index, part) in OPTIONAL_PARTS.into_iter().enumerate() {
-        match [a, b].map(|report| recorded_parts(report)[index]) {
-            [true, true] => compared.push(part),
-            [false, false] => unseen.push(format!("{part} (in neither report)")),
-            [true, false] => unseen.push(format!("{part} (only in the first)")),
-            [false, true] => unseen.push(format!("{part} (only in the second)")),
+    for spot in of_a
+        .iter()
+        .chain(of_b.iter().filter(|spot| !of_a.contains(spot)))
+    {
+        let mut differences = comparison.differences.iter();
+        match [of_a.contains(spot), of_b.contains(spot)] {
+            [true, true] => unseen.push(format!("{spot} (in neither report)")),
+            _ if differences.any(|change| change.field.ends_with(spot)) => {}
+            [false, _] => unseen.push(format!("{spot} (only in the first)")),
+            [true, _] => unseen.push(format!("{spot} (only in the second)")),
         }
     }
-    let mut text = format!("\nCompared: {}.\n", compared.join(", "));
+    let mut text = format!("\nCompared: {}.\n", compared_parts(is_blind_spot));
     if !unseen.is_empty() {
-        text += &format!("Not compared: {}.\n", unseen.join(", "));
+        text += &format!("Not compared: {}.\n", printable(&unseen.join(", ")));
+    }
+    if OPTIONAL_PARTS.into_iter().any(is_blind_spot) {
         text += if a.software.is_some() && b.software.is_some() {
             "--provenance finds code only with git, and packages only for Python.\n"
         } else {
-            "A launch records them with --provenance.\n"
+            "A launch records code and packages with --provenance.\n"
         };
     }
     text

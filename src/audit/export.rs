@@ -1,7 +1,7 @@
 //! `gpurun report export`: a study's reports as a folder for a paper's artifact, which is written
 //! whole or not at all.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::AuditError;
 use super::anonymize::{Anonymizer, NameSurvey};
 use super::files::{Content, EXPORT_DRAFT_PREFIX, Finder, Found, MANIFEST_NAME, Origin};
-use super::manifest::{self, Manifest};
+use super::manifest::{self, Manifest, REPORTS};
 use super::output::FileCounter;
 use super::study::Study;
 use super::table::Table;
@@ -62,7 +62,13 @@ pub fn run(
     drop(counter);
     let runs = study.runs();
     let mut csv = Vec::new();
-    let written = Table::of_runs(&study, &runs).write_csv(&mut csv);
+    // The author of an anonymized artifact reads this table to find what is left of free text.
+    let table = if anonymize {
+        Table::of_runs_with_all_text(&study, &runs)
+    } else {
+        Table::of_runs(&study, &runs)
+    };
+    let written = table.write_csv(&mut csv);
     written.map_err(|error| AuditError::CannotWrite(out.into(), error.into()))?;
     artifact.add("runs.csv".as_ref(), &csv)?;
     let totals = Totals::of(&runs);
@@ -88,6 +94,10 @@ pub fn run(
 fn find_sources(paths: &[PathBuf], env: &Environment) -> Result<Vec<ToExport>, AuditError> {
     let finder = Finder::new(&[]);
     let mut counter = FileCounter::new("read", env);
+    let parts = manifest::check_parts(paths, &finder).into_iter();
+    if let Some((path, problem)) = parts.flat_map(|(_, departures)| departures).next() {
+        return Err(AuditError::Altered(path, problem));
+    }
     let mut sources = Vec::new();
     finder.find(paths, |found| {
         sources.extend(source(found, &finder).transpose());
@@ -167,9 +177,9 @@ fn summary(totals: &Totals, anonymize: bool) -> String {
          gpurun verify .\n"
     );
     if anonymize {
-        text += "\nThese reports are anonymized. Hosts, users, home and working folders, commits,\n\
-                 GPUs' UUIDs, and jobs' ids, clusters and accounts are random stand-ins: one real\n\
-                 value has one stand-in throughout. gpurun's own messages are removed.\n";
+        text += "\nThese reports are anonymized. They keep only the fields that are known to be safe.\n\
+                 Hosts, users, folders, profiles, commits, GPUs' UUIDs and jobs are random stand-ins:\n\
+                 one real value has one stand-in throughout. gpurun's own messages are removed.\n";
     }
     text
 }
@@ -179,11 +189,10 @@ struct ArtifactNames<'a> {
     anonymizer: Option<&'a Anonymizer>,
     /// The folder within the artifact for each PATH that is a folder.
     folders: HashMap<&'a Path, PathBuf>,
-    /// In lower case, since the artifact may be unpacked where letter case does not count.
-    taken: HashSet<String>,
+    /// In lower case, since the artifact may be unpacked where letter case does not count. Each
+    /// has the last number that was tried with it, so that the next search starts there.
+    taken: HashMap<String, usize>,
 }
-
-const REPORTS: &str = "reports";
 
 impl<'a> ArtifactNames<'a> {
     /// A single folder becomes `reports`. Several keep their names, inside it.
@@ -191,7 +200,7 @@ impl<'a> ArtifactNames<'a> {
         let mut names = Self {
             anonymizer,
             folders: HashMap::new(),
-            taken: HashSet::new(),
+            taken: HashMap::new(),
         };
         for path in paths.iter().filter(|path| path.is_dir()) {
             let mut folder = PathBuf::from(REPORTS);
@@ -229,12 +238,16 @@ impl<'a> ArtifactNames<'a> {
 
     /// NAME.json, or NAME.2.json if that is taken.
     fn take(&mut self, folder: &Path, stem: &str, ending: &str) -> PathBuf {
-        let mut path = folder.join(format!("{stem}{ending}"));
-        let mut number = 1;
-        while !self.taken.insert(path.to_string_lossy().to_lowercase()) {
+        let key = |path: &Path| path.to_string_lossy().to_lowercase();
+        let plain = folder.join(format!("{stem}{ending}"));
+        let mut number = self.taken.get(&key(&plain)).copied().unwrap_or(1);
+        let mut path = plain.clone();
+        while self.taken.contains_key(&key(&path)) {
             number += 1;
             path = folder.join(format!("{stem}.{number}{ending}"));
         }
+        self.taken.insert(key(&path), 1);
+        self.taken.insert(key(&plain), number);
         path
     }
 }

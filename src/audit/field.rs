@@ -42,14 +42,18 @@ pub enum Column {
     Dirty,
     Command,
     Path,
+    End,
+    Simulated,
 }
 
 impl Column {
     pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
 
-    /// A sum is null unless each of its parts is known.
+    /// A sum or a peak is null unless each of its parts is known.
     pub fn of_run(self, run: &Run) -> Value {
         match self {
+            Self::End => run.end().to_string().into(),
+            Self::Simulated => run.is_simulated().into(),
             Self::State => tree(&run.progress().map(|progress| progress.state)),
             Self::ExitCode => tree(&run.exit_code()),
             Self::Seconds => tree(&run.seconds()),
@@ -64,8 +68,9 @@ impl Column {
             Self::GpuCount => run.gpu_count().into(),
             Self::GpuName => run.gpu_name().into(),
             Self::PeakMemoryMib => {
-                let peaks = run.cards().filter_map(|card| card.peak_memory_mib);
-                peaks.max().into()
+                let peaks = run.cards().map(|card| card.peak_memory_mib);
+                let peaks: Option<Vec<u64>> = peaks.collect();
+                peaks.and_then(|peaks| peaks.into_iter().max()).into()
             }
             _ => self.of_report(run.first()).unwrap_or_default(),
         }
@@ -86,7 +91,9 @@ impl Column {
             Self::Dirty => tree(&entry.dirty),
             Self::Command => tree(&Some(&entry.command).filter(|line| !line.is_empty())),
             Self::Path => tree(&entry.path),
-            Self::State
+            Self::End
+            | Self::Simulated
+            | Self::State
             | Self::ExitCode
             | Self::Seconds
             | Self::GpuHours
@@ -115,7 +122,7 @@ enum FieldSource {
 }
 
 impl Field {
-    fn of_column(column: Column) -> Self {
+    pub fn of_column(column: Column) -> Self {
         Self {
             name: column.to_string(),
             source: FieldSource::Column(column),
@@ -127,6 +134,10 @@ impl Field {
             name: format!("labels.{key}"),
             source: FieldSource::Label(key.into()),
         }
+    }
+
+    pub fn is_end(&self) -> bool {
+        self.source == FieldSource::Column(Column::End)
     }
 
     /// Whether its values are ids of which a listing shows only the start.

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
+use strum::VariantNames;
 
 use super::field::Field;
-use super::study::{Run, Study};
+use super::study::{End, Run, Study};
 use crate::gpu::is_same_name;
 use crate::text::{Invalid, json, parse_time};
 
@@ -43,15 +44,24 @@ impl FromStr for Condition {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let is_comparison = |field: &str| field.ends_with(['!', '<', '>']);
-        match text.split_once('=') {
-            Some((field, wanted)) if !is_comparison(field) => Ok(Self {
-                field: field.parse()?,
-                wanted: wanted.into(),
-            }),
-            _ => Err(Invalid(
+        let Some((field, wanted)) = text
+            .split_once('=')
+            .filter(|(field, _)| !is_comparison(field))
+        else {
+            return Err(Invalid(
                 "write it as FIELD=VALUE; equality is the only test".into(),
-            )),
+            ));
+        };
+        let field: Field = field.parse()?;
+        // `end=crashed` would match nothing, which reads as good news.
+        if field.is_end() && !End::VARIANTS.contains(&wanted) {
+            return Err(Invalid(format!(
+                "end is one of {}",
+                End::VARIANTS.join(", ")
+            )));
         }
+        let wanted = wanted.into();
+        Ok(Self { field, wanted })
     }
 }
 

@@ -14,7 +14,7 @@ use super::files::paths_or_default;
 use super::filter::Filter;
 use super::output::{print_json, print_streamed};
 use super::study::{End, Run, Study};
-use super::table::{GROUP_COLUMNS, Table};
+use super::table::{BASIC_GROUP_COLUMNS, GROUP_COLUMNS, Table};
 use super::totals::{Totals, figure, statement};
 use crate::os::Environment;
 use crate::os::output::say;
@@ -103,7 +103,7 @@ const COLUMNS: [ScreenColumn; 11] = [
         start_of(&run.first().run_id, 8)
     }),
     column("STARTED (UTC)", Align::Left, 16, started),
-    column("END", Align::Left, 11, |run| run.end_in_words()),
+    column("END", Align::Left, 11, |run| Some(run.ending().brief())),
     column("TOOK", Align::Right, 7, took),
     column("GPUS", Align::Left, 18, gpus),
     column("GPU-H", Align::Right, 9, |run| {
@@ -201,7 +201,7 @@ fn started(run: &Run) -> Option<String> {
 
 fn took(run: &Run) -> Option<String> {
     let time = elapsed(Duration::try_from_secs_f64(run.seconds()?).ok()?);
-    let may_go_on = run.end() == End::Unknown;
+    let may_go_on = matches!(run.end(), End::Unknown | End::Running);
     Some(if may_go_on { format!(">{time}") } else { time })
 }
 
@@ -210,7 +210,8 @@ fn gpus(run: &Run) -> Option<String> {
     let name = run.gpu_name()?;
     let words = name.split(' ');
     let telling = words.filter(|word| !["NVIDIA", "AMD", "GeForce", "Instinct"].contains(word));
-    Some(format!("{}x {}", run.gpu_count(), join(telling, " ")))
+    let mark = if run.is_simulated() { "simulated " } else { "" };
+    Some(format!("{}x {mark}{}", run.gpu_count(), join(telling, " ")))
 }
 
 /// With a plus if the tree was dirty.
@@ -246,10 +247,18 @@ fn labels_and_command(run: &Run) -> String {
 
 /// Nothing is cut short here, since groups that read alike would mislead.
 fn write_groups(output: &mut dyn Write, table: Table) -> io::Result<()> {
-    let mut aligns = vec![Align::Left; table.headings.len() - GROUP_COLUMNS.len()];
+    let field_count = table.headings.len() - GROUP_COLUMNS.len();
+    let mut aligns = vec![Align::Left; field_count];
     aligns.extend([Align::Right; GROUP_COLUMNS.len()]);
-    let headings = table.headings.iter().map(|name| name.to_uppercase());
+    let groups: Vec<Vec<Value>> = table.rows.collect();
+    let mut shown: Vec<usize> = (0..table.headings.len()).collect();
+    shown.retain(|&at| {
+        at < field_count + BASIC_GROUP_COLUMNS || groups.iter().any(|row| row[at] != 0)
+    });
+    let headings = shown.iter().map(|&at| table.headings[at].to_uppercase());
     let mut rows = vec![headings.collect()];
-    rows.extend(table.rows.map(|row| row.iter().map(readable).collect()));
+    for group in &groups {
+        rows.push(shown.iter().map(|&at| readable(&group[at])).collect());
+    }
     writeln!(output, "{}", columns(&rows, &aligns).join("\n"))
 }

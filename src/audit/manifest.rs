@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
@@ -15,6 +16,8 @@ use crate::os::files::{read_input, sha256_of};
 use crate::report::{is_finder_litter, read_report};
 use crate::text::{self, Invalid, clip};
 
+/// The folder of an artifact that has its reports.
+pub const REPORTS: &str = "reports";
 /// Room for about two million files.
 const LARGEST_MANIFEST: usize = 256 << 20;
 
@@ -49,6 +52,15 @@ impl Manifest {
         }
         Ok(manifest)
     }
+
+    /// The files at or below `inner`, with their digests.
+    fn below<'a>(&'a self, inner: &'a Path) -> impl Iterator<Item = (&'a Path, &'a str)> {
+        let from_there = self
+            .0
+            .range::<Path, _>((Bound::Included(inner), Bound::Unbounded));
+        let below = from_there.take_while(move |(path, _)| path.starts_with(inner));
+        below.map(|(path, digest)| (path.as_path(), digest.as_str()))
+    }
 }
 
 /// After the digest comes a space, and then a second one or, for binary mode, a star.
@@ -69,43 +81,119 @@ impl fmt::Display for Manifest {
     }
 }
 
+/// Files that depart from a manifest, each with the way in which it does.
+pub type Departures = Vec<(PathBuf, Problem)>;
+
 /// How the folder around `manifest_path` departs from that manifest.
-///
-/// Only files met in the folder are opened, so a manifest cannot lead anywhere else.
-pub fn check(manifest_path: &Path, finder: &Finder) -> Vec<(PathBuf, Problem)> {
+pub fn check(manifest_path: &Path, finder: &Finder) -> Departures {
     let folder = manifest_path.parent().unwrap_or(manifest_path);
-    let mut listed = match read_manifest(manifest_path) {
-        Ok(manifest) => manifest.0,
-        Err(cause) => return vec![(manifest_path.into(), unreadable(&cause.0))],
+    let whole = Part {
+        path: folder,
+        inner: PathBuf::new(),
     };
-    let mut found = Vec::new();
-    let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name();
-    for entry in entries
-        .into_iter()
-        .filter_entry(|entry| !finder.excludes(entry.path()))
-    {
-        let path = match &entry {
-            Ok(entry) if entry.file_type().is_dir() => continue,
-            Ok(entry) => entry.path(),
-            Err(error) => error.path().unwrap_or(folder),
-        };
-        let inner = path.strip_prefix(folder).unwrap_or(path);
-        let departure = match listed.remove(inner) {
-            _ if inner == MANIFEST_NAME => None,
-            Some(digest) => compare(path, &digest),
-            None if is_expected_unlisted(path, inner, finder) => None,
-            None => Some(problem("only the listed files", "one that was added")),
-        };
-        found.extend(departure.map(|departure| (path.to_owned(), departure)));
-    }
-    for inner in listed.keys() {
-        let mut parts = inner.ancestors().map(|part| folder.join(part));
-        if !parts.any(|part| finder.excludes(&part)) {
-            let missing = problem("each listed file", "that it is missing");
-            found.push((folder.join(inner), missing));
+    check_against(manifest_path, &[whole], finder)
+}
+
+/// Holds those of `paths` that are among an artifact's reports to that artifact's manifest. Gives
+/// the path of each such manifest, and the departures from it.
+pub fn check_parts(paths: &[PathBuf], finder: &Finder) -> Vec<(PathBuf, Departures)> {
+    let mut by_manifest: BTreeMap<PathBuf, Vec<Part>> = BTreeMap::new();
+    for path in paths {
+        // A link may lead into an artifact, or out of one.
+        let spellings = [path.canonicalize(), std::path::absolute(path)];
+        let mut spellings = spellings.into_iter().flatten();
+        if let Some((manifest, inner)) = spellings.find_map(|it| place_in_artifact(&it))
+            && !finder.excludes(&manifest)
+        {
+            let parts = by_manifest.entry(manifest).or_default();
+            parts.push(Part { path, inner });
         }
     }
-    found
+    let checked = by_manifest.into_iter().map(|(manifest, parts)| {
+        let departures = check_against(&manifest, &parts, finder);
+        (manifest, departures)
+    });
+    checked.collect()
+}
+
+/// The manifest of the artifact whose reports `path` is among, and the path within that artifact.
+fn place_in_artifact(path: &Path) -> Option<(PathBuf, PathBuf)> {
+    let mut folders = path.ancestors().filter(|folder| folder.ends_with(REPORTS));
+    folders.find_map(|reports| {
+        let manifest = reports.with_file_name(MANIFEST_NAME);
+        let inner = path.strip_prefix(reports.parent()?).ok()?;
+        let stays_inside = inner.iter().all(|name| name != "..");
+        (stays_inside && manifest.symlink_metadata().is_ok()).then(|| (manifest, inner.into()))
+    })
+}
+
+/// An artifact, or a folder or a file in one.
+struct Part<'a> {
+    path: &'a Path,
+    /// Its path within the artifact.
+    inner: PathBuf,
+}
+
+fn check_against(manifest_path: &Path, parts: &[Part], finder: &Finder) -> Departures {
+    match read_manifest(manifest_path) {
+        Ok(manifest) => (parts.iter())
+            .flat_map(|part| part.departures(&manifest, finder))
+            .collect(),
+        Err(cause) => vec![(manifest_path.into(), unreadable(&cause.0))],
+    }
+}
+
+impl Part<'_> {
+    /// Only files met in the part are opened, so a manifest cannot lead anywhere else.
+    fn departures(&self, manifest: &Manifest, finder: &Finder) -> Departures {
+        let mut unmet: BTreeMap<&Path, &str> = manifest.below(&self.inner).collect();
+        let mut found = Vec::new();
+        let walk = WalkDir::new(self.path)
+            .follow_links(true)
+            .sort_by_file_name();
+        let mut entries = walk
+            .into_iter()
+            .filter_entry(|it| !finder.excludes(it.path()));
+        while let Some(entry) = entries.next() {
+            let path = match &entry {
+                Ok(entry) => entry.path(),
+                Err(error) => error.path().unwrap_or(self.path),
+            };
+            let inner = moved(path, self.path, &self.inner);
+            if let Ok(entry) = &entry
+                && entry.file_type().is_dir()
+            {
+                // A link is followed only toward listed files, and otherwise counts as an added
+                // file. A few folders that link to one another have billions of paths.
+                if !entry.path_is_symlink() || manifest.below(&inner).next().is_some() {
+                    continue;
+                }
+                entries.skip_current_dir();
+            }
+            let departure = match unmet.remove(inner.as_path()) {
+                _ if inner == *MANIFEST_NAME => None,
+                Some(digest) => compare(path, digest),
+                None if is_expected_unlisted(path, &inner, finder) => None,
+                None => Some(problem("only the listed files", "one that was added")),
+            };
+            found.extend(departure.map(|departure| (path.to_owned(), departure)));
+        }
+        for inner in unmet.into_keys() {
+            let path = moved(inner, &self.inner, self.path);
+            let mut folders = path.ancestors().take_while(|it| it.starts_with(self.path));
+            if !folders.any(|folder| finder.excludes(folder)) {
+                found.push((path, problem("each listed file", "that it is missing")));
+            }
+        }
+        found
+    }
+}
+
+/// `path`, with `to` in place of its start `from`.
+fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    let mut moved = to.to_owned();
+    moved.extend(path.strip_prefix(from).unwrap_or(path));
+    moved
 }
 
 fn read_manifest(path: &Path) -> Result<Manifest, Invalid> {

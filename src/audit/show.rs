@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::study::{End, Run, Study};
+use super::study::{Ending, Run, Study};
 use super::{AuditError, lookup};
 use crate::environment::Job;
 use crate::gpu::{Gpu, grouped};
@@ -17,28 +17,37 @@ use crate::text::{columns, counted, elapsed, join, json, or_unknown};
 /// Shows the report at `path`. `study` may have the reports of its job's other ranks.
 pub fn run(path: &Path, study: &Study) -> Result<(), AuditError> {
     let report = lookup::read(path)?;
-    let runs = study.runs();
-    let has_report = |run: &&Run| run.all_reports().any(|entry| *path == *entry.path);
-    let whole_run = runs.iter().find(has_report).and_then(end_of_job);
-    Ok(print(page(&report, whole_run))?)
+    let end = end_line(path, study).or_else(|| {
+        let mut alone = Study::default();
+        alone.add(&path.to_string_lossy(), report.clone());
+        end_line(path, &alone)
+    });
+    Ok(print(page(&report, end))?)
 }
 
-/// "exit 1, the worst end of 4 ranks: job/2.json"
-fn end_of_job(run: &Run) -> Option<String> {
-    let ranks = run.all_reports().count();
-    let end = run.end_in_words().filter(|_| ranks > 1)?;
-    let worst = &run.worst().path;
-    Some(match run.end() {
-        End::Finished | End::NotStarted => format!("{end}, over {ranks} ranks"),
-        End::Unknown | End::Failed => format!("{end}, the worst end of {ranks} ranks: {worst}"),
+/// "failed: exit 1, the worst end of 4 ranks: job/2.json". `None` if the study lacks the report.
+fn end_line(path: &Path, study: &Study) -> Option<String> {
+    let has_report =
+        |run: &Run| (run.all_reports()).any(|entry| path.to_string_lossy() == entry.path);
+    let run = study.runs().into_iter().find(has_report)?;
+    let (ending, ranks) = (run.ending(), run.all_reports().count());
+    let line = format!("{}: {ending}", ending.end());
+    Some(match ending {
+        _ if ranks == 1 => line,
+        Ending::MissingRanks(_) | Ending::RankNotStarted(..) => line,
+        Ending::Ok | Ending::NotStarted(_) => format!("{line}, over {ranks} ranks"),
+        _ => format!(
+            "{line}, the worst end of {ranks} ranks: {}",
+            run.worst().path
+        ),
     })
 }
 
-/// `whole_run` says how the job ended, if the report is of one of its ranks.
-pub fn page(report: &Report, whole_run: Option<String>) -> String {
+/// `end` says how the whole run ended, of which the report may be one rank.
+pub fn page(report: &Report, end: Option<String>) -> String {
     let mut page = LabelledLines::default();
     add_outcome(&mut page, report);
-    page.lines("whole run", whole_run);
+    page.lines("end", end);
     if let Some(run) = &report.run {
         add_run(&mut page, run, &report.gpus);
     }
@@ -272,6 +281,12 @@ fn add_run(page: &mut LabelledLines, run: &RunRecord, gpus: &[Gpu]) {
     for (gpu, usage) in gpus.iter().zip(&run.gpus) {
         page.lines(&format!("on GPU {}", gpu.label()), usage_lines(usage));
     }
+    page.lines("interrupted by", &run.interrupted_by);
+    let survivors = run.left_running.iter().flatten();
+    page.lines(
+        "left running",
+        survivors.map(|it| format!("{} (pid {})", it.name, it.pid)),
+    );
     page.lines("strayed to", run.strayed_to.iter().flatten());
     page.lines("run warnings", &run.warnings);
 }
@@ -279,10 +294,7 @@ fn add_run(page: &mut LabelledLines, run: &RunRecord, gpus: &[Gpu]) {
 fn ending(run: &RunRecord) -> String {
     let time = elapsed(run.duration());
     match run.state {
-        RunState::Running => format!(
-            "end unknown: last seen at {}, after {time}; it may still be running",
-            run.last_seen
-        ),
+        RunState::Running => format!("last seen at {}, after {time}", run.last_seen),
         RunState::Exited | RunState::Signalled => format!("{} after {time}", run.ending()),
     }
 }
@@ -304,6 +316,7 @@ fn usage_lines(usage: &GpuUsage) -> Vec<String> {
     }
     let throttled = usage.throttled_seconds.filter(|&seconds| seconds > 0.0);
     let trouble = join_known([
+        (usage.lost == Some(true)).then(|| "lost, or its driver stopped answering".into()),
         throttled.map(|seconds| format!("throttled for {seconds} s")),
         named(
             "Xid",

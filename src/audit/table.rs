@@ -10,7 +10,20 @@ use super::totals::Totals;
 use crate::text::{join, json, spreadsheet_cell};
 
 /// The fields of `Totals` that a group's row has after the values that make the group.
-pub const GROUP_COLUMNS: [&str; 5] = ["runs", "failed", "unknown", "gpu_hours", "energy_kwh"];
+pub const GROUP_COLUMNS: [&str; 10] = [
+    "runs",
+    "failed",
+    "unknown",
+    "gpu_hours",
+    "energy_kwh",
+    "running",
+    "simulated",
+    "still_running",
+    "without_hours",
+    "without_energy",
+];
+/// This many of them are on the screen even where they are 0 throughout.
+pub const BASIC_GROUP_COLUMNS: usize = 5;
 
 /// The rows are made as they are read, since there can be very many.
 pub struct Table<'a> {
@@ -36,10 +49,30 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// As `of_runs`, but with the command and the labels of every rank, and not only of the lowest.
+    pub fn of_runs_with_all_text(study: &'a Study, runs: &'a [Run<'a>]) -> Self {
+        let Self { headings, rows } = Self::of_runs(study, runs);
+        let labels = study.label_keys().into_iter().map(Field::of_label);
+        let mut texts: Vec<(usize, Field)> = (Column::ALL.len()..).zip(labels).collect();
+        texts.push((Column::Command as usize, Field::of_column(Column::Command)));
+        let rows = rows.zip(runs).map(move |(mut row, run)| {
+            let ranks: Vec<_> = run.all_reports().collect();
+            for (place, field) in &texts {
+                row[*place] = joined(field.values_among(run, &ranks));
+            }
+            row
+        });
+        Self {
+            headings,
+            rows: Box::new(rows),
+        }
+    }
+
     /// A row for each combination of the values of `by`, in the order of those values.
     pub fn of_groups(runs: &'a [Run<'a>], by: &[Field]) -> Self {
         let mut groups = group(runs, |run| {
-            let values: Vec<Value> = by.iter().map(|field| one_value(run, field)).collect();
+            // A run is in one group only, so that the groups' counts add up.
+            let values: Vec<Value> = by.iter().map(|field| joined(field.values(run))).collect();
             let keys = by
                 .iter()
                 .zip(&values)
@@ -71,9 +104,8 @@ fn group_row(group: RunGroup<Vec<Value>>) -> Vec<Value> {
     group.value.into_iter().chain(sums).collect()
 }
 
-/// A run is in one group only, so that the groups add up. Several values become "a + b".
-fn one_value(run: &Run, field: &Field) -> Value {
-    let mut values = field.values(run);
+/// Several values become "a + b".
+fn joined(mut values: Vec<Value>) -> Value {
     if values.len() == 1 {
         return values.remove(0);
     }

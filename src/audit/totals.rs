@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::study::{End, Entry, GrantedGpu, Run};
+use super::study::{End, Ending, GrantedGpu, Run};
 use crate::gpu::PlainName;
 use crate::report::RunState;
 use crate::text::{Align, columns, counted, or_unknown};
@@ -18,11 +18,14 @@ pub struct Totals {
     pub failed: usize,
     /// Runs whose end is unknown.
     pub unknown: usize,
+    /// Runs whose process is alive on this host.
+    pub running: usize,
     /// Null if no run has the figure.
     pub gpu_hours: Option<f64>,
     pub energy_kwh: Option<f64>,
     /// Refusals, failed execs and dry runs, which are not among `runs`.
     pub not_started: usize,
+    /// They are among `runs`, and in no sum.
     pub simulated: usize,
     /// Runs that the sums have only as far as they were seen.
     pub still_running: usize,
@@ -30,44 +33,30 @@ pub struct Totals {
     pub without_hours: usize,
     pub without_energy: usize,
     pub gpu_hours_by_model: BTreeMap<String, f64>,
+    #[serde(skip)]
+    has_unwatched_run: bool,
 }
 
 /// The time for which one launch had one GPU.
 struct Stay<'a> {
-    card: &'a GrantedGpu,
+    gpu: &'a GrantedGpu,
     start: f64,
     seconds: f64,
 }
 
 impl Totals {
     pub fn of<'a>(runs: impl IntoIterator<Item = &'a Run<'a>>) -> Self {
-        let runs: Vec<&Run> = runs.into_iter().collect();
-        let leaders = leaders(&runs);
         let mut totals = Self::default();
-        // By family and GPU. Launches are of one family if they are ranks of a job, or nested.
-        let mut stays: BTreeMap<(&str, u64), Vec<Stay>> = BTreeMap::new();
+        let mut stays = Vec::new();
         for run in runs {
             totals.count(run);
-            for entry in &run.reports {
-                let Some(progress) = &entry.progress else {
-                    continue;
-                };
-                // A run with no GPU is known to have taken no GPU-hours.
-                totals.gpu_hours.get_or_insert(0.0);
-                for card in &entry.cards {
-                    let stay = Stay {
-                        card,
-                        start: entry.start().unwrap_or_default(),
-                        seconds: progress.seconds,
-                    };
-                    let key = (family(run, entry, &leaders), card.identity);
-                    stays.entry(key).or_default().push(stay);
-                }
+            if run.is_simulated() {
+                totals.simulated += usize::from(run.first().has_started());
+            } else if run.first().has_started() {
+                totals.collect_stays(run, &mut stays);
             }
         }
-        for on_one_gpu in stays.into_values() {
-            totals.add_without_overlap(on_one_gpu);
-        }
+        totals.add_without_overlap(stays);
         totals.round();
         totals
     }
@@ -75,30 +64,59 @@ impl Totals {
     fn count(&mut self, run: &Run) {
         match run.end() {
             End::NotStarted => return self.not_started += 1,
-            End::Finished => {}
+            End::Ok => {}
             End::Unknown => self.unknown += 1,
+            End::Running => self.running += 1,
             End::Failed => self.failed += 1,
         }
         self.runs += 1;
-        self.simulated += usize::from(run.first().simulated);
-        let mut watched = run.reports.iter().flat_map(|entry| &entry.progress);
-        self.still_running += usize::from(watched.any(|it| it.state == RunState::Running));
-        self.without_hours += usize::from(run.reports.iter().any(|entry| entry.progress.is_none()));
-        self.without_energy += usize::from(run.cards().any(|card| card.energy_joules.is_none()));
     }
 
+    /// Adds the run's stays to `stays`, and counts the run if they are not all of it.
+    fn collect_stays<'a>(&mut self, run: &Run<'a>, stays: &mut Vec<Stay<'a>>) {
+        // A rank that is known never to have started took nothing.
+        let size = run.membership().and_then(|rank| rank.size);
+        let mut lacks_time = size.is_some_and(|size| run.all_reports().count() < size as usize);
+        let mut is_open = false;
+        for entry in &run.reports {
+            let Some((start, progress)) = entry.start().zip(entry.progress.as_ref()) else {
+                self.has_unwatched_run |=
+                    matches!(entry.ending, Ending::NotWatched | Ending::OnlySixFields);
+                lacks_time = true;
+                continue;
+            };
+            lacks_time |= progress.left_work;
+            is_open |= progress.state == RunState::Running;
+            // A run with no GPU is known to have taken no GPU-hours.
+            self.gpu_hours.get_or_insert(0.0);
+            let seconds = progress.seconds;
+            stays.extend(entry.cards.iter().map(|gpu| Stay {
+                gpu,
+                start,
+                seconds,
+            }));
+        }
+        let lacks_energy = lacks_time || run.cards().any(|gpu| gpu.energy_joules.is_none());
+        self.still_running += usize::from(is_open);
+        self.without_hours += usize::from(lacks_time);
+        self.without_energy += usize::from(lacks_energy);
+    }
+
+    /// Each moment of a GPU counts once, and so does each moment of a card's meter. Where a stay is
+    /// only partly new, its energy is taken to have been spread evenly.
     fn add_without_overlap(&mut self, mut stays: Vec<Stay>) {
         // Of two that start together the longer goes first, so that it covers the other.
         stays.sort_by(|a, b| (a.start.total_cmp(&b.start)).then(b.seconds.total_cmp(&a.seconds)));
-        let mut timed = Covered::default();
-        let mut metered = Covered::default();
+        let mut timed: BTreeMap<u64, Covered> = BTreeMap::new();
+        let mut metered: BTreeMap<u64, Covered> = BTreeMap::new();
         for stay in &stays {
-            let hours = stay.seconds * timed.new_share(stay) / 3600.0;
+            let share = timed.entry(stay.gpu.identity).or_default().new_share(stay);
+            let hours = stay.seconds * share / 3600.0;
             *self.gpu_hours.get_or_insert(0.0) += hours;
-            *self.hours_of_model(stay.card) += hours;
-            if let Some(joules) = stay.card.energy_joules {
-                let new_joules = joules as f64 * metered.new_share(stay);
-                *self.energy_kwh.get_or_insert(0.0) += new_joules / JOULES_IN_A_KWH;
+            *self.hours_of_model(stay.gpu) += hours;
+            if let Some(joules) = stay.gpu.energy_joules {
+                let share = metered.entry(stay.gpu.card).or_default().new_share(stay);
+                *self.energy_kwh.get_or_insert(0.0) += joules as f64 * share / JOULES_IN_A_KWH;
             }
         }
     }
@@ -124,26 +142,7 @@ impl Totals {
     }
 }
 
-/// A name that the ranks of a job share, and a launch shares with those nested in it.
-fn family<'a>(run: &Run<'a>, entry: &'a Entry, leaders: &BTreeMap<&str, &'a str>) -> &'a str {
-    let outermost = run.outermost(entry);
-    let leader = leaders.get(outermost.path.as_str()).copied();
-    let missing_parent = outermost.parent_run_id.as_deref();
-    missing_parent.or(leader).unwrap_or(&outermost.path)
-}
-
-/// The path of its job's first report, by the path of each other rank's.
-fn leaders<'a>(runs: &[&Run<'a>]) -> BTreeMap<&'a str, &'a str> {
-    let mut leaders = BTreeMap::new();
-    for run in runs {
-        for entry in &run.reports[1..] {
-            leaders.insert(entry.path.as_str(), run.first().path.as_str());
-        }
-    }
-    leaders
-}
-
-/// How far the stays on one GPU have been counted.
+/// How far the stays on one GPU or card have been counted.
 #[derive(Default)]
 struct Covered {
     until: f64,
@@ -167,9 +166,9 @@ pub fn statement(totals: &Totals) -> Vec<String> {
     let mut lines = vec![endings(totals)];
     if totals.simulated > 0 {
         let runs = counted(totals.simulated, "run");
-        lines.push(format!("{runs} had SIMULATED GPUs."));
+        lines.push(format!("{runs} had SIMULATED GPUs, which are in no sum."));
     }
-    if totals.runs > 0 {
+    if totals.runs > totals.simulated {
         lines.push(sum("GPU-hours", totals.gpu_hours, totals.without_hours));
         lines.extend(hours_by_model(totals));
         lines.push(sum(
@@ -184,7 +183,7 @@ pub fn statement(totals: &Totals) -> Vec<String> {
             "The sums have {runs} with no recorded end, only as far as seen."
         ));
     }
-    if totals.without_hours > 0 {
+    if totals.has_unwatched_run {
         lines.push("Only a launch with --watch records its end, time and energy.".into());
     }
     lines
@@ -196,11 +195,15 @@ fn endings(totals: &Totals) -> String {
         runs,
         failed,
         unknown,
+        running,
         ..
     } = *totals;
-    let finished = runs - failed - unknown;
+    let finished = runs - failed - unknown - running;
     let runs = counted(runs, "run");
     let mut line = format!("{runs}: {finished} finished, {failed} failed, {unknown} unknown");
+    if running > 0 {
+        line += &format!(", {running} running");
+    }
     if totals.not_started > 0 {
         line += &format!("; {} more never started", totals.not_started);
     }

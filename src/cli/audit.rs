@@ -63,6 +63,7 @@ pub fn verify(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
         checks: required_checks(args)?,
         same: args.same.clone(),
     };
+    check_profile_has_a_say(&requirements)?;
     let summary = verify::inspect(&args.paths, &args.exclude, &requirements, env);
     if args.json {
         verify::print_for_scripts(&summary, &requirements)?;
@@ -70,6 +71,29 @@ pub fn verify(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
         verify::print_for_people(&summary, &requirements)?;
     }
     Ok(if summary.passes() { 0 } else { CHECK_FAILED })
+}
+
+/// "OK against profile X" must not be printed where X could have failed no run.
+fn check_profile_has_a_say(requirements: &Requirements) -> Result<(), Error> {
+    let Some(profile) = requirements
+        .profile
+        .as_ref()
+        .filter(|it| it.rules.is_empty())
+    else {
+        return Ok(());
+    };
+    let cure = if profile.env.is_empty() && profile.unset_env.is_empty() {
+        "leave out -p, or name a profile with rules"
+    } else if requirements.checks.contains(&Check::Env) {
+        return Ok(());
+    } else {
+        "add --require env to check its variables"
+    };
+    let message = format!(
+        "{} has no rules, so -p has nothing to check; {cure}",
+        profile.wanted()
+    );
+    Err(args::usage_error(&message).into())
 }
 
 fn required_checks(args: &VerifyArgs) -> Result<BTreeSet<Check>, Error> {

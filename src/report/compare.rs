@@ -3,24 +3,80 @@
 //! The functions that list the facts take their structs apart without `..`. A new field therefore
 //! does not compile until it is either listed as a fact or set aside with `_`, under the reason.
 
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::Report;
-use crate::gpu::{Driver, Gpu, is_one_model, is_same_name};
+use crate::gpu::{Driver, Gpu, Vendor, is_one_model, is_same_name};
 use crate::policy::Weight::{self, Difference, Note};
 use crate::policy::{Policy, REQUEST_KEYS};
 use crate::text::join;
 use crate::text::json::{tree, words};
 
+/// The parts of a run that every full report has.
+const BASIC_PARTS: [&str; 4] = ["hardware", "driver", "recorded variables", "policy"];
 /// The parts of a run that are compared only where both runs recorded them.
 pub const OPTIONAL_PARTS: [&str; 2] = ["code", "Python packages"];
 
-/// Whether the report has each of `OPTIONAL_PARTS`.
-pub fn recorded_parts(report: &Report) -> [bool; 2] {
-    [report.code.is_some(), report.python_packages().is_some()]
+/// "hardware, driver, ...": the parts of a run that are not, as a whole, blind spots.
+pub fn compared_parts(is_blind_spot: impl Fn(&str) -> bool) -> String {
+    let parts = BASIC_PARTS.into_iter().chain(OPTIONAL_PARTS);
+    join(parts.filter(|part| !is_blind_spot(part)), ", ")
+}
+
+/// What could change results and cannot be told from this report: whole parts that it lacks, and
+/// fields that are unknown or masked. Two reports that look alike there may still differ.
+pub fn blind_spots(report: &Report) -> Vec<String> {
+    if report.has_only_six_fields {
+        let parts = BASIC_PARTS[1..].iter().chain(&OPTIONAL_PARTS);
+        let rest = "hardware other than the first GPU's name and memory";
+        return parts.chain([&rest]).map(|&part| part.into()).collect();
+    }
+    let is_recorded = [report.code.is_some(), report.python_packages().is_some()];
+    let parts = OPTIONAL_PARTS.into_iter().zip(is_recorded);
+    let lacking = parts.filter(|(_, is_recorded)| !is_recorded);
+    let mut spots: Vec<String> = lacking.map(|(part, _)| part.into()).collect();
+    let mut unknown = Vec::new();
+    for gpu in &report.gpus {
+        let is_nvidia = gpu.vendor == Vendor::Nvidia;
+        let mut facts = deciding_facts_of_gpu(gpu);
+        facts.push(difference("driver_version", &report.driver_version));
+        facts.push(difference("cuda_version", &report.cuda_version));
+        facts.push(difference("rocm_version", &report.rocm_version));
+        // What only the other vendor has is absent, and not unknown.
+        let absent: &[&str] = if is_nvidia { &ONLY_AMD } else { &ONLY_NVIDIA };
+        facts.retain(|fact| fact.value.is_null() && !absent.contains(&fact.field));
+        unknown.extend(facts.iter().map(|fact| fact.field));
+    }
+    if let Some(code) = &report.code {
+        unknown.extend(code.commit.is_none().then_some("code.commit"));
+        let has_unknown_edits = code.dirty != Some(false) && code.diff_sha256.is_none();
+        unknown.extend(has_unknown_edits.then_some("code.diff_sha256"));
+    }
+    let unknown: BTreeSet<&str> = unknown.into_iter().collect();
+    spots.extend(unknown.into_iter().map(String::from));
+    let variables =
+        (report.variables.iter()).map(|(name, value)| ("variables", name, value.as_str()));
+    let env = (report.policy.env.iter()).map(|(name, value)| ("policy.env", name, value.as_str()));
+    let masked = variables.chain(env).filter(|(.., value)| is_masked(value));
+    spots.extend(masked.map(|(table, name, _)| format!("the masked value of {table}.{name}")));
+    spots
+}
+
+const ONLY_AMD: [&str; 2] = ["partition_mode", "rocm_version"];
+const ONLY_NVIDIA: [&str; 4] = [
+    "mig",
+    "application_sm_clock_mhz",
+    "application_memory_clock_mhz",
+    "cuda_version",
+];
+
+/// Whether a secret was taken out of this text.
+pub fn is_masked(text: &str) -> bool {
+    text.contains("***")
 }
 
 /// A field whose value was `a` in one run and `b` in the other, as a person reads them.
@@ -46,11 +102,17 @@ type GpusAndDriver<'a> = (&'a [Gpu], &'a Driver);
 
 impl Comparison {
     pub fn of_reports(a: &Report, b: &Report) -> Self {
-        let mut comparison = Self::of_hardware((&a.gpus, &a.driver()), (&b.gpus, &b.driver()));
-        for (fact_a, fact_b) in facts_of_report(a).iter().zip(&facts_of_report(b)) {
-            comparison.compare_facts(fact_a.field, fact_a, fact_b, &[]);
+        let hardware = Self::of_hardware((&a.gpus, &a.driver()), (&b.gpus, &b.driver()));
+        hardware.with_facts(&facts_of_report(a), &facts_of_report(b))
+    }
+
+    /// Adds the changes between the same facts of two runs.
+    pub fn with_facts(mut self, a: &[impl Borrow<Fact>], b: &[impl Borrow<Fact>]) -> Self {
+        for (fact_a, fact_b) in a.iter().zip(b) {
+            let (fact_a, fact_b) = (fact_a.borrow(), fact_b.borrow());
+            self.compare_facts(fact_a.field, fact_a, fact_b, &[]);
         }
-        comparison
+        self
     }
 
     pub fn of_hardware(
@@ -167,9 +229,11 @@ fn words_or_unset(value: &Value) -> String {
 }
 
 /// One field of one run.
-struct Fact {
+#[derive(Serialize)]
+pub struct Fact {
     field: &'static str,
     value: Value,
+    #[serde(skip)]
     comparison: Compare,
 }
 
@@ -188,19 +252,24 @@ enum Compare {
     AsModelMemory,
 }
 
-/// The values in a report that could be differences. Reports that agree in these have no difference.
-pub fn deciding_values(report: &Report) -> Vec<Value> {
-    let mut facts = facts_of_report(report);
-    facts.extend(report.gpus.iter().flat_map(facts_of_gpu));
+/// The facts of a run that could be differences, other than its GPUs and its driver.
+pub fn deciding_facts(report: &Report) -> Vec<Fact> {
+    deciding(facts_of_report(report))
+}
+
+/// GPUs that agree in these have no difference.
+pub fn deciding_facts_of_gpu(gpu: &Gpu) -> Vec<Fact> {
+    deciding(facts_of_gpu(gpu))
+}
+
+fn deciding(mut facts: Vec<Fact>) -> Vec<Fact> {
     facts.retain(|fact| {
         !matches!(
             fact.comparison,
             Compare::Whole(Note) | Compare::ByEntry(Note)
         )
     });
-    let driver = [&report.driver_version, &report.cuda_version].map(tree);
-    let values = facts.into_iter().map(|fact| fact.value);
-    values.chain(driver).collect()
+    facts
 }
 
 fn fact(field: &'static str, value: &impl Serialize, comparison: Compare) -> Fact {

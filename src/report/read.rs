@@ -157,6 +157,7 @@ fn read_six_fields(fields: &Fields) -> Result<Report, Invalid> {
     let mut report = Report {
         outcome: outcome.unwrap_or(Outcome::Launched),
         simulated: fields.get("simulated") == Some(&Value::Bool(true)),
+        anonymized: fields.get("anonymized") == Some(&Value::Bool(true)),
         has_only_six_fields: true,
         hardware_profile: profile.clone(),
         policy: Policy {

@@ -105,7 +105,7 @@ fn watched_runs_fit_the_schema_and_are_shown_and_judged() {
     .ok();
     for (name, shown) in [
         ("exited", "exit 0 after 3s"),
-        ("running", "end unknown"),
+        ("running", "unknown: it was last seen running"),
         ("signalled", "Xid 79"),
         ("strayed", "strayed to"),
     ] {
@@ -119,6 +119,24 @@ fn watched_runs_fit_the_schema_and_are_shown_and_judged() {
         .exits(1)
         .prints("FAIL old/strayed.json")
         .prints("3 passed, 1 failed");
+}
+
+#[test]
+fn an_anonymized_artifact_verifies_whole_and_in_part_and_can_be_exported_again() {
+    let rig = Rig::bare();
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1-artifact");
+    rig.sh(&format!(
+        "cp -r '{sample}' old; gpurun report export --anonymize new old"
+    ))
+    .ok();
+    for path in ["old", "old/reports", "new"] {
+        rig.sh(&format!("gpurun verify {path}"))
+            .ok()
+            .prints("The files match")
+            .prints("2 passed, 0 failed");
+    }
+    rig.sh("gpurun verify --require finished,used,alone,healthy old/reports/exited.json")
+        .ok();
 }
 
 #[test]

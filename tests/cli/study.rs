@@ -4,11 +4,13 @@ mod anonymity;
 mod artifact;
 mod checks;
 mod counting;
+mod ends;
 mod guide;
 mod listing;
 mod provenance;
 mod python;
 mod showing;
+mod totals;
 
 use serde_json::{Value, json};
 

@@ -1,13 +1,13 @@
 //! What is kept of each report of a study. It is small, so that any likely number fit in memory.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
 
 use jiff::Timestamp;
-use serde::Serialize;
 use serde_json::Value;
 
+use super::{Ending, Pool, fingerprint};
 use crate::environment::Rank;
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, Vendor};
 use crate::report::{GpuUsage, Outcome, Report, RunState};
 use crate::text::{json, parse_time};
 
@@ -23,6 +23,8 @@ pub struct Entry {
     /// What gpurun exited with, if the command did not start.
     pub error_code: Option<u8>,
     pub simulated: bool,
+    /// Of this launch by itself. A job has `Run::ending`.
+    pub ending: Ending,
     /// Set if the run was watched.
     pub progress: Option<Watched>,
     pub cards: Vec<GrantedGpu>,
@@ -38,7 +40,7 @@ pub struct Entry {
     pub labels: Vec<(String, String)>,
     pub rank: Option<Membership>,
     /// The values at each of the paths that the study was asked to keep.
-    pub kept: Vec<Vec<Value>>,
+    pub kept: Vec<Rc<Vec<Value>>>,
     /// Of all but `run`, so that it is the same for the copies of one report.
     pub(super) fingerprint: u64,
 }
@@ -47,7 +49,8 @@ pub struct Entry {
 pub struct Watched {
     pub state: RunState,
     pub exit_code: Option<u8>,
-    pub signal: Option<String>,
+    /// Whether work outlived the command, and so went on unmeasured.
+    pub left_work: bool,
     pub seconds: f64,
 }
 
@@ -55,6 +58,8 @@ pub struct Watched {
 pub struct GrantedGpu {
     /// The same in every report that names this GPU.
     pub identity: u64,
+    /// The same for all MIG instances or partitions of one card, which has one energy meter.
+    pub card: u64,
     pub name: Option<String>,
     pub total_memory_mib: Option<u64>,
     pub used: Option<bool>,
@@ -67,9 +72,9 @@ impl Entry {
         place: usize,
         path: &str,
         mut report: Report,
-        kept_paths: &[Vec<String>],
+        kept: Vec<Rc<Vec<Value>>>,
     ) -> Self {
-        let kept = keep(&report, kept_paths);
+        let ending = Ending::of_launch(&report);
         let run = report.run.take();
         let usages = run.as_ref().map_or(&[][..], |run| &run.gpus);
         let cards = (report.gpus.iter().enumerate())
@@ -79,6 +84,7 @@ impl Entry {
             place,
             path: path.into(),
             kept,
+            ending,
             cards,
             fingerprint: fingerprint(&report),
             rank: Membership::of(&report),
@@ -87,7 +93,7 @@ impl Entry {
                 seconds: run.duration().as_secs_f64(),
                 state: run.state,
                 exit_code: run.exit_code,
-                signal: run.signal,
+                left_work: run.left_running.is_some_and(|left| !left.is_empty()),
             }),
             run_id: Some(report.run_id).filter(|id| !id.is_empty()),
             time: parse_time(&report.time).filter(|&time| time >= Timestamp::UNIX_EPOCH),
@@ -133,19 +139,33 @@ impl Entry {
 
 impl GrantedGpu {
     fn new(gpu: &Gpu, usage: Option<&GpuUsage>, report: &Report) -> Self {
-        let identity = match &gpu.uuid {
-            // The partitions of an AMD card share its UUID.
-            Some(uuid) => hash_of((uuid, gpu.partition)),
-            None => hash_of((&report.host.name, gpu.physical_index, gpu.label())),
-        };
+        let card = card_identity(gpu, report);
+        let instance = gpu.mig_instance.as_ref();
+        let instance = instance.map(|instance| gpu.uuid.as_ref().ok_or(instance.index));
         Self {
-            identity,
+            identity: fingerprint(&(card, instance, gpu.partition)),
+            card,
             name: gpu.name.clone(),
             total_memory_mib: gpu.total_memory_mib,
             used: usage.and_then(|usage| usage.used),
             peak_memory_mib: usage.and_then(|usage| usage.peak_memory_mib),
             energy_joules: usage.and_then(|usage| usage.energy_joules),
         }
+    }
+}
+
+fn card_identity(gpu: &Gpu, report: &Report) -> u64 {
+    let uuid = match gpu.mig_instance {
+        Some(_) => gpu.parent_uuid(),
+        None => gpu.uuid.as_deref(),
+    };
+    let host = &report.host.name;
+    match (uuid, gpu.pci_address) {
+        (Some(uuid), _) if gpu.vendor == Vendor::Nvidia => fingerprint(&uuid),
+        // Only NVIDIA's UUIDs are trusted to be unique.
+        (Some(uuid), address) => fingerprint(&(uuid, address)),
+        (None, Some(address)) => fingerprint(&(host, address)),
+        (None, None) => fingerprint(&(host, gpu.physical_index, gpu.driver_index)),
     }
 }
 
@@ -208,12 +228,20 @@ fn shared_words(report: &Report, rank: &Rank) -> Vec<String> {
         .collect()
 }
 
-fn keep(report: &Report, paths: &[Vec<String>]) -> Vec<Vec<Value>> {
+/// The report's values at each of `paths`.
+pub(super) fn keep(
+    report: &Report,
+    paths: &[Vec<String>],
+    pool: &mut Pool<Vec<Value>>,
+) -> Vec<Rc<Vec<Value>>> {
     if paths.is_empty() {
         return Vec::new();
     }
     let tree = json::tree(report);
-    paths.iter().map(|keys| values_at(&tree, keys)).collect()
+    let found = paths.iter().map(|keys| values_at(&tree, keys));
+    found
+        .map(|values| pool.share(fingerprint(&values), values))
+        .collect()
 }
 
 /// The values at `keys` below `tree`. A list on the way gives one for each item, unless the key is
@@ -230,15 +258,4 @@ fn values_at(tree: &Value, keys: &[String]) -> Vec<Value> {
             .collect(),
         _ => values_at(&tree[key], rest),
     }
-}
-
-/// A number that stands for a value within one run of gpurun.
-pub fn fingerprint(value: &impl Serialize) -> u64 {
-    hash_of(serde_json::to_vec(value).unwrap_or_default())
-}
-
-fn hash_of(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

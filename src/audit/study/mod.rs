@@ -1,9 +1,13 @@
 //! Many reports, seen as runs: copies of a report count once, and the ranks of a job are one run.
 
+mod end;
 mod entry;
+mod pool;
 mod ranks;
 
-pub use entry::{Entry, GrantedGpu, fingerprint};
+pub use end::{End, Ending};
+pub use entry::{Entry, GrantedGpu};
+pub use pool::{Pool, fingerprint};
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -15,8 +19,8 @@ use super::output::FileCounter;
 use crate::os::files::InputError;
 use crate::os::output::warn;
 use crate::os::{Environment, shown};
-use crate::report::{Document, Report, RunState};
-use crate::text::{join, or_unknown};
+use crate::report::{Document, Report};
+use crate::text::{join, or_unknown, ranges};
 use entry::{Membership, Watched};
 
 #[derive(Default)]
@@ -26,6 +30,7 @@ pub struct Study {
     by_run_id: HashMap<String, usize>,
     /// The paths in a report whose values each entry keeps.
     kept_paths: Vec<Vec<String>>,
+    kept_values: Pool<Vec<Value>>,
     /// How many reports had a run id that was there already.
     pub copies: usize,
 }
@@ -88,7 +93,8 @@ impl Study {
     pub fn add(&mut self, path: &str, report: Report) -> Novelty {
         let known = self.place_of(&report.run_id);
         let place = known.unwrap_or(self.entries.len());
-        let new = Entry::new(place, path, report, &self.kept_paths);
+        let kept = entry::keep(&report, &self.kept_paths, &mut self.kept_values);
+        let new = Entry::new(place, path, report, kept);
         if known.is_none() {
             self.by_run_id.extend(new.run_id.clone().zip(Some(place)));
             self.entries.push(new);
@@ -152,28 +158,6 @@ pub struct Run<'a> {
     pub unstarted: Vec<&'a Entry>,
 }
 
-/// How a run ended, from best to worst. A job ends as the worst of its ranks did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum End {
-    NotStarted,
-    Finished,
-    /// It was not watched, or was still running when last seen.
-    Unknown,
-    Failed,
-}
-
-impl End {
-    fn of(entry: &Entry) -> Self {
-        match &entry.progress {
-            _ if !entry.has_started() => Self::NotStarted,
-            None => Self::Unknown,
-            Some(progress) if progress.state == RunState::Running => Self::Unknown,
-            Some(progress) if progress.exit_code == Some(0) => Self::Finished,
-            Some(_) => Self::Failed,
-        }
-    }
-}
-
 impl<'a> Run<'a> {
     fn new(study: &'a Study, mut reports: Vec<&'a Entry>) -> Self {
         reports.sort_by_key(|entry| entry.rank.map(|rank| rank.number));
@@ -194,24 +178,6 @@ impl<'a> Run<'a> {
         self.reports[0]
     }
 
-    /// A rank that never started is the worst, since it is what brings the others down.
-    pub fn worst(&self) -> &'a Entry {
-        if let Some(entry) = self.unstarted.first() {
-            return entry;
-        }
-        let lowest_rank_last = self.reports.iter().rev().copied();
-        let worst = lowest_rank_last.max_by_key(|entry| End::of(entry));
-        worst.unwrap_or(self.first())
-    }
-
-    pub fn end(&self) -> End {
-        if self.unstarted.is_empty() {
-            End::of(self.worst())
-        } else {
-            End::Failed
-        }
-    }
-
     /// Of the rank that ended worst.
     pub fn exit_code(&self) -> Option<u8> {
         match self.unstarted.first() {
@@ -220,15 +186,16 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// "ok", "exit 1", "SIGKILL", "unknown" or "refused".
-    pub fn end_in_words(&self) -> Option<String> {
-        Some(match (self.end(), self.exit_code()) {
-            (End::NotStarted, _) => self.first().outcome.to_string().replace('_', " "),
-            (End::Unknown, _) => "unknown".into(),
-            (End::Finished, _) => "ok".into(),
-            (End::Failed, Some(code)) => format!("exit {code}"),
-            (End::Failed, None) => self.progress()?.signal.clone()?,
-        })
+    /// "only rank 0-1 of 4", if the launcher said that there are more ranks than have started here.
+    pub fn missing_ranks(&self) -> Option<String> {
+        let size = self.membership()?.size?;
+        let ranks = self.reports.iter().flat_map(|entry| entry.rank);
+        let numbers = ranks.map(|rank| rank.number);
+        if numbers.clone().eq(0..size) {
+            return None;
+        }
+        let present: Vec<String> = numbers.map(|number| number.to_string()).collect();
+        Some(format!("only rank {} of {size}", ranges(&present)))
     }
 
     /// The places among `rank`'s GPUs of those that it left unused, and that another rank used.
@@ -263,6 +230,10 @@ impl<'a> Run<'a> {
         self.study.own_rank(self.first())
     }
 
+    pub fn is_simulated(&self) -> bool {
+        self.reports.iter().any(|entry| entry.simulated)
+    }
+
     /// The GPUs of each rank. One that ranks share comes several times.
     pub fn cards(&self) -> impl Iterator<Item = &'a GrantedGpu> {
         self.reports.iter().flat_map(|entry| &entry.cards)
@@ -280,15 +251,7 @@ impl<'a> Run<'a> {
     /// The values at a path in the report of one of its ranks. The study must have been told to keep that path.
     pub fn values_at(&self, rank: &Entry, keys: &[String]) -> Vec<Value> {
         let place = self.study.kept_paths.iter().position(|kept| kept == keys);
-        place.map_or(vec![Value::Null], |place| rank.kept[place].clone())
-    }
-
-    /// The outermost launch around one of its ranks that has a report here, which may be that rank itself.
-    pub fn outermost(&self, rank: &'a Entry) -> &'a Entry {
-        // The limit ends a circle of parents, which only edited reports can have.
-        const DEEPEST_NESTING: usize = 64;
-        let around = std::iter::successors(Some(rank), |inner| self.study.parent_of(inner));
-        around.take(DEEPEST_NESTING).last().unwrap_or(rank)
+        place.map_or(vec![Value::Null], |place| rank.kept[place].to_vec())
     }
 }
 

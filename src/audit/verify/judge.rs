@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::consistency::check_consistency;
 use super::require::Check;
 use super::same::SameField;
+use crate::audit::anonymize::is_hidden;
 use crate::audit::files::Origin;
 use crate::audit::problem::{Problem, Problems};
 use crate::gpu::{Vendor, is_whole_uuid, masks};
@@ -159,12 +160,15 @@ fn check_six_fields(report: &Report, profile: Option<&Policy>, problems: &mut Pr
         problems.add("policy", "-p PROFILE", "none", against);
         return;
     };
-    problems.expect_equal(
-        "hardware_profile",
-        &report.hardware_profile,
-        &profile.profile,
-        "-p",
-    );
+    // Anonymizing hides the name of any profile that could point to a site.
+    if !(report.anonymized && is_hidden(&report.hardware_profile)) {
+        problems.expect_equal(
+            "hardware_profile",
+            &report.hardware_profile,
+            &profile.profile,
+            "-p",
+        );
+    }
     let uuid = report.physical_gpu_uuid.as_deref();
     if !uuid.is_some_and(is_whole_uuid) {
         problems.add(

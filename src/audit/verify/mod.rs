@@ -22,7 +22,7 @@ use super::files::{Content, Finder, Found, Origin};
 use super::manifest;
 use super::output::FileCounter;
 use super::problem::Problem;
-use super::study::{Novelty, Run, Study};
+use super::study::{Ending, Novelty, Run, Study};
 use crate::environment::Rank;
 use crate::os::Environment;
 use crate::report::{Document, Outcome, Report};
@@ -49,6 +49,9 @@ pub fn inspect(
         add(found, &finder, &mut inspection);
         counter.count_file();
     });
+    for (manifest, problems) in manifest::check_parts(paths, &finder) {
+        inspection.add_manifest(&manifest.to_string_lossy(), problems);
+    }
     for folder in paths.iter().filter(|path| path.is_dir()) {
         if !with_launch.contains(folder) && !has_launch(folder, &finder) {
             inspection.note_no_launch(&folder.to_string_lossy());
@@ -269,16 +272,25 @@ impl<'a> Inspection<'a> {
 
     /// Fails the run's reports for the required checks. Returns the others that are amiss.
     fn apply_checks(&mut self, run: &Run) -> BTreeSet<Check> {
-        let of_job = [
-            (Check::Finished, require::all_started(run)),
-            (Check::Complete, require::complete(run)),
-        ];
-        let of_job = of_job.map(|(check, outcome)| Some((check, outcome.err()?)));
+        let ending = run.ending();
+        let has_gap = matches!(ending, Ending::MissingRanks(_) | Ending::RankNotStarted(..));
+        let complete = require::complete(run);
+        let without_gpus = require::ran_without_its_gpus(run);
         let mut amiss = BTreeSet::new();
         for entry in &run.reports {
             let launch = &self.launches[entry.place];
+            self.files[launch.latest]
+                .problems
+                .extend(without_gpus.clone());
+            // A gap among the ranks fails them all. Otherwise each answers for its own part.
+            let finished = require::finished(if has_gap { &ending } else { &entry.ending });
+            let of_job = [
+                (Check::Finished, finished),
+                (Check::Complete, complete.clone()),
+            ];
+            let of_job = of_job.map(|(check, outcome)| Some((check, outcome.err()?)));
             let own = require::gravest(&launch.lapses, &run.left_to_others(entry));
-            for (check, unmet) in own.iter().chain(of_job.iter().flatten()) {
+            for (check, unmet) in of_job.iter().flatten().chain(&own) {
                 if self.requirements.checks.contains(check) {
                     let problem = check.problem(unmet);
                     self.files[launch.latest].problems.push(problem);
@@ -295,14 +307,17 @@ impl<'a> Inspection<'a> {
             return;
         }
         let paths = self.files.iter().map(|file| file.path.clone());
-        let places: HashMap<String, usize> = paths.zip(0..).collect();
+        let mut places: HashMap<String, usize> = paths.zip(0..).collect();
         for (path, problem) in self.outside_problems.drain(..) {
-            match places.get(&path) {
-                Some(&place) => {
-                    self.files[place].skipped = None;
-                    self.files[place].problems.push(problem);
-                }
-                None => self.files.push(FileResult::new(&path, Ok(vec![problem]))),
+            let place = *places.entry(path).or_insert_with_key(|path| {
+                self.files.push(FileResult::new(path, Ok(Vec::new())));
+                self.files.len() - 1
+            });
+            let file = &mut self.files[place];
+            file.skipped = None;
+            // An artifact and a part of it can both be named.
+            if !file.problems.contains(&problem) {
+                file.problems.push(problem);
             }
         }
     }

@@ -8,7 +8,7 @@ use super::require::Check;
 use super::same::{Finding, SameField, Sameness, Variant};
 use super::summary::{FileResult, HardwareUsed, PassCount, Summary};
 use crate::audit::output::{print_json, print_streamed};
-use crate::report::compare::OPTIONAL_PARTS;
+use crate::report::compare::compared_parts;
 use crate::text::{Align, clip, columns, counted, join, json, printable};
 
 /// Prints each failure, a table of the hardware, and the verdict.
@@ -124,7 +124,7 @@ fn same_lines(same: &Sameness) -> Vec<String> {
         Finding::NoRuns => return Vec::new(),
         _ if matches!(field, SameField::All) => {
             let mut lines = setup_lines(same.finding, variants);
-            lines.extend(not_compared_line(variants));
+            lines.extend(scope_lines(variants));
             return lines;
         }
         Finding::Same => {
@@ -132,6 +132,7 @@ fn same_lines(same: &Sameness) -> Vec<String> {
             return vec![format!("{field} is the same in every run: {value}")];
         }
         Finding::Unknown => "it is unknown",
+        Finding::Masked => "it is masked as a secret, so it may vary",
         Finding::Varies => "it varies",
         Finding::MemoryVaries => {
             "it varies, since total memory more than 10% below the largest makes another model"
@@ -148,14 +149,19 @@ fn same_lines(same: &Sameness) -> Vec<String> {
 /// For `--same all`, whose variants have their differences from an earlier one.
 fn setup_lines(finding: Finding, variants: &[Variant]) -> Vec<String> {
     if finding == Finding::Same {
-        return vec!["No two runs have a difference that could change results.".into()];
+        return vec![
+            "No two runs have a difference that could change results, in what was compared.".into(),
+        ];
     }
     let mut lines = vec!["FAIL --same all: the runs differ".into()];
     for variant in variants {
         let runs = counted(variant.runs, "run");
         let mut line = format!("  {runs} such as {}", printable(&variant.example));
         if variant.not_compared != variants[0].not_compared {
-            line += &format!(", with unknown {}", variant.not_compared.join(" and "));
+            line += &format!(
+                ", without {}",
+                printable(&variant.not_compared.join(" and "))
+            );
         }
         lines.push(line);
         let differences = variant.value.as_object().into_iter().flatten();
@@ -167,19 +173,25 @@ fn setup_lines(finding: Finding, variants: &[Variant]) -> Vec<String> {
     lines
 }
 
-/// "Not compared: code (unknown in 2 runs)."
-fn not_compared_line(variants: &[Variant]) -> Option<String> {
-    let mut parts = Vec::new();
-    for part in OPTIONAL_PARTS {
-        let lacking = variants
-            .iter()
-            .filter(|variant| variant.not_compared.contains(&part));
-        let runs = lacking.map(|variant| variant.runs).sum();
-        if runs > 0 {
-            parts.push(format!("{part} (unknown in {})", counted(runs, "run")));
+/// "Compared: hardware, ..." and "Not compared: code (unknown in 2 runs)."
+fn scope_lines(variants: &[Variant]) -> Vec<String> {
+    let mut runs_by_spot: Vec<(&str, usize)> = Vec::new();
+    for variant in variants {
+        for spot in &variant.not_compared {
+            match runs_by_spot.iter_mut().find(|(known, _)| known == spot) {
+                Some((_, runs)) => *runs += variant.runs,
+                None => runs_by_spot.push((spot, variant.runs)),
+            }
         }
     }
-    (!parts.is_empty()).then(|| format!("Not compared: {}.", parts.join(", ")))
+    let compared = compared_parts(|part| runs_by_spot.iter().any(|&(spot, _)| spot == part));
+    let mut lines = vec![format!("Compared: {compared}.")];
+    if !runs_by_spot.is_empty() {
+        let spots = (runs_by_spot.iter())
+            .map(|&(spot, runs)| format!("{spot} (unknown in {})", counted(runs, "run")));
+        lines.push(format!("Not compared: {}.", printable(&join(spots, ", "))));
+    }
+    lines
 }
 
 fn variant_row(variant: &Variant) -> Vec<String> {

@@ -1,17 +1,19 @@
 //! `verify --require CHECK`: what an auditor can demand of a run beyond its hardware.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use serde::Serialize;
 use strum::{VariantArray, VariantNames};
 
+use crate::audit::anonymize::is_hidden;
 use crate::audit::problem::Problem;
-use crate::audit::study::Run;
+use crate::audit::study::{End, Ending, Run};
 use crate::environment::recorded;
-use crate::gpu::{Gpu, Occupants, Process, Viewpoint};
+use crate::gpu::{Gpu, Occupants, Process, Vendor, Viewpoint};
 use crate::policy::Policy;
-use crate::report::{Report, RunState, secrets};
-use crate::text::{Invalid, clip, join, nearest, ranges};
+use crate::report::{GpuUsage, Report, RunState, secrets};
+use crate::text::{Invalid, clip, join, nearest};
 
 #[derive(
     Clone,
@@ -94,7 +96,7 @@ fn amiss(found: impl Into<String>) -> CheckResult {
     Err(Unmet::Amiss(found.into()))
 }
 
-fn unknown(why: &str) -> CheckResult {
+fn unknown(why: impl Display) -> CheckResult {
     Err(Unmet::Unknown(format!("unknown: {why}")))
 }
 
@@ -104,9 +106,6 @@ fn worst(outcomes: impl IntoIterator<Item = CheckResult>) -> CheckResult {
     let first_amiss = unmet.min_by_key(|unmet| matches!(unmet, Unmet::Unknown(_)));
     first_amiss.map_or(Ok(()), Err)
 }
-
-const NOT_WATCHED: &str = "it ran without --watch";
-const ONLY_SIX_FIELDS: &str = "a six-field report does not say";
 
 impl Check {
     pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
@@ -119,15 +118,16 @@ impl Check {
             places.map(|gpu| (Some(gpu), check(report, gpu))).collect()
         };
         let outcomes = match self {
-            // It takes all of a job's reports to tell; see `complete`.
-            Self::Complete => Vec::new(),
-            _ if report.has_only_six_fields => of_whole(unknown(ONLY_SIX_FIELDS)),
-            Self::Finished => of_whole(finished(report)),
+            // It takes all of a job's reports to tell; see `finished` and `complete`.
+            Self::Finished | Self::Complete => Vec::new(),
+            _ if report.has_only_six_fields => of_whole(unknown(Ending::OnlySixFields)),
             Self::Used if report.gpus.is_empty() => of_whole(amiss("a run with no GPU")),
             Self::Used => of_each_gpu(used),
             Self::Clean => of_whole(clean(report)),
             Self::Alone => of_each_gpu(alone),
-            Self::Healthy => of_whole(healthy(report)),
+            Self::Healthy => of_whole(worst(
+                (0..report.gpus.len()).map(|gpu| healthy(report, gpu)),
+            )),
             Self::Env => of_whole(profile.map_or(Ok(()), |profile| env(report, profile))),
         };
         let lapses = outcomes.into_iter().filter_map(|(gpu, outcome)| {
@@ -168,24 +168,33 @@ impl Check {
     }
 }
 
-fn finished(report: &Report) -> CheckResult {
-    match &report.run {
-        None => unknown(NOT_WATCHED),
-        Some(run) if run.state == RunState::Running => {
-            unknown(&format!("it was last seen running at {}", run.last_seen))
-        }
-        Some(run) if run.exit_code == Some(0) => Ok(()),
-        Some(run) => amiss(run.ending()),
+/// What `--watch` saw on one of the report's GPUs.
+fn usage(report: &Report, gpu: usize) -> Option<&GpuUsage> {
+    report.run.as_ref()?.gpus.get(gpu)
+}
+
+/// That nothing was seen proves something only if the whole of the work was watched.
+fn watched_throughout(report: &Report) -> CheckResult {
+    let Some(run) = &report.run else {
+        return unknown(Ending::NotWatched);
+    };
+    if run.state == RunState::Running {
+        return unknown(Ending::LastSeenRunningAt(run.last_seen.clone()));
+    }
+    match run.left_running.as_deref() {
+        Some([_, ..]) => unknown("work that it left behind was not watched"),
+        _ => Ok(()),
     }
 }
 
 fn used(report: &Report, gpu: usize) -> CheckResult {
-    let Some(run) = &report.run else {
-        return unknown(NOT_WATCHED);
-    };
-    match run.gpus.get(gpu).and_then(|usage| usage.used) {
-        Some(true) => Ok(()),
-        Some(false) => amiss(format!("GPU {} unused", report.gpus[gpu].label())),
+    let used = usage(report, gpu).and_then(|usage| usage.used);
+    if used == Some(true) {
+        return Ok(());
+    }
+    watched_throughout(report)?;
+    match used {
+        Some(_) => amiss(format!("GPU {} unused", report.gpus[gpu].label())),
         None => unknown("the job could have gone unseen"),
     }
 }
@@ -201,14 +210,18 @@ fn clean(report: &Report) -> CheckResult {
 }
 
 fn alone(report: &Report, gpu: usize) -> CheckResult {
-    let usage = report.run.as_ref().and_then(|run| run.gpus.get(gpu));
+    let shared = usage(report, gpu).and_then(|usage| usage.shared);
     let gpu = &report.gpus[gpu];
-    let while_running = match usage.map(|usage| usage.shared) {
-        None | Some(Some(false)) => Ok(()),
-        Some(Some(true)) => amiss(format!("others on GPU {} during the run", gpu.label())),
-        Some(None) => unknown("others could have gone unseen during the run"),
+    let while_running = match shared {
+        Some(false) => Ok(()),
+        Some(true) => amiss(format!("others on GPU {} during the run", gpu.label())),
+        None => unknown("others could have gone unseen during the run"),
     };
-    worst([alone_at_launch(gpu, report), while_running])
+    worst([
+        alone_at_launch(gpu, report),
+        watched_throughout(report),
+        while_running,
+    ])
 }
 
 /// A program in `ignore_processes` is a neighbour all the same, since it competes for the card.
@@ -239,16 +252,27 @@ fn alone_at_launch(gpu: &Gpu, report: &Report) -> CheckResult {
     }
 }
 
-fn healthy(report: &Report) -> CheckResult {
-    let usages = report.run.iter().flat_map(|run| &run.gpus);
-    let while_running = usages.zip(&report.gpus).map(|(usage, gpu)| {
-        match usage.xids.as_deref().unwrap_or_default() {
-            [] => Ok(()),
-            xids => amiss(format!("Xid {} on GPU {}", join(xids, ", "), gpu.label())),
-        }
-    });
-    let at_launch = report.gpus.iter().map(healthy_at_launch);
-    worst(at_launch.chain(while_running))
+fn healthy(report: &Report, gpu: usize) -> CheckResult {
+    let usage = usage(report, gpu).cloned().unwrap_or_default();
+    let gpu = &report.gpus[gpu];
+    let label = gpu.label();
+    let xids = match usage.xids.as_deref() {
+        Some(xids @ [_, ..]) => amiss(format!("Xid {} on GPU {label}", join(xids, ", "))),
+        None if gpu.vendor == Vendor::Nvidia => unknown("an Xid could have gone unseen"),
+        _ => Ok(()),
+    };
+    let presence = match usage.lost {
+        Some(true) => amiss(format!("GPU {label} lost, or its driver not answering")),
+        // Older reports lack `lost`, but have the energy only if the card answered to the end.
+        None if usage.energy_joules.is_none() => unknown("the GPU could have been lost unseen"),
+        _ => Ok(()),
+    };
+    worst([
+        healthy_at_launch(gpu),
+        watched_throughout(report),
+        xids,
+        presence,
+    ])
 }
 
 fn healthy_at_launch(gpu: &Gpu) -> CheckResult {
@@ -284,13 +308,15 @@ fn has_variable(
     } else if own.env.contains_key(name) || removed.contains(name) {
         own.env.get(name).map(String::as_str)
     } else {
-        return unknown(&format!("{name} is not recorded"));
+        return unknown(format!("{name} is not recorded"));
     };
     let masked = wanted.map(|value| secrets::mask_value(name, value));
     if found == wanted {
         Ok(())
+    } else if report.anonymized && found.is_some_and(is_hidden) {
+        unknown(format!("{name} is hidden for anonymity"))
     } else if found == masked.as_deref() {
-        unknown(&format!("{name} is masked as a secret"))
+        unknown(format!("{name} is masked as a secret"))
     } else {
         let found = found.map_or(" unset".into(), |value| format!("={}", clip(value, 100)));
         let wanted = masked.unwrap_or("unset".into());
@@ -298,27 +324,27 @@ fn has_variable(
     }
 }
 
-/// The part of `finished` that no launch's own report can tell.
-pub fn all_started(run: &Run) -> CheckResult {
-    match run.unstarted.first() {
-        Some(entry) => amiss(format!("a rank that never started, in {}", entry.path)),
-        None => Ok(()),
+pub fn finished(ending: &Ending) -> CheckResult {
+    match ending.end() {
+        End::Ok => Ok(()),
+        End::Unknown | End::Running => unknown(ending),
+        End::Failed | End::NotStarted => amiss(ending.to_string()),
     }
 }
 
 /// Whether each rank of a job has the report of a launch.
 pub fn complete(run: &Run) -> CheckResult {
-    let Some(membership) = run.membership() else {
-        return Ok(());
-    };
-    let Some(size) = membership.size else {
+    if run.membership().is_some_and(|rank| rank.size.is_none()) {
         return unknown("the launcher did not say how many ranks there are");
-    };
-    let ranks = run.reports.iter().flat_map(|entry| entry.rank);
-    let numbers = ranks.map(|rank| rank.number);
-    if numbers.clone().eq(0..size) {
-        return Ok(());
     }
-    let present: Vec<String> = numbers.map(|number| number.to_string()).collect();
-    amiss(format!("only rank {} of {size}", ranges(&present)))
+    run.missing_ranks().map_or(Ok(()), amiss)
+}
+
+/// The problem of a run that ended well without touching a GPU, as when a framework falls back to
+/// the CPU in silence. Its report names hardware that its results did not come from.
+pub fn ran_without_its_gpus(run: &Run) -> Option<Problem> {
+    let has_none_used = run.gpu_count() > 0 && run.cards().all(|gpu| gpu.used == Some(false));
+    let against = "it exited 0, so its results came from elsewhere";
+    (has_none_used && run.end() == End::Ok)
+        .then(|| Problem::new("run.gpus[].used", "a GPU used", "none", against))
 }

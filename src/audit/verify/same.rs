@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::str::FromStr;
 
 use serde::Serialize;
@@ -9,10 +10,12 @@ use serde_json::{Map, Value};
 use serde_with::skip_serializing_none;
 
 use crate::audit::field::Field;
-use crate::audit::study::{Entry, Run, RunGroup, fingerprint, group};
-use crate::gpu::{Gpu, is_one_model};
+use crate::audit::study::{Entry, Pool, Run, RunGroup, fingerprint, group};
+use crate::gpu::{Driver, Gpu, is_one_model};
 use crate::report::Report;
-use crate::report::compare::{Comparison, OPTIONAL_PARTS, deciding_values, recorded_parts};
+use crate::report::compare::{
+    Comparison, Fact, blind_spots, deciding_facts, deciding_facts_of_gpu, is_masked,
+};
 use crate::text::{Invalid, json};
 
 /// One word of `--same`.
@@ -44,9 +47,9 @@ pub struct Variant {
     pub value: Value,
     /// Set where it is the memory that tells cards of one name apart.
     pub total_memory_mib: Option<u64>,
-    /// For `all`: what these runs did not record, so that nothing was compared with it.
+    /// For `all`: what is unrecorded, unknown or masked in these runs, so that nothing was compared with it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub not_compared: Vec<&'static str>,
+    pub not_compared: Vec<String>,
     pub runs: usize,
     /// The path of the first of those runs.
     pub example: String,
@@ -58,6 +61,8 @@ pub enum Finding {
     Same,
     /// No run could read the value. Unknown never equals unknown.
     Unknown,
+    /// The runs look alike, but a secret was taken out of the value.
+    Masked,
     Varies,
     /// The cards have one name, but total memory too far apart for one model.
     MemoryVaries,
@@ -78,6 +83,7 @@ impl Sameness {
         let mut finding = match &variants[..] {
             [] => Finding::NoRuns,
             [only] if only.value.is_null() => Finding::Unknown,
+            [only] if is_masked(&only.value.to_string()) => Finding::Masked,
             [_] => Finding::Same,
             _ => Finding::Varies,
         };
@@ -158,11 +164,20 @@ impl Variant {
 /// Runs that agree in all that could be a difference have one setup. Only setups are compared.
 #[derive(Default)]
 pub struct Setups {
-    /// A report of each setup.
-    examples: Vec<Report>,
+    distinct: Vec<Setup>,
     by_fingerprint: HashMap<u64, usize>,
     /// The setup of each entry of the study, in their order.
     of_entries: Vec<usize>,
+    /// Setups that differ in one variable share their packages and all else.
+    facts: Pool<Fact>,
+    hardware: Pool<(Vec<Gpu>, Driver)>,
+}
+
+/// All of a run that could be a difference.
+struct Setup {
+    hardware: Rc<(Vec<Gpu>, Driver)>,
+    facts: Vec<Rc<Fact>>,
+    blind_spots: Vec<String>,
 }
 
 /// What the runs of one group have in common.
@@ -176,10 +191,22 @@ struct SetupKey {
 impl Setups {
     /// Takes the report of the study's next entry.
     pub fn add(&mut self, report: &Report) {
-        let key = fingerprint(&deciding_values(report));
+        let of_gpus: Vec<_> = report.gpus.iter().map(deciding_facts_of_gpu).collect();
+        let hardware_key = fingerprint(&(of_gpus, &report.driver_version, &report.cuda_version));
+        let facts = deciding_facts(report);
+        let fact_keys: Vec<u64> = facts.iter().map(fingerprint).collect();
+        let key = fingerprint(&(hardware_key, &fact_keys));
         let setup = self.by_fingerprint.entry(key).or_insert_with(|| {
-            self.examples.push(report.clone());
-            self.examples.len() - 1
+            let hardware = (report.gpus.clone(), report.driver());
+            let facts = fact_keys.into_iter().zip(facts);
+            self.distinct.push(Setup {
+                hardware: self.hardware.share(hardware_key, hardware),
+                facts: facts
+                    .map(|(key, fact)| self.facts.share(key, fact))
+                    .collect(),
+                blind_spots: blind_spots(report),
+            });
+            self.distinct.len() - 1
         });
         self.of_entries.push(*setup);
     }
@@ -231,22 +258,13 @@ impl Setups {
         for RunGroup { value, runs } in groups {
             let (key, example) = value;
             let variant = Variant {
-                not_compared: self.unrecorded(key.setup),
+                not_compared: self.distinct[key.setup].blind_spots.clone(),
                 ..Variant::new(Value::Null, runs.len(), example)
             };
             variants.push((key, variant));
         }
         variants.sort_by_key(|(_, variant)| (variant.not_compared.len(), Reverse(variant.runs)));
         variants
-    }
-
-    fn unrecorded(&self, setup: usize) -> Vec<&'static str> {
-        let parts = OPTIONAL_PARTS
-            .into_iter()
-            .zip(recorded_parts(&self.examples[setup]));
-        parts
-            .filter_map(|(part, is_there)| (!is_there).then_some(part))
-            .collect()
     }
 
     /// "A -> B", by field.
@@ -256,7 +274,10 @@ impl Setups {
             let change = format!("{} -> {}", a.gpu_count, b.gpu_count);
             differences.insert("gpu_count".into(), change.into());
         }
-        let comparison = Comparison::of_reports(&self.examples[a.setup], &self.examples[b.setup]);
+        let (a, b) = (&self.distinct[a.setup], &self.distinct[b.setup]);
+        let ((gpus_a, driver_a), (gpus_b, driver_b)) = (&*a.hardware, &*b.hardware);
+        let hardware = Comparison::of_hardware((gpus_a, driver_a), (gpus_b, driver_b));
+        let comparison = hardware.with_facts(&a.facts, &b.facts);
         for change in comparison.differences {
             differences.insert(change.field, format!("{} -> {}", change.a, change.b).into());
         }

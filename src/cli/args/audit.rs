@@ -16,10 +16,11 @@ pub struct VerifyArgs {
     pub profile: Option<OsString>,
     /// Every run must be: finished, used, clean, alone, healthy, complete, env, or all of them
     ///
-    /// finished: it exited 0. used: it was seen on each of its GPUs. clean: it ran a commit with no
+    /// finished: its end is ok. used: it was seen on each of its GPUs. clean: it ran a commit with no
     /// edits. alone: it had no neighbour on a GPU. healthy: its GPUs showed no trouble. complete:
     /// each rank has a report, and each PATH a launch. env: it had the variables of the profile
-    /// given with -p. What a report cannot tell fails.
+    /// given with -p. What a report cannot tell fails, so finished, used, alone and healthy need
+    /// runs with --watch.
     #[arg(long, value_name = "CHECK,...", value_delimiter = ',', value_parser = parse_checks)]
     pub require: Vec<&'static [Check]>,
     /// These must not vary, such as name, gpu_count or code.commit; all is what `report diff` counts
@@ -63,7 +64,7 @@ pub enum ReportAction {
 
 #[derive(Args)]
 pub struct ListRunsArgs {
-    /// Only runs with this value, such as labels.arm=baseline or exit_code=0; may be repeated
+    /// Only runs with this value, such as labels.arm=baseline or end=failed; may be repeated
     #[arg(long = "where", value_name = "FIELD=VALUE")]
     pub conditions: Vec<Condition>,
     /// Only runs from the last 12h or 7d, or since a time in UTC such as 2027-01-04
@@ -98,9 +99,9 @@ pub struct ShowArgs {
 
 #[derive(Args)]
 pub struct ExportArgs {
-    /// Put stand-ins for hosts, users, folders, commits, UUIDs and jobs
+    /// Keep only the fields that are known to be safe, with stand-ins for names and ids
     ///
-    /// A name that no report states, in an argument or a label, stays.
+    /// A name that no report states stays in an argument, a label or a file's name.
     #[arg(long)]
     pub anonymize: bool,
     /// The folder to make, which must not exist

@@ -172,6 +172,105 @@ fn it_verifies_and_adds_up_as_the_original_did() {
 }
 
 #[test]
+fn a_labs_name_is_left_nowhere_but_in_the_command_and_the_labels() {
+    let rig = Rig::new(&cards![A6000 + "procs=4194001:100;used=100"]);
+    let profile = "description = 'of finklab'\nunset_env = ['FINKLAB_X']\nignore_processes = ['finklab-d']\n\
+                   [env]\nFINKLAB = 'finklab'\nXLA_FLAGS = '--xla_dump_to=finklab'\nOMP_NUM_THREADS = '4'\n";
+    rig.write("finklab/finklab.toml", profile);
+    let line = "NVIDIA_VISIBLE_DEVICES=finklab -p finklab/finklab.toml --allow-busy";
+    for (name, version) in [("a", "1.0+finklab1"), ("b", "1.0+finklab2")] {
+        launch_as(&rig, line, &format!("res/{name}.json"), |report| {
+            finished(report);
+            built_from(report, false, "2.5.1");
+            report["software"]["executable"] = "/opt/finklab/python".into();
+            report["software"]["python_packages"]["finklab-tools"] = version.into();
+            report["host"]["kernel"] = "6.8.0-finklab".into();
+            report["gpus"][0]["processes"][0]["name"] = "finklab-d".into();
+            report["gpus"][0]["name_source"] = "/opt/finklab/amdgpu.ids".into();
+            report["run"]["left_running"] = json!([{"pid": 7, "name": "finklab"}]);
+            for place in ["", "/gpus/0", "/run", "/policy/request", "/software"] {
+                report.pointer_mut(place).unwrap()["later"] = json!({"finklab": "finklab"});
+            }
+        });
+    }
+    export(&rig, "out");
+    let all = everything_in(&rig, "out");
+    assert_eq!(all.lines().find(|line| line.contains("finklab")), None);
+    let report = rig.json("out/reports/a.json");
+    assert_eq!(schema_errors(&report), None);
+    assert_eq!(report["variables"]["OMP_NUM_THREADS"], "4");
+    assert_eq!(report["software"]["python_packages"]["torch"], "2.5.1");
+    rig.sh("gpurun verify -p a6000 --same policy.env,variables out")
+        .ok();
+    rig.sh("gpurun report diff out/reports/*")
+        .exits(1)
+        .prints("software.python_packages.hidden-");
+    rig.sh("gpurun verify -p finklab/finklab.toml --require env out")
+        .exits(1)
+        .prints("found unknown: ");
+}
+
+#[test]
+fn a_built_in_profile_does_not_give_away_the_host_in_its_name() {
+    let rig = Rig::of(8, GTX1080);
+    let real = launch_as(&rig, "-p timan107_gtx1080", "res/r.json", |_| {});
+    export(&rig, "out");
+    let all = everything_in(&rig, "out");
+    for clue in [
+        "timan",
+        "built-in",
+        &real["policy"]["sha256"].as_str().unwrap()[..8],
+    ] {
+        assert!(!all.contains(clue), "{clue}");
+    }
+    rig.sh("gpurun verify -p timan107_gtx1080 out").ok();
+}
+
+#[test]
+fn the_table_has_the_command_and_the_labels_of_every_rank() {
+    let rig = Rig::of(1, A6000);
+    let in_step =
+        "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_NTASKS=2 SLURM_LOCALID=0 CUDA_VISIBLE_DEVICES=0";
+    for (number, word) in ["train", "serve"].into_iter().enumerate() {
+        let line = format!("{in_step} SLURM_PROCID={number} --label part={word}-label");
+        launch_as(&rig, &line, &format!("res/{number}.json"), |report| {
+            report["command"] = json!([word]);
+        });
+    }
+    export(&rig, "out");
+    rig.sh("cat out/runs.csv")
+        .prints(",serve + train,")
+        .prints(",serve-label + train-label");
+}
+
+/// The list of what is kept names each field, so a slip in it would drop one in silence.
+#[test]
+fn no_figure_of_a_watched_run_is_lost() {
+    fn figures(value: &Value, path: String, found: &mut BTreeSet<String>) {
+        match value {
+            Value::Object(fields) => {
+                (fields.iter()).for_each(|(key, it)| figures(it, format!("{path}/{key}"), found))
+            }
+            Value::Array(items) => (items.iter()).for_each(|it| figures(it, path.clone(), found)),
+            Value::String(_) => {}
+            Value::Null | Value::Bool(_) | Value::Number(_) => {
+                found.insert(format!("{path}={value}"));
+            }
+        }
+    }
+    let rig = Rig::live(&cards![A6000], "");
+    rig.watch("--report res/r.json", "sampled").ok();
+    export(&rig, "out");
+    let [real, kept] = ["res/r.json", "out/reports/r.json"].map(|path| {
+        let mut found = BTreeSet::new();
+        figures(&rig.json(path), String::new(), &mut found);
+        found
+    });
+    let lost: Vec<_> = real.difference(&kept).cloned().collect();
+    assert_eq!(lost, [format!("/uid={}", rig.json("res/r.json")["uid"])]);
+}
+
+#[test]
 fn a_stand_in_cannot_be_recomputed_from_a_guess() {
     let rig = study();
     // Whoever guesses every name right can export the very same reports, and still gets others.

@@ -107,6 +107,43 @@ fn each_file_added_changed_or_missing_fails() {
 }
 
 #[test]
+fn a_subfolder_or_a_file_is_held_to_the_manifest_too() {
+    let rig = exported();
+    rig.sh("rm out/reports/new/*; ln -s out/reports/new link")
+        .ok();
+    for part in ["out/reports", "out/reports/new", "link", "out out/reports"] {
+        rig.sh(&format!("gpurun verify {part}"))
+            .exits(1)
+            .prints("/seed 1.json\n  file: wanted each listed file")
+            .prints(" 1 failed");
+    }
+    rig.sh("cd out/reports; gpurun verify .").exits(1);
+    rig.sh("gpurun report export again out/reports")
+        .refuses(125, "has been altered");
+    rig.sh("gpurun verify out/reports/base out/reports/base/*")
+        .ok()
+        .prints("The files match");
+    rig.sh("cd out/reports/base; cp seed* late.json; echo >> 'seed 1.json'; gpurun verify *")
+        .exits(1)
+        .prints("FAIL late.json\n  file: wanted only the listed files")
+        .prints("FAIL seed 1.json\n  file: wanted the listed contents");
+    // A reviewer's own runs, made inside the artifact, are no part of it.
+    rig.sh("cd out; gpurun -d 0 --report rerun/ true; gpurun verify rerun")
+        .ok();
+}
+
+#[test]
+fn folders_that_link_to_one_another_are_added_files_and_not_a_maze() {
+    let rig = exported();
+    rig.sh("cd out; for n in $(seq 40); do mkdir d$n; ln -s ../d$((n + 1)) d$n/a; ln -s ../d$((n + 1)) d$n/b; done")
+        .ok();
+    rig.sh("gpurun verify out")
+        .exits(1)
+        .prints("FAIL out/d1/a\n  file: wanted only the listed files")
+        .prints("2 passed, 80 failed");
+}
+
+#[test]
 fn an_artifact_survives_its_signature_its_audit_and_other_systems() {
     let rig = exported();
     rig.sh("cd out; echo x > gpurun.sha256.sig; echo x > .DS_Store; echo x > reports/._no.json")
@@ -159,6 +196,23 @@ fn export_never_leaves_half_a_folder() {
     rig.write("res/cut.json", &rig.read("res/no.json")[..300]);
     rig.sh("gpurun report export to/a res")
         .refuses(125, "res/cut.json: it is cut short");
+}
+
+#[test]
+fn files_of_one_name_are_numbered_around_the_names_that_are_taken() {
+    let rig = Rig::of(1, A6000);
+    for path in [
+        "a/r.3.json",
+        "b/r.json",
+        "c/r.json",
+        "d/r.json",
+        "e/r.2.json",
+    ] {
+        launch_as(&rig, "", path, |_| {});
+    }
+    rig.sh("gpurun report export out ?/*.json").ok();
+    let expected = ["r.2.2.json", "r.2.json", "r.3.json", "r.4.json", "r.json"];
+    assert_eq!(rig.files("out/reports"), expected);
 }
 
 #[test]

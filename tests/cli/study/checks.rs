@@ -31,7 +31,8 @@ fn a_sound_run_meets_every_check_and_one_that_says_too_little_does_not() {
     });
     assert_eq!(
         after_the_table(rig.sh("gpurun verify -p a6000 --require all --same all good.json")),
-        "No two runs have a difference that could change results.\n\
+        "No two runs have a difference that could change results, in what was compared.\n\
+         Compared: hardware, driver, recorded variables, policy, code, Python packages.\n\
          OK against profile a6000: 1 passed, 0 failed, 0 skipped\n"
     );
     rig.launch("--report plain.json").ok();
@@ -42,14 +43,15 @@ fn a_sound_run_meets_every_check_and_one_that_says_too_little_does_not() {
     for (check, flag) in [
         ("finished", "watch"),
         ("used", "watch"),
+        ("alone", "watch"),
+        ("healthy", "watch"),
         ("clean", "provenance"),
     ] {
         rig.sh(&format!("gpurun verify --require {check} plain.json"))
             .exits(1)
             .prints(&format!("found unknown: it ran without --{flag}"));
     }
-    rig.sh("gpurun verify --require alone,healthy,complete plain.json")
-        .ok();
+    rig.sh("gpurun verify --require complete plain.json").ok();
     rig.write("six.json", &code_blocks("docs/reports.md", "json")[0]);
     rig.sh("gpurun verify -p a6000 --require healthy six.json")
         .exits(1)
@@ -69,6 +71,127 @@ fn crashes_unused_gpus_and_dirty_trees() {
         result["amiss"],
         json!({"finished": 1, "used": 1, "clean": 1})
     );
+}
+
+#[test]
+fn a_run_that_fell_back_to_the_cpu_fails_a_plain_audit() {
+    let rig = Rig::live(&cards![A6000], "");
+    rig.watch("-p a6000 --report cpu.json", "sampled").ok();
+    rig.sh("gpurun verify -p a6000 cpu.json")
+        .exits(1)
+        .prints("run.gpus[].used: wanted a GPU used, found none");
+
+    // One GPU of one rank is enough, and so is doubt.
+    let rig = Rig::of(2, A6000);
+    for (folder, of_second, code) in [
+        ("one", json!(true), 0),
+        ("doubt", json!(null), 0),
+        ("none", json!(false), 1),
+    ] {
+        for (number, used) in [(0, json!(false)), (1, of_second)] {
+            launch_as(
+                &rig,
+                &rank(number, 2),
+                &format!("{folder}/{number}.json"),
+                |report| {
+                    finished(report);
+                    report["run"]["gpus"][0]["used"] = used;
+                },
+            );
+        }
+        rig.sh(&format!("gpurun verify {folder}")).exits(code);
+    }
+}
+
+#[test]
+fn what_was_not_watched_to_its_end_is_not_known_to_be_alone_or_healthy() {
+    let rig = Rig::of(1, A6000);
+    launch_as(&rig, "", "open.json", |it| ran(it, 1.0, None));
+    launch_as(&rig, "", "left.json", |report| {
+        finished(report);
+        report["run"]["left_running"] = json!([{"pid": 77, "name": "python"}]);
+    });
+    for (path, why) in [
+        ("open.json", "it was last seen"),
+        ("left.json", "work that it left"),
+    ] {
+        for check in ["alone", "healthy"] {
+            rig.sh(&format!("gpurun verify --require {check} {path}"))
+                .exits(1)
+                .prints(&format!("found unknown: {why}"));
+        }
+    }
+}
+
+#[test]
+fn a_card_that_was_lost_or_may_have_been_is_not_healthy() {
+    let rig = Rig::of(1, A6000);
+    let with = |field: &str, value: Value| {
+        launch_as(&rig, "", "r.json", |report| {
+            finished(report);
+            report["run"]["gpus"][0][field] = value;
+        });
+    };
+    with("lost", true.into());
+    is_noted_and_fails(
+        &rig,
+        "r.json",
+        "healthy",
+        "GPU 0 lost, or its driver not answering",
+    );
+    for (field, why) in [
+        ("energy_joules", "lost unseen"),
+        ("xids", "an Xid could have gone unseen"),
+    ] {
+        with(field, Value::Null);
+        rig.sh("gpurun verify --require healthy r.json")
+            .exits(1)
+            .prints(why);
+    }
+}
+
+#[test]
+fn a_profile_that_could_fail_no_run_is_refused() {
+    let rig = Rig::of(1, A6000);
+    rig.launch("--report r.json").ok();
+    rig.write("env.toml", "[env]\nOMP_NUM_THREADS = '1'\n");
+    rig.sh("gpurun verify -p default --require all r.json")
+        .refuses(
+            125,
+            "profile default has no rules, so -p has nothing to check",
+        );
+    rig.sh("gpurun verify -p env.toml r.json")
+        .refuses(125, "add --require env");
+}
+
+#[test]
+fn masked_and_unknown_values_are_named_and_never_called_equal() {
+    let rig = Rig::of(1, A6000);
+    for name in ["a", "b"] {
+        launch_as(&rig, "", &format!("res/{name}.json"), |report| {
+            built_from(report, true, "2.5");
+            report["code"]["diff_sha256"] = Value::Null;
+            report["gpus"][0]["power_limit_watts"] = Value::Null;
+            report["policy"]["env"] = json!({"HF_TOKEN": "***"});
+            report["command"] = json!(["train", "--api-key", "***"]);
+        });
+    }
+    rig.sh("gpurun report diff res/a.json res/b.json").ok().prints(
+        "Not compared: code.diff_sha256 (in neither report), power_limit_watts (in neither report), \
+         the masked value of policy.env.HF_TOKEN (in neither report), \
+         the masked values of the command (in neither report).",
+    );
+    rig.sh("gpurun verify --same all res").ok().prints(
+        "power_limit_watts (unknown in 2 runs), the masked value of policy.env.HF_TOKEN (unknown in 2 runs).",
+    );
+    for field in ["command", "policy.env", "policy.env.HF_TOKEN"] {
+        rig.sh(&format!("gpurun verify --same {field} res"))
+            .exits(1)
+            .prints("it is masked as a secret");
+    }
+    rig.write("six.json", &code_blocks("docs/reports.md", "json")[0]);
+    rig.sh("gpurun verify -p a6000 --same all six.json")
+        .prints("Not compared: driver (unknown in 1 run), recorded variables");
 }
 
 #[test]
@@ -110,7 +233,10 @@ fn a_neighbour_and_ecc_errors() {
 #[test]
 fn the_variables_of_the_auditors_profile() {
     let rig = Rig::of(1, A6000);
-    rig.write("det.toml", "[env]\nNVIDIA_TF32_OVERRIDE = \"0\"\n");
+    rig.write(
+        "det.toml",
+        "vendor = 'nvidia'\n[env]\nNVIDIA_TF32_OVERRIDE = \"0\"\n",
+    );
     rig.launch("NVIDIA_TF32_OVERRIDE=1 --report one.json").ok();
     rig.launch("NVIDIA_TF32_OVERRIDE=0 --report zero.json").ok();
     is_noted_and_fails(
@@ -252,7 +378,7 @@ fn diff_says_what_it_compared() {
     rig.sh("gpurun report diff plain.json clean.json")
         .ok()
         .prints("Not compared: code (only in the second)")
-        .prints("records them with --provenance");
+        .prints("records code and packages with --provenance");
     launch_as(&rig, "--provenance", "no-git.json", |_| {});
     rig.sh("gpurun report diff no-git.json clean.json")
         .prints("--provenance finds code only with git");

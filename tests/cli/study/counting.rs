@@ -98,7 +98,7 @@ fn a_rank_that_was_refused_fails_its_job() {
     let id = first["run_id"].as_str().unwrap();
     rig.sh(&format!("gpurun report show {id} job"))
         .ok()
-        .prints("exit 122, the worst end of 2 ranks: job/1.rank1.json");
+        .prints("failed: a rank that never started, in job/1.rank1.json");
 }
 
 #[test]

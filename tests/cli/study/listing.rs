@@ -111,10 +111,10 @@ fn groups_have_their_own_totals() {
     let rig = sweep();
     let csv = rig.sh("gpurun report list --by labels.seed --csv res").ok();
     let expected = "\
-labels.seed,runs,failed,unknown,gpu_hours,energy_kwh
-9,2,0,0,6.0,3.0
-10,2,1,1,3.5,1.75
-,1,0,1,,
+labels.seed,runs,failed,unknown,gpu_hours,energy_kwh,running,simulated,still_running,without_hours,without_energy
+9,2,0,0,6.0,3.0,0,0,0,0,0
+10,2,1,1,3.5,1.75,0,0,1,0,0
+,1,0,1,,,0,0,0,1,1
 ";
     assert_eq!(csv.stdout, expected);
     let groups = &listing(&rig, "--by labels.arm,gpu_name res")["groups"];
@@ -177,8 +177,9 @@ fn text_stays_text_in_a_spreadsheet_and_on_a_terminal() {
     launch_as(&rig, AWKWARD_LABELS, "r.json", |it| {
         it["command"] = json!(["-x", "a b"])
     });
-    rig.sh("gpurun report list --csv r.json")
-        .prints(r#",'-x 'a b',r.json,'=1+1,-0.5,'@x,+1e3,'-inf,"é, ""x""",x\u{1b}[2J"#);
+    rig.sh("gpurun report list --csv r.json").prints(
+        r#",'-x 'a b',r.json,unknown,false,'=1+1,-0.5,'@x,+1e3,'-inf,"é, ""x""",x\u{1b}[2J"#,
+    );
     for form in ["", "--by labels.g", "--json"] {
         rig.sh(&format!("COLUMNS=300 gpurun report list {form} r.json"))
             .prints("[2J")
