@@ -1,4 +1,6 @@
-//! `gpurun verify` and `gpurun report list` on large folders, beside merely parsing them with jq.
+//! `gpurun verify`, `report list` and `report export` on large folders, beside merely parsing them with jq.
+
+use serde_json::{Map, json};
 
 use crate::rig::*;
 use crate::{command, peak_megabytes, race};
@@ -7,6 +9,7 @@ pub fn verify() {
     let rig = folders_of_reports("");
     time_beside_jq(&rig, &["verify -p a6000"]);
     print_peak(&rig, "verify --json --same name -p a6000");
+    sweep();
 }
 
 /// The reports are those of watched runs, so that every column and total has work to do.
@@ -16,6 +19,50 @@ pub fn listing() {
     time_beside_jq(&rig, &forms);
     for form in forms.into_iter().chain(["report list --json"]) {
         print_peak(&rig, form);
+    }
+}
+
+/// A sweep with a folder for each run, whose reports have one name and a long list of packages.
+fn sweep() {
+    let rig = Rig::of(8, A6000).with("LD_PRELOAD", "");
+    let mut report = rig.launch("-p a6000").report();
+    let packages = (0..300).map(|number| (format!("package-{number}"), json!("1.2.3")));
+    report["software"] = json!({"python_packages": packages.collect::<Map<_, _>>()});
+    for count in [2_000, 20_000] {
+        for number in 0..count {
+            report["run_id"] = format!("{number:032x}").into();
+            // With a seed of its own, each run is another setup to `--same all`.
+            report["variables"] = json!({"PYTHONHASHSEED": number.to_string()});
+            rig.write(
+                &format!("s{count}/{number}/report.json"),
+                report.to_string(),
+            );
+        }
+        rig.sh("sync").ok();
+        // Each report is synced, so the disk has a say in this figure.
+        let export = format!("gpurun report export out s{count}/*/report.json");
+        let [export] = race(
+            3,
+            [command(
+                &rig,
+                "/bin/sh",
+                &["-ec", &format!("rm -rf out; {export}")],
+            )],
+        );
+        println!("{count} reports: export {export:.0} ms");
+        // Each link doubles the number of paths, and fails the audit as an added file.
+        rig.sh("cd out; for n in $(seq 27); do mkdir $n; ln -s ../$((n + 1)) $n/a; ln -s ../$((n + 1)) $n/b; done")
+            .ok();
+        for (arguments, code) in [
+            (format!("--same software.python_packages s{count}"), 0),
+            (format!("--same all s{count}"), 1),
+            ("out".into(), 1),
+        ] {
+            let line = format!("gpurun verify {arguments}; test $? = {code}");
+            let [time] = race(3, [command(&rig, "/bin/sh", &["-c", &line])]);
+            let peak = peak_megabytes(&rig, &format!("sh -c '{line}'"));
+            println!("{count} reports: verify {arguments}: {time:.0} ms, peak memory {peak:.0} MB");
+        }
     }
 }
 
