@@ -237,7 +237,23 @@ pub(super) fn keep(
     if paths.is_empty() {
         return Vec::new();
     }
-    let tree = json::tree(report);
+    let mut tree = json::tree(report);
+    if report.has_only_six_fields {
+        // Its empty tables and lists are unknown, and must not equal those of another report.
+        for field in [
+            "variables",
+            "command",
+            "labels",
+            "host",
+            "warnings",
+            "passed_over",
+            "exported",
+            "policy",
+        ] {
+            tree[field] = Value::Null;
+        }
+        tree["policy"]["profile"] = report.policy.profile.clone().into();
+    }
     let found = paths.iter().map(|keys| values_at(&tree, keys));
     found
         .map(|values| pool.share(fingerprint(&values), values))

@@ -192,6 +192,9 @@ fn masked_and_unknown_values_are_named_and_never_called_equal() {
     rig.write("six.json", &code_blocks("docs/reports.md", "json")[0]);
     rig.sh("gpurun verify -p a6000 --same all six.json")
         .prints("Not compared: driver (unknown in 1 run), recorded variables");
+    rig.sh("gpurun verify -p a6000 --same variables six.json")
+        .exits(1)
+        .prints("it is unknown");
 }
 
 #[test]
