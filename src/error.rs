@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use crate::audit::AuditError;
 use crate::claims::ClaimError;
 use crate::environment::ScopeError;
+use crate::launch::Escape;
 use crate::os::exec::ExecError;
 use crate::os::files::InputError;
 use crate::os::process::NotOwn;
@@ -33,8 +34,15 @@ pub enum Error {
     Input(#[from] InputError),
     #[error("cannot attach to pid {0}: {1}")]
     Attach(u32, NotOwn),
+    #[error(
+        "pid {0} has started CUDA or ROCm already, and no mask can steer it now\n\
+         restart it, and attach before it first uses a GPU; or name the GPU that it will use with --device"
+    )]
+    AttachedTooLate(u32),
     #[error(transparent)]
     Mask(#[from] ScopeError),
+    #[error(transparent)]
+    Escape(#[from] Escape),
     #[error(transparent)]
     Claim(#[from] ClaimError),
     #[error(transparent)]
@@ -66,6 +74,7 @@ impl From<PlanError> for Error {
     fn from(error: PlanError) -> Self {
         match error {
             PlanError::Request(error) => error.into(),
+            PlanError::Mask(error) => error.into(),
             PlanError::Refused(refusal) => refusal.into(),
         }
     }

@@ -26,7 +26,7 @@ use crate::environment::{Placement, Portion, Rank, Scope, expose_gpus, exposes};
 use crate::gpu::{
     Architecture, CpuList, DeviceId, Inventory, PciAddress, Size, Vendor, VersionRange, masks,
 };
-use crate::launch::Escape;
+use crate::launch::Route;
 use crate::os::{Changes, Environment};
 use crate::policy::{Count, NamePattern, Policy, Request, Wait};
 use crate::probe::{Properties, snapshot};
@@ -313,12 +313,13 @@ fn fields(bytes: &[u8]) {
     assert!(text.parse::<Since>().is_err() || text.contains(|c: char| c.is_ascii_digit()));
 }
 
-/// A command can be secret, so the warning about it must not repeat what was typed.
+/// A command can be secret, so the refusal of it must not repeat what was typed.
 fn commands(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let words: Vec<&str> = text.split(' ').collect();
     for command in [&words[..], &["sh", "-c", &text]] {
-        let escape = Escape::find(command, &Environment::default());
+        let route = Route::of(&Vec::from_iter(command.iter().map(Into::into)));
+        let escape = route.check_place().err();
         assert!(escape.is_none_or(|escape| escape.to_string().is_ascii()));
     }
 }

@@ -14,14 +14,14 @@ use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
 use super::record::{self, Name, Record};
-use super::{Claim, ClaimError, LOCK_PATIENCE, Ledger};
+use super::{Claim, ClaimError, LOCK_PATIENCE, Ledger, beacon};
 use crate::environment::Masking;
 use crate::os::detach::run_detached;
 use crate::os::files::read_up_to;
 use crate::os::process::{OwnProcess, ProcessHandle};
 
 /// How soon a keeper notices that its claim has been replaced.
-const KEEPERS_PAUSE: Duration = Duration::from_secs(1);
+const KEEPERS_PAUSE: Duration = Duration::from_millis(200);
 
 /// To every other reader this is a `Record`.
 #[derive(Serialize, Deserialize)]
@@ -65,6 +65,7 @@ impl Ledger {
 
     pub fn withdraw(&self, attachment: &Attachment) {
         self.folder.remove(&Name::Claim(attachment.run_id().into()));
+        beacon::await_end(&attachment.record.booking, KEEPERS_PAUSE * 10);
     }
 }
 
@@ -109,20 +110,18 @@ impl Claim {
         self.file = self.folder.publish(&self.name, &bytes)?;
         drop(locked);
 
-        run_detached(&[self.file.as_fd(), self.folder.handle.as_fd()], || {
-            self.keep(process)
-        })
-        .map_err(ClaimError::NoKeeper)?;
+        let files = [&self.file, &self.folder.handle].into_iter();
+        let kept = Vec::from_iter(files.chain(&self.beacons).map(AsFd::as_fd));
+        run_detached(&kept, || self.keep(process)).map_err(ClaimError::NoKeeper)?;
         Ok(earlier)
     }
 
-    /// The keeper's whole life.
+    /// The keeper's whole life. If the whole folder is deleted, the beacons are all that is left of the claim.
     fn keep(&self, process: &OwnProcess) {
         let handle = ProcessHandle::open(process.pid);
-        while self.file.metadata().is_ok_and(|file| file.nlink() > 0) {
+        while self.file.metadata().is_ok_and(|file| file.nlink() > 0) || self.folder.is_deleted() {
             if !process.is_running() {
-                self.folder.remove(&self.name);
-                return;
+                return self.withdraw();
             }
             match &handle {
                 Some(handle) => drop(handle.ends_within(KEEPERS_PAUSE)),

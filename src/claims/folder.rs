@@ -22,6 +22,8 @@ use crate::text::elapsed;
 const BYTES_KEPT_FOR_CLAIMS: u64 = 1 << 20;
 const FILES_KEPT_FOR_CLAIMS: u64 = 256;
 
+const FOLDER_VARIABLE: &str = "GPURUN_CLAIM_DIR";
+
 /// The subfolder that keeps the claims of `--simulate` apart from real ones.
 const SIMULATED: &str = "simulated";
 
@@ -147,6 +149,10 @@ impl Folder {
             .ok()
     }
 
+    pub(super) fn is_deleted(&self) -> bool {
+        (self.handle.metadata()).is_ok_and(|folder| folder.nlink() == 0)
+    }
+
     /// Whether only the room that is kept for claims is left. Debian's /run/lock has 5 MiB in all.
     pub fn is_short_of_room(&self) -> bool {
         let Ok(disk) = rustix::fs::fstatvfs(&self.handle) else {
@@ -253,13 +259,18 @@ impl Folder {
 /// The folder's path, and the flag that says whether it may be a link. Anyone could have planted a
 /// link at the default paths, so only a path that the user gave may be one.
 fn location(env: &Environment) -> Result<(PathBuf, OFlag), ClaimError> {
-    if let Some(given) = env.setting("GPURUN_CLAIM_DIR") {
+    if let Some(given) = env.setting(FOLDER_VARIABLE) {
         return Ok((given.into(), OFlag::empty()));
     }
     // Never under TMPDIR: all users must arrive at one folder.
     let installed = Folder::open_at(Path::new("/run/lock/gpurun"), OFlag::O_NOFOLLOW)?;
     let path = installed.map_or("/tmp/gpurun-claims".into(), |folder| folder.path);
     Ok((path, OFlag::O_NOFOLLOW))
+}
+
+/// Whether the user has left the folder's place to gpurun, and so means to share with the whole host.
+pub(super) fn is_at_default(env: &Environment) -> bool {
+    env.setting(FOLDER_VARIABLE).is_none()
 }
 
 fn unusable(path: &Path, error: impl Into<io::Error>) -> ClaimError {

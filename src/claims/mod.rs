@@ -4,6 +4,7 @@
 //! while its lock is held or its process lives.
 
 mod attached;
+mod beacon;
 pub mod bell;
 mod dead_files;
 mod folder;
@@ -12,6 +13,7 @@ mod reading;
 pub mod record;
 
 pub use attached::Attachment;
+pub use beacon::unseen_claims;
 pub use folder::{ClaimError, Folder, LOCK_PATIENCE};
 pub use liveness::LivenessCheck;
 pub use reading::LedgerReading;
@@ -23,9 +25,9 @@ use std::time::{Duration, SystemTime};
 
 use nix::fcntl::{FcntlArg, fcntl};
 
-use crate::os::Environment;
 use crate::os::process::ProcessStart;
-use crate::select::Booking;
+use crate::os::{Environment, byte_locks};
+use crate::select::{Booking, Launch};
 use folder::FolderLock;
 use reading::Extent;
 use record::{Name, Record};
@@ -141,12 +143,18 @@ impl Locked<'_> {
         self.ledger.read_and_clear(extent)
     }
 
-    pub fn claim(&self, booking: &Booking) -> Result<Claim, ClaimError> {
+    pub fn claim(&self, booking: &Booking, launch: &Launch) -> Result<Claim, ClaimError> {
         let name = Name::Claim(booking.run_id.clone());
         let folder = self.ledger.folder.duplicate()?;
         let record = Record::new(booking, ProcessStart::own());
         let file = self.ledger.publish(&name, &record)?;
-        Ok(Claim { folder, name, file })
+        let beacons = beacon::are_for(launch).then(|| beacon::light(booking));
+        Ok(Claim {
+            folder,
+            name,
+            file,
+            beacons: beacons.flatten(),
+        })
     }
 }
 
@@ -155,6 +163,7 @@ pub struct Claim {
     folder: Folder,
     name: Name,
     file: File,
+    beacons: Option<File>,
 }
 
 impl Claim {
@@ -162,11 +171,19 @@ impl Claim {
         &self.folder.path
     }
 
-    /// Gives the lock a descriptor that survives exec. Were there none to be had, the process would still count.
+    /// Gives the locks descriptors that survive exec. Were there none to be had, the process would still count.
     pub fn hand_to_command(&self) {
-        let _ = (3..=CLAIM_DESCRIPTOR)
-            .rev()
-            .find(|&lowest| fcntl(&self.file, FcntlArg::F_DUPFD(lowest)).is_ok());
+        for file in [&self.file].into_iter().chain(&self.beacons) {
+            let _ = (3..=CLAIM_DESCRIPTOR)
+                .rev()
+                .find(|&lowest| fcntl(file, FcntlArg::F_DUPFD(lowest)).is_ok());
+        }
+    }
+
+    /// The beacons go first, since one without its file passes for a claim from another folder.
+    fn withdraw(&self) {
+        self.beacons.iter().for_each(byte_locks::unlock_all);
+        self.folder.remove(&self.name);
     }
 }
 
@@ -179,6 +196,6 @@ impl AsFd for Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.folder.remove(&self.name);
+        self.withdraw();
     }
 }

@@ -4,20 +4,23 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::args::{ChoiceArgs, LaunchArgs, SourceArgs};
-use crate::environment::{Rank, load_placement};
+use crate::environment::{Rank, load_placement, recorded};
 use crate::error::Error;
 use crate::gpu::Source;
 use crate::launch::attach;
 use crate::os::files::InputError;
 use crate::os::{Environment, host, output};
-use crate::policy::RequestError;
 use crate::policy::load::{
-    DEFAULT_PROFILE, FoundProfile, Project, find_profile, load_host_file, project_profile_hidden_by,
+    DEFAULT_PROFILE, FoundProfile, LookupError, Project, find_profile, load_host_file,
+    project_profile_hidden_by,
 };
+use crate::policy::{Policy, RequestError};
 use crate::probe::snapshot;
 use crate::report::read_report;
 use crate::select::{Launch, Like};
 use crate::text::{Invalid, shell_word};
+
+const PROFILE_VARIABLE: &str = "GPURUN_PROFILE";
 
 pub fn launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
     args.check_attach()?;
@@ -43,7 +46,12 @@ pub fn launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
 
 /// A launch that has no command, and only looks.
 pub fn dry_run(args: &ChoiceArgs, env: Environment) -> Result<Launch, Error> {
-    let (policy, bytes) = profile(args.profile.as_deref(), &env)?.load()?;
+    let found = profile(args.profile.as_deref(), &env)?;
+    let (policy, bytes) = found.load()?;
+    let is_named = args.profile.is_some() || env.setting(PROFILE_VARIABLE).is_some();
+    if found.is_of_project && !is_named {
+        check_unnamed(&policy)?;
+    }
     if bytes.trim_ascii().is_empty() {
         output::warn(&format!("{} is empty, so any GPU will do", policy.source));
     }
@@ -78,6 +86,7 @@ pub fn dry_run(args: &ChoiceArgs, env: Environment) -> Result<Launch, Error> {
         rank: rank.filter(|rank| per_rank || !is_from_outside(rank)),
         env,
         policy,
+        has_project_profile: found.is_of_project,
         host,
         like,
         placement,
@@ -85,8 +94,27 @@ pub fn dry_run(args: &ChoiceArgs, env: Environment) -> Result<Launch, Error> {
     })
 }
 
+/// Cloning a project and starting gpurun in it must neither run its code nor take a busy GPU.
+fn check_unnamed(policy: &Policy) -> Result<(), LookupError> {
+    let request = &policy.request;
+    let mut variables = policy.env.keys().chain(&policy.unset_env);
+    let setting = if request.allow_busy == Some(true) {
+        "allow_busy"
+    } else if request.ignore_processes.iter().flatten().next().is_some() {
+        "ignore_processes"
+    } else if let Some(name) = variables.find(|name| !recorded::affects_numerics(name)) {
+        name
+    } else {
+        return Ok(());
+    };
+    Err(LookupError::Unnamed {
+        setting: setting.into(),
+        path: shell_word(&policy.source),
+    })
+}
+
 pub fn profile(given: Option<&OsStr>, env: &Environment) -> Result<FoundProfile, Error> {
-    let name = given.or(env.setting("GPURUN_PROFILE"));
+    let name = given.or(env.setting(PROFILE_VARIABLE));
     let name = name.unwrap_or(DEFAULT_PROFILE.as_ref());
     Ok(find_profile(name, env, project_folder)?)
 }

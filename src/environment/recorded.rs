@@ -4,7 +4,10 @@
 pub const PLACEMENT: &[&str] = &[
     crate::gpu::masks::CONTAINER,
     "CUDA_VISIBLE_DEVICES_ORIG",
+    "SGE_GPU",
+    "SGE_HGR_GPU",
     "SGE_HGR_gpu",
+    "SGE_HGR_gpu_card",
     "SLURM_JOB_GPUS",
     "SLURM_STEP_GPUS",
     "ZE_AFFINITY_MASK",

@@ -3,6 +3,7 @@
 use super::Job;
 use super::job::{Allocation, GpuList, Placement, UnusableList};
 use super::mask::{self, Mask, MaskError, MaskWarning, Surroundings, means_none};
+use crate::gpu::masks::CUDA_ORDER;
 use crate::gpu::{Gpu, GpuPosition, Inventory, Vendor};
 use crate::os::Environment;
 use crate::text::{counted, join};
@@ -15,6 +16,8 @@ pub struct Scope {
     pub limit: Limit,
     /// Doubts about how the masks were read.
     pub warnings: Vec<MaskWarning>,
+    /// It was read in PCI order, and the runtime itself may take it for other GPUs.
+    pub ambiguous_mask: Option<Mask>,
 }
 
 /// What bounds the scope.
@@ -46,6 +49,12 @@ pub enum ScopeError {
     BeyondGrant(#[from] BeyondGrant),
     #[error(transparent)]
     List(#[from] UnusableList),
+    #[error(
+        "{0} is ambiguous: this host has unlike GPUs, and CUDA counts the fastest first, where nvidia-smi goes by PCI address\n\
+         set {CUDA_ORDER}=PCI_BUS_ID to count as nvidia-smi does, or put UUIDs from `nvidia-smi -L` in the mask; \
+         or unset it, and choose with --device or --profile"
+    )]
+    Ambiguous(Mask),
 }
 
 impl Scope {
@@ -79,6 +88,7 @@ impl Scope {
             check_against_grant(&masks, &gpus, placement, vendor, around)?;
         }
         Ok(Self {
+            ambiguous_mask: dialect.ambiguous_mask(&masks, around),
             vendor,
             gpus,
             limit,

@@ -17,7 +17,7 @@ pub use device::{ComputeMode, Gpu, HostMemory, IndexSource, MigInstance, PassedO
 pub use health::{FaultKind, HealthConcern};
 pub use id::{DeviceId, PciAddress, is_whole_uuid};
 pub use inventory::{Driver, DriverFault, GpuIdentity, GpuPosition, Inventory, Platform, Source};
-pub use model::{PlainName, is_one_model, is_same_name};
+pub use model::{PlainName, are_unlike_cards, is_one_model, is_same_name};
 pub use occupants::{
     HiddenSign, HiddenUse, Occupant, Occupants, Owner, SMALLEST_JOB_MIB, Viewpoint,
 };

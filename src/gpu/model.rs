@@ -58,6 +58,16 @@ pub fn is_one_model(gpus: &[&Gpu]) -> bool {
     one_name && largest - smallest <= largest / 10
 }
 
+/// Whether these GPUs are on cards of several names. A card that no longer tells its name is like any.
+pub fn are_unlike_cards(gpus: &[&Gpu]) -> bool {
+    let names = gpus.iter().filter_map(|gpu| match &gpu.mig_instance {
+        Some(instance) => instance.parent_name.as_deref(),
+        None => gpu.name.as_deref(),
+    });
+    let names: Vec<&str> = names.collect();
+    (names.windows(2)).any(|pair| !is_same_name(Some(pair[0]), Some(pair[1])))
+}
+
 impl Gpu {
     /// Whether it is there to drive a screen, so that a job would crawl on it.
     pub fn is_display_adapter(&self) -> bool {

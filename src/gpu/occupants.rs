@@ -6,6 +6,8 @@ use super::{ComputeMode, Gpu, Pids, Platform, Process, Vendor};
 /// A CUDA context alone takes about this much, so less is no job.
 pub const SMALLEST_JOB_MIB: u64 = 256;
 const LOADED_PERCENT: u32 = 50;
+/// No driver or desktop holds more than this, however large the card.
+const MOST_IDLE_MIB: u64 = 4096;
 
 /// Where a GPU was looked at from. The default is an ordinary host, with no program ignored.
 #[derive(Clone, Copy, Default)]
@@ -158,7 +160,7 @@ fn hidden_use(used: u64, gpu: &Gpu, platform: Option<Platform>) -> Option<Hidden
     // A small amount means a job only where the driver's own and the desktop's can be left out.
     let is_exact =
         gpu.reserved_memory_mib.is_some() && (gpu.graphics_memory_mib.is_some() || is_normal_here);
-    let is_large = used > total / 4;
+    let is_large = used > total / 4 || (used > MOST_IDLE_MIB && !is_normal_here);
     let could_be_a_job = is_large || (is_exact && used > SMALLEST_JOB_MIB);
     let is_exclusive = gpu.compute_mode == Some(ComputeMode::Exclusive);
     let sign = match gpu.utilization {

@@ -11,8 +11,7 @@ use crate::os::output::print;
 use crate::os::process::{NotOwn, OwnProcess};
 use crate::os::{Changes, Environment};
 use crate::policy::Policy;
-use crate::select::{Attach, Launch};
-use crate::text::join;
+use crate::select::{Attach, Launch, Plan};
 
 /// What CUDA and ROCm open when they start, which is when they read their masks.
 const RUNTIME_DEVICES: [&str; 2] = ["/dev/nvidia-uvm", "/dev/kfd"];
@@ -20,15 +19,10 @@ const RUNTIME_DEVICES: [&str; 2] = ["/dev/nvidia-uvm", "/dev/kfd"];
 #[derive(Debug, thiserror::Error)]
 pub(super) enum AttachWarning {
     #[error(
-        "pid {0} is on GPU {1} already, and a mask comes too late for it; \
-         attach before it first uses a GPU, or claim that one with --device {1}"
+        "pid {0} has started CUDA or ROCm already, so it keeps its own numbers for the GPUs, \
+         and the variables reach only what it starts"
     )]
-    OnGpu(u32, String),
-    #[error(
-        "pid {0} seems to have started CUDA or ROCm already, and then a mask comes too late for it; \
-         attach before it first uses a GPU"
-    )]
-    RuntimeStarted(u32),
+    Late(u32),
     #[error(
         "pid {0} is gpurun itself, so the claim ends at once; use eval \"$(gpurun --attach $$)\""
     )]
@@ -97,26 +91,29 @@ fn can_set(attach: &Attach, name: &str) -> bool {
     attach.as_json || is_plain_variable(name)
 }
 
-/// A runtime reads its mask once, when it starts.
-pub(super) fn lateness(attach: &Attach, inventory: &Inventory) -> Option<AttachWarning> {
-    let pid = attach.process.pid;
-    let mut used = Vec::new();
-    for gpu in &inventory.gpus {
-        if gpu
-            .processes
-            .iter()
-            .flatten()
-            .any(|process| process.pid == pid)
-        {
-            used.push(gpu.label());
-        }
+/// A runtime reads its mask once, when it starts. A process that is past that, and on no GPU yet, will
+/// take one by its own choice. So that is an error unless the claim covers all that it could choose,
+/// or `--device` says what the choice will be.
+pub(super) fn check_in_time(attach: &Attach, plan: &Plan) -> Result<(), Error> {
+    let Plan { launch, scope, .. } = plan;
+    let is_settled = plan.fewest() == scope.gpus.len()
+        || launch.request().device.is_some()
+        || !launch.gpus_in_use(plan.inventory).is_empty();
+    match !is_settled && has_started_runtime(attach) {
+        true => Err(Error::AttachedTooLate(attach.process.pid)),
+        false => Ok(()),
     }
-    if !used.is_empty() {
-        return Some(AttachWarning::OnGpu(pid, join(used, ",")));
-    }
+}
+
+pub(super) fn lateness(launch: &Launch, inventory: &Inventory) -> Option<AttachWarning> {
+    let attach = launch.attach.as_ref()?;
+    let is_late = has_started_runtime(attach) || !launch.gpus_in_use(inventory).is_empty();
+    is_late.then_some(AttachWarning::Late(attach.process.pid))
+}
+
+fn has_started_runtime(attach: &Attach) -> bool {
     let mut devices = RUNTIME_DEVICES.iter().map(Path::new);
-    let has_started = devices.any(|device| attach.process.has_open(device));
-    has_started.then_some(AttachWarning::RuntimeStarted(pid))
+    devices.any(|device| attach.process.has_open(device))
 }
 
 pub(super) fn check_running(attach: &Attach) -> Result<(), Error> {

@@ -1,16 +1,17 @@
-//! What a launch tells others of itself, and the ancestry that tells which claim a process runs under.
+//! What a launch tells others of itself, and what it can see of them outside the claim folder.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use nix::unistd::getuid;
 
+use crate::claims::unseen_claims;
 use crate::environment::{Job, RUN_ID, Rank, UniqueWithin};
-use crate::gpu::{Gpu, Inventory};
+use crate::gpu::Gpu;
 use crate::os::{host, process};
 use crate::policy::Wait;
 use crate::report::secrets::mask_value;
-use crate::select::{Ancestor, Booking, Bookings, Launch, Lineages, Plan, Sibling, Waiting};
+use crate::select::{Ancestor, Booking, Bookings, Launch, Plan, Sibling, Sightings, Waiting};
 use crate::text::{clip, json};
 
 /// A ticket should stay within one block of its file system.
@@ -51,6 +52,7 @@ pub fn own(plan: &Plan, bookings: &Bookings) -> Booking {
         unbooked_mib: BTreeMap::new(),
         pid_is_current: true,
         is_stopped: false,
+        is_unseen: false,
     }
 }
 
@@ -129,13 +131,15 @@ fn ancestor(pid: u32) -> Ancestor {
     }
 }
 
-/// The ancestry of every process on a GPU, which tells the claim that it runs under.
-pub fn lineages(inventory: &Inventory) -> Lineages {
-    let processes = inventory
-        .gpus
-        .iter()
-        .flat_map(|gpu| gpu.processes.iter().flatten());
-    processes
-        .map(|found| (found.pid, lineage(found.pid)))
-        .collect()
+/// The ancestry of every process on a GPU, which tells the claim that it runs under, and the claims
+/// that are missing from `bookings`.
+pub fn sightings(plan: &Plan, me: &Booking, bookings: &Bookings) -> Sightings {
+    let gpus = plan.inventory.gpus.iter();
+    let processes = gpus.flat_map(|gpu| gpu.processes.iter().flatten());
+    Sightings {
+        lineages: processes
+            .map(|found| (found.pid, lineage(found.pid)))
+            .collect(),
+        unseen_claims: unseen_claims(&me.gpus, plan.launch, me, bookings),
+    }
 }

@@ -1,12 +1,13 @@
 //! Choosing GPUs and claiming them, in one step as far as other launches can tell.
 
+use super::escape::Route;
 use super::machine::Machine;
-use super::{booking, fallback};
-use crate::claims::{Claim, ClaimError, LOCK_PATIENCE, Ledger, LedgerReading};
+use super::{attach, booking, fallback};
+use crate::claims::{Claim, ClaimError, LOCK_PATIENCE, Ledger, LedgerReading, unseen_claims};
 use crate::environment::Device;
 use crate::error::Error;
 use crate::queue::Waiter;
-use crate::select::{self, Booking, Choice, Launch, Lineages, Occupancy, Plan, Warning};
+use crate::select::{self, Booking, Choice, Launch, Occupancy, Plan, Sightings, Warning};
 
 /// What a launch got.
 pub struct Grant {
@@ -20,6 +21,7 @@ pub struct Grant {
 /// `None` if the driver has just shown something new, so that the choice is to be made again.
 pub fn choose(
     launch: &Launch,
+    route: &Route,
     machine: &mut Machine,
     waiter: Option<&mut Waiter>,
 ) -> Result<Option<Grant>, Error> {
@@ -28,6 +30,7 @@ pub fn choose(
         && let Some((device, why)) =
             fallback::without_gpus(launch, machine.inventory(), machine.scope()?)
     {
+        route.check_masks_for(&[], launch, machine.inventory())?;
         let choice = Choice {
             warnings: vec![why],
             ..Choice::default()
@@ -40,7 +43,14 @@ pub fn choose(
     }
 
     let will_try_again = waiter.as_deref().is_some_and(Waiter::has_time);
-    let (mut grant, me, reading) = match machine.plan(launch).and_then(|plan| book(&plan, waiter)) {
+    let booked = machine.plan(launch).and_then(|plan| {
+        route.check_masks(&plan)?;
+        if let Some(attach) = &launch.attach {
+            attach::check_in_time(attach, &plan)?;
+        }
+        book(&plan, waiter)
+    });
+    let (mut grant, me, reading) = match booked {
         Ok(booked) => booked,
         Err(Error::Refused(refusal)) if machine.look_closer(&refusal, will_try_again) => {
             return Ok(None);
@@ -48,10 +58,13 @@ pub fn choose(
         Err(error) => return Err(error),
     };
     // The claim comes first, so that launches which start together examine different cards.
-    if machine.examine(&grant.choice.gpus) {
+    let has_learned_more = machine.examine(&grant.choice.gpus);
+    // Launches in different folders share no lock. Of two that claim at once, at least one sees the other now.
+    let taken = machine.inventory().identities(&grant.choice.gpus);
+    if has_learned_more || !unseen_claims(&taken, launch, &me, &reading.bookings).is_empty() {
         let again = machine.plan(launch).and_then(|plan| {
-            let lineages = booking::lineages(plan.inventory);
-            choose_from(&plan, &me, &lineages, &reading)
+            let sightings = booking::sightings(&plan, &me, &reading.bookings);
+            choose_from(&plan, &me, &sightings, &reading)
         });
         match again {
             Ok(choice) if choice.gpus == grant.choice.gpus => grant.choice = choice,
@@ -68,16 +81,25 @@ fn book(
     waiter: Option<&mut Waiter>,
 ) -> Result<(Grant, Booking, LedgerReading), Error> {
     let launch = plan.launch;
-    let lineages = booking::lineages(plan.inventory);
     if launch.dry_run {
         let reading = Ledger::peek(&launch.env, launch.is_simulated())?;
         let me = booking::own(plan, &reading.bookings);
-        let choice = choose_from(plan, &me, &lineages, &reading)?;
+        let sightings = booking::sightings(plan, &me, &reading.bookings);
+        let choice = choose_from(plan, &me, &sightings, &reading)?;
         return Ok((Grant::of_gpus(choice, None), me, reading));
     }
     let ledger = Ledger::open_or_create(&launch.env, launch.is_simulated())?;
     let mut reading = ledger.read(waiter.as_deref().and_then(Waiter::ticket_name))?;
-    let claimed = claim(plan, &lineages, &ledger, &mut reading, waiter.as_deref());
+    let me = own_booking(plan, &reading, waiter.as_deref());
+    let sightings = booking::sightings(plan, &me, &reading.bookings);
+    let claimed = claim(
+        plan,
+        me,
+        &sightings,
+        &ledger,
+        &mut reading,
+        waiter.as_deref(),
+    );
     match (claimed, waiter) {
         (Ok((grant, me)), _) => Ok((grant, me, reading)),
         (
@@ -85,7 +107,7 @@ fn book(
             Some(waiter),
         ) => {
             let me = own_booking(plan, &reading, Some(waiter));
-            waiter.join(plan, &me, &lineages, &ledger, reading)?;
+            waiter.join(plan, &me, &sightings, &ledger, reading)?;
             Err(error)
         }
         (Err(error), _) => Err(error),
@@ -95,30 +117,31 @@ fn book(
 /// Leaves its last reading of the ledger in `reading`.
 fn claim(
     plan: &Plan,
-    lineages: &Lineages,
+    mut me: Booking,
+    sightings: &Sightings,
     ledger: &Ledger,
     reading: &mut LedgerReading,
     waiter: Option<&Waiter>,
 ) -> Result<(Grant, Booking), Error> {
     // In a crowd most launches are refused, and that needs no lock.
-    let mut me = own_booking(plan, reading, waiter);
-    let mut choice = choose_from(plan, &me, lineages, reading)?;
+    let mut choice = choose_from(plan, &me, sightings, reading)?;
 
     // Every other launch that could start waits for this lock, so nothing slow is done while it is held.
     let locked = ledger.lock(waiter.map_or(LOCK_PATIENCE, Waiter::lock_patience))?;
     let before = std::mem::replace(reading, locked.read(waiter.and_then(Waiter::ticket_name))?);
     if (&reading.bookings, &reading.garbled) != (&before.bookings, &before.garbled) {
         me = own_booking(plan, reading, waiter);
-        choice = choose_from(plan, &me, lineages, reading)?;
+        choice = choose_from(plan, &me, sightings, reading)?;
     }
     let occupancy = Occupancy::new(plan.launch, &me, &reading.bookings);
-    let claim = locked.claim(&Booking {
+    let booking = Booking {
         gpus: plan.inventory.identities(&choice.gpus),
         takes: None,
         waiting: None,
         unbooked_mib: occupancy.unbooked_mib(&choice.gpus, plan.inventory),
         ..me.clone()
-    })?;
+    };
+    let claim = locked.claim(&booking, plan.launch)?;
     Ok((Grant::of_gpus(choice, Some(claim)), me))
 }
 
@@ -133,10 +156,10 @@ fn own_booking(plan: &Plan, reading: &LedgerReading, waiter: Option<&Waiter>) ->
 fn choose_from(
     plan: &Plan,
     me: &Booking,
-    lineages: &Lineages,
+    sightings: &Sightings,
     reading: &LedgerReading,
 ) -> Result<Choice, Error> {
-    let occupancy = Occupancy::new(plan.launch, me, &reading.bookings).with_lineages(lineages);
+    let occupancy = Occupancy::new(plan.launch, me, &reading.bookings).with_sightings(sightings);
     let mut choice = select::choose(plan, &occupancy)?;
     choice
         .warnings

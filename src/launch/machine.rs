@@ -41,6 +41,14 @@ impl Machine {
             stages.push(Stage::Links);
         }
         machine.ask_scope(&stages);
+        // Cards that a mask leaves out tell whether the rules settle an ambiguous one, and a process
+        // that is being attached may be on any card.
+        if let Ok(scope) = &machine.scope
+            && (scope.ambiguous_mask.is_some() || launch.attach.is_some())
+        {
+            let all = machine.inventory().positions_of(scope.vendor);
+            machine.probe.ask(&ALL_THAT_CHOOSING_USES, &all);
+        }
         machine
     }
 

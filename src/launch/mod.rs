@@ -2,17 +2,17 @@
 
 pub mod attach;
 pub mod booking;
+mod escape;
 mod fallback;
 mod grant;
 mod machine;
 mod prepare;
 mod provenance;
 mod reporter;
-mod slips;
+mod typo;
 
+pub use escape::{Escape, Route};
 pub use machine::Machine;
-#[cfg(any(test, fuzzing))]
-pub use slips::Escape;
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -44,6 +44,8 @@ struct Ready {
 
 /// Returns `Ok` only from a dry run or an attach: otherwise this process has become the command.
 pub fn run(mut launch: Launch) -> Result<(), Error> {
+    let route = Route::of(&launch.command);
+    route.check_place()?;
     let mut reporter = Reporter::new(&launch)?;
     let mut at_start = Circumstances::default();
     // Under `--watch` this forks, and all that follows happens in the child.
@@ -54,7 +56,7 @@ pub fn run(mut launch: Launch) -> Result<(), Error> {
         );
         None
     });
-    reporter.warn(&mut at_start, slips::in_launch(&launch));
+    reporter.warn(&mut at_start, prepare::first_warnings(&launch));
     match prepare::find_command(&launch) {
         Ok(()) => {}
         // A login node often lacks what the compute nodes have.
@@ -80,7 +82,7 @@ pub fn run(mut launch: Launch) -> Result<(), Error> {
                 .for_each(|waiter| waiter.begin_attempt(patience.timeout));
             Machine::probe(&launch, &patience, waiter.is_some())
         });
-        let granted = match grant::choose(&launch, machine, waiter.as_mut()).transpose() {
+        let granted = match grant::choose(&launch, &route, machine, waiter.as_mut()).transpose() {
             // The driver has shown something new, so the choice is made again on the same probe.
             None => continue,
             Some(Err(error)) if machine.needs_more_patience(&error) => {
@@ -96,11 +98,6 @@ pub fn run(mut launch: Launch) -> Result<(), Error> {
             waited: Some(waiter.as_ref().map_or(Duration::ZERO, Waiter::waited)),
             ..at_start.clone()
         };
-        let lateness = launch
-            .attach
-            .as_ref()
-            .and_then(|it| attach::lateness(it, machine.inventory()));
-        reporter.warn(&mut circumstances, lateness);
         // Only the first attempt uses the search that ran beside it. The code may be edited during a wait.
         let search = search.take();
         // A waiter keeps its place through this too, since the driver or the disk can still fail.
@@ -180,6 +177,7 @@ fn get_ready(
     circumstances: &mut Circumstances,
 ) -> Result<Ready, Error> {
     reporter.warn(circumstances, &grant.choice.warnings);
+    reporter.warn(circumstances, attach::lateness(launch, machine.inventory()));
     let setup = prepare::command_setup(launch, &grant, machine.inventory())?;
     // This comes after `check_cuda`, which should find the cards awake.
     machine.probe.dismiss();

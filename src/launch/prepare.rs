@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use nix::errno::Errno;
 
+use super::escape::Route;
 use super::grant::Grant;
-use super::slips::{self, Typo};
+use super::typo::Typo;
 use crate::environment::{Device, expose_gpus, expose_no_gpu};
 use crate::error::Error;
 use crate::gpu::{CpuList, Gpu, Inventory, Vendor};
@@ -29,8 +30,14 @@ pub(super) struct Setup {
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum SetupWarning {
+    #[error("the GPUs are simulated: no real one was checked, and the report says so")]
+    Simulated,
+    #[error("the profile sets {0} literally: nothing in [env] expands ~ or $")]
+    Unexpanded(String),
     #[error("check_cuda did nothing: the GPUs are simulated")]
     CudaIsSimulated,
+    #[error("check_cuda did nothing: a dry run loads no library from a path that a profile sets")]
+    CudaFromProfilesPath,
     #[error("check_cuda did nothing: these are {0} GPUs, which CUDA does not run on")]
     CudaOnOtherVendor(Vendor),
     #[error("bind_cpus did nothing: the CPUs nearest GPU {0} are unknown")]
@@ -43,6 +50,23 @@ pub(super) enum SetupWarning {
     CannotBind(Errno),
     #[error("unlike the earlier run: {0}")]
     UnlikeEarlierRun(String),
+}
+
+/// What is worth saying before any GPU has been looked at.
+pub(super) fn first_warnings(launch: &Launch) -> Vec<SetupWarning> {
+    let mut warnings = Vec::from_iter(launch.is_simulated().then_some(SetupWarning::Simulated));
+    for (name, value) in &launch.policy.env {
+        if expects_a_shell(name, value) {
+            warnings.push(SetupWarning::Unexpanded(name.clone()));
+        }
+    }
+    warnings
+}
+
+/// Whether a value starts at the home folder, or extends the variable's own.
+fn expects_a_shell(name: &str, value: &str) -> bool {
+    let unbraced = value.replace('{', "");
+    value.starts_with("~/") || unbraced.contains("$HOME") || unbraced.contains(&format!("${name}"))
 }
 
 /// This fails at once if the command cannot be found, rather than after a wait in the queue.
@@ -111,10 +135,17 @@ fn changes_for(launch: &Launch, grant: &Grant, inventory: &Inventory) -> Changes
 }
 
 fn check_cuda(launch: &Launch, gpus: &[&Gpu], setup: &mut Setup) -> Result<(), Refusal> {
+    let steers_loader = launch.policy.env.keys().any(|name| name.starts_with("LD_"));
     match gpus[0].vendor {
         _ if launch.is_simulated() => setup.warnings.push(SetupWarning::CudaIsSimulated),
+        Vendor::Nvidia if launch.dry_run && steers_loader => {
+            setup.warnings.push(SetupWarning::CudaFromProfilesPath);
+        }
         Vendor::Nvidia => {
-            let env = launch.env.with(&setup.changes);
+            let mut changes = setup.changes.clone();
+            // Some of CUDA's own variables name libraries to load, too.
+            changes.retain(|name| !launch.dry_run || !launch.policy.env.contains_key(name));
+            let env = launch.env.with(&changes);
             cuda::check(gpus, &env, launch.source.timeout)
                 .map_err(|fault| Refusal::of_driver(&fault))?;
             setup.cuda_checked = true;
@@ -169,6 +200,6 @@ pub(super) fn hardware(launch: &Launch, grant: &Grant, inventory: &Inventory) ->
         platform: inventory.platform,
         granted: granted.into_iter().cloned().collect(),
         others: others.map(|(_, gpu)| gpu.clone()).collect(),
-        works_elsewhere: slips::works_elsewhere(launch),
+        works_elsewhere: Route::of(&launch.command).may_leave_process_tree(),
     })
 }

@@ -13,7 +13,7 @@ use nix::unistd::setsid;
 use serde::de::DeserializeOwned;
 
 use crate::os::child::{Child, ChildError, Parent};
-use crate::os::{Environment, describe};
+use crate::os::describe;
 use crate::report::provenance::{self, GitError};
 use crate::report::{Code, HostRecord, Software};
 use crate::select::Launch;
@@ -64,9 +64,9 @@ impl Search {
             Some(words) => words.first().filter(|word| Path::new(word).is_absolute()),
             None => launch.command.first(),
         };
-        let (program, env) = (program.map(AsRef::as_ref), &launch.command_env());
+        let program = program.map(AsRef::as_ref);
         // SAFETY: a launch has one thread; only its forked children start others.
-        let child = unsafe { Child::fork(|parent| search(parent, program, env)) };
+        let child = unsafe { Child::fork(|parent| search(parent, program, launch)) };
         Some(Self(child.map(|child| Searcher(Some(child)))))
     }
 
@@ -107,7 +107,7 @@ impl Drop for Searcher {
 }
 
 /// The child's work. Each part is sent once it is known, so that a slow git loses only the code.
-fn search(parent: &'static Parent, program: Option<&OsStr>, env: &Environment) {
+fn search(parent: &'static Parent, program: Option<&OsStr>, launch: &Launch) {
     // With SIGCHLD ignored, as a caller may have left it, git's exit status would be lost.
     // SAFETY: this sets the default action, and no handler.
     let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
@@ -119,6 +119,7 @@ fn search(parent: &'static Parent, program: Option<&OsStr>, env: &Environment) {
         });
     }
     parent.send(&provenance::host());
-    parent.send(&provenance::software(program, env));
-    parent.send(&provenance::code(env));
+    parent.send(&provenance::software(program, &launch.command_env()));
+    // git is gpurun's tool and not the command's, so no profile has a say in which one runs.
+    parent.send(&provenance::code(&launch.env));
 }

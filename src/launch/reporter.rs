@@ -139,7 +139,7 @@ impl Reporter {
         if launch.dry_run {
             print(json::pretty(&report.redacted()))?;
         } else if !launch.quiet {
-            say(&summary(report, self.path()));
+            say(&summary(launch, report, self.path()));
         }
         Ok(())
     }
@@ -274,14 +274,20 @@ fn of_failure(so_far: Report, error: &Error) -> Option<Report> {
 }
 
 /// "GPU 2 (NVIDIA RTX A6000), report gpurun-reports/NAME.json"
-fn summary(report: &Report, path: Option<&Path>) -> String {
-    let gpus = match report.device {
+fn summary(launch: &Launch, report: &Report, path: Option<&Path>) -> String {
+    let mut gpus = match report.device {
         Some(device) if report.gpus.is_empty() => format!("no GPU ({device})"),
         _ => {
             let models = report.gpus.chunk_by(|a, b| a.name == b.name);
             join(models.map(describe_gpus), " and ")
         }
     };
+    if launch.has_project_profile {
+        gpus += &format!(
+            ", profile {}",
+            shown(relative(launch.policy.source.as_ref()))
+        );
+    }
     match path {
         Some(path) => format!("{gpus}, report {}", shown(relative(path))),
         None => format!("{gpus}, no report"),

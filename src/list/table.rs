@@ -12,7 +12,7 @@ use super::screen::{
     widest,
 };
 use crate::gpu::{Gpu, command_line, short_command_line};
-use crate::select::{Obstacle, Reason, Verdict, Withheld};
+use crate::select::{Obstacle, Reason, UNSEEN_HOLDER, Verdict, Withheld};
 use crate::text::{Align, clip, elapsed, join, line_up, ranges};
 
 /// With more GPUs than this, a terminal gets one line for each run of empty ones that are alike.
@@ -323,6 +323,7 @@ impl StatusCell {
     /// Claims and processes have lines of their own, so their names are not repeated.
     fn of_busy(obstacle: &Obstacle, row: &Row, now: u64) -> Self {
         let (headline, detail) = match obstacle {
+            _ if obstacle.is_unseen_claim() => ("claimed", format!(" by {UNSEEN_HOLDER}")),
             Obstacle::Claimed(_) => ("claimed", String::new()),
             Obstacle::Processes(_) if row.claims.is_empty() => ("in use", ", unclaimed".into()),
             Obstacle::Processes(_) => ("in use", String::new()),

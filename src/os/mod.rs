@@ -1,6 +1,7 @@
 //! The operating system: processes, signals, files and the terminal.
 
 pub mod affinity;
+pub mod byte_locks;
 pub mod child;
 pub mod clock;
 pub mod descriptors;

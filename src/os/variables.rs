@@ -50,6 +50,12 @@ impl Environment {
     }
 
     /// Last to first, so that where a later entry replaces an earlier one, `getenv`'s choice wins.
+    /// The name, in whatever letter case, under which this variable is set and not empty.
+    pub fn spelling_of(&self, name: &str) -> Option<Cow<'_, str>> {
+        let mut names = self.names();
+        names.find(|found| found.eq_ignore_ascii_case(name) && self.setting(found).is_some())
+    }
+
     pub fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         let pairs = self.0.iter().rev();
         pairs.map(|(name, value)| (name.as_os_str(), value.as_os_str()))
@@ -94,6 +100,14 @@ impl Changes {
         self.0
             .retain(|(name, _)| !replaced.contains(OsStr::new(name)));
         self.0.extend_from_slice(&later.0);
+    }
+
+    pub fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.0.retain(|(name, _)| is_kept(name));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// As a set, since a profile can have tens of thousands.

@@ -38,6 +38,12 @@ pub enum LookupError {
         shown(.0), shown(.1)
     )]
     OnlyInProject(String, String),
+    #[error(
+        "the project's default profile sets {}, which counts only in a profile that you name\n\
+         if you trust it, write -p {path} or set GPURUN_PROFILE to that",
+        shown(.setting)
+    )]
+    Unnamed { setting: String, path: String },
     #[error(transparent)]
     Unreadable(#[from] InputError),
     #[error(transparent)]
@@ -47,6 +53,7 @@ pub enum LookupError {
 /// A profile that has been found, and not yet read.
 pub struct FoundProfile {
     pub name: String,
+    pub is_of_project: bool,
     origin: ProfileOrigin,
 }
 
@@ -64,7 +71,20 @@ impl FoundProfile {
         };
         Self {
             name: name.unwrap_or_default().to_string_lossy().into(),
+            is_of_project: false,
             origin: ProfileOrigin::File(path),
+        }
+    }
+
+    /// Notes whether it was found in the project's folder.
+    fn beside(self, project: Option<&Path>) -> Self {
+        let is_of_project = match &self.origin {
+            ProfileOrigin::File(path) => path.parent() == project,
+            ProfileOrigin::BuiltIn(_) => false,
+        };
+        Self {
+            is_of_project,
+            ..self
         }
     }
 
@@ -155,6 +175,7 @@ fn profile_files(folder: &Path) -> Vec<PathBuf> {
 fn built_in() -> impl Iterator<Item = FoundProfile> {
     builtin::PROFILES.iter().map(|(name, text)| FoundProfile {
         name: (*name).into(),
+        is_of_project: false,
         origin: ProfileOrigin::BuiltIn(text),
     })
 }
@@ -171,17 +192,18 @@ pub fn find_profile(
     }
     let name = wanted.to_string_lossy().trim().to_owned();
     let mut folders = listed_folders(env);
-    if name.eq_ignore_ascii_case(DEFAULT_PROFILE) {
-        folders.extend(project());
-    }
+    let is_default = name.eq_ignore_ascii_case(DEFAULT_PROFILE);
+    let project_of_default = is_default.then(project).flatten();
+    folders.extend(project_of_default.clone());
     folders.extend(usual_folders(env));
     let found = search(&name, &folders).or_else(|| built_in().find(|entry| entry.is_named(&name)));
     if let Some(entry) = found {
-        return Ok(entry);
+        return Ok(entry.beside(project_of_default.as_deref()));
     }
     // Last of all, so that a cloned project cannot redefine a100.
     let project = project();
-    search(&name, project.as_slice()).ok_or_else(|| {
+    let found = search(&name, project.as_slice()).map(|entry| entry.beside(project.as_deref()));
+    found.ok_or_else(|| {
         folders.extend(project.clone());
         LookupError::Unknown {
             nearest: suggestion(&name, &all_profiles(env, project)),

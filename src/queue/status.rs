@@ -47,6 +47,7 @@ impl StatusLine {
         let verdicts = select::free_or_busy(occupancy, plan.inventory, plan.pool());
         let gpus = plan.pool().iter().map(|&position| {
             let reason = match &verdicts[&position] {
+                Verdict::Busy(obstacle) if obstacle.is_unseen_claim() => obstacle.summary(),
                 // Claims are read afresh for each line, so this is for when they have gone.
                 Verdict::Busy(Obstacle::Claimed(_) | Obstacle::Queued(_)) => "unclaimed".into(),
                 Verdict::Busy(obstacle) => obstacle.summary(),

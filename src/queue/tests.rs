@@ -107,7 +107,7 @@ fn with_occupancy<T>(
             claims: claims.into(),
             queue: queue.into(),
         },
-        lineages: &Lineages::new(),
+        sightings: &Sightings::default(),
     })
 }
 
@@ -367,7 +367,7 @@ impl Lab {
             request: &me.request(),
             host: &Default::default(),
             bookings,
-            lineages: &Lineages::new(),
+            sightings: &Sightings::default(),
         })
     }
 

@@ -55,6 +55,7 @@ pub(super) enum Advice {
         has_rules: bool,
     },
     Simulate,
+    AttachSooner,
     UnsetMask,
     RestoreMask,
     /// The scheduler's own way to ask for a GPU.
@@ -169,6 +170,7 @@ impl fmt::Display for Advice {
                 &format!("to book it on one GPU, write --memory {size} instead")
             }
             Self::DropMemory => "to take a whole GPU, ask for no amount of memory",
+            Self::AttachSooner => "restart the process, and attach before it first uses a GPU",
             Self::VisibleAsAuto => "try --visible-as auto",
             Self::WidenName(pattern) => &printable(&format!(
                 "a name must match whole; if that is the card you mean, write '* {pattern}'"
@@ -280,6 +282,9 @@ pub(super) fn for_shortfall(
 ) -> Vec<Advice> {
     if scope.gpus.is_empty() {
         return for_empty_scope(shortfall, launch, inventory, scope);
+    }
+    if matches!(shortfall, Shortfall::AlreadyOn(_)) {
+        return vec![Advice::AttachSooner];
     }
     let mut advice = changes_to_try(shortfall, pool, launch, inventory, scope);
     advice.retain(|change| {

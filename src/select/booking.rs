@@ -10,6 +10,8 @@ use crate::gpu::{GpuIdentity, Size};
 use crate::policy::{ProgramPattern, Request};
 use crate::text::{clip, elapsed, printable};
 
+pub const UNSEEN_HOLDER: &str = "a launch in another claim folder, as under a private /tmp";
+
 /// A claim on GPUs, or a place in the queue for them. Other releases read it, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -51,6 +53,9 @@ pub struct Booking {
     /// Of a waiter that is stopped or frozen, and so is passed over.
     #[serde(skip)]
     pub is_stopped: bool,
+    /// It is in a claim folder that this process does not see, so only its GPU and its share are known.
+    #[serde(skip)]
+    pub is_unseen: bool,
     /// In a launch's own booking: the pid that `--attach` names.
     #[serde(skip)]
     pub attaching_to: Option<u32>,
@@ -94,6 +99,9 @@ pub struct Tenancy {
     pub whole_step: Option<String>,
     /// The job has shards or an MPS share, and others have the rest of the GPU.
     pub has_part_of_gpu: bool,
+    /// Only a mask says that the GPUs are the job's, and a job with no GPU can set one itself.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_unbacked: bool,
 }
 
 /// A rank that shares GPUs with the other ranks of its launcher.
@@ -214,6 +222,9 @@ impl Booking {
 
     /// "ana (pid 4121, python, for 2h13m)". Without `now` it has no age, and so stays the same over time.
     pub fn describe(&self, now: Option<u64>) -> String {
+        if self.is_unseen {
+            return UNSEEN_HOLDER.into();
+        }
         let age = match now {
             Some(now) => format!(", for {}", elapsed(self.age(now))),
             None => String::new(),
@@ -241,6 +252,13 @@ impl Booking {
 pub struct Bookings {
     pub claims: Vec<Booking>,
     pub queue: Vec<Booking>,
+}
+
+/// What one look at the host shows beyond the driver and the claim folder.
+#[derive(Default)]
+pub struct Sightings {
+    pub lineages: Lineages,
+    pub unseen_claims: Vec<Booking>,
 }
 
 /// For each process of interest, itself and then its ancestors, as far as they can be seen.

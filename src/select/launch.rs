@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use crate::environment::{Job, Placement, Portion, Rank, Scope, ScopeError};
-use crate::gpu::{Driver, Gpu, Inventory, Source};
+use crate::gpu::{
+    Driver, Gpu, GpuPosition, Inventory, Occupants, Owner, Process, Source, Viewpoint,
+};
 use crate::os::process::OwnProcess;
 use crate::os::{Changes, Environment};
 use crate::policy::{HostFile, Policy, Request};
@@ -27,6 +29,8 @@ pub struct Launch {
     /// The variables that gpurun was started with.
     pub env: Environment,
     pub policy: Policy,
+    /// Whether the profile is a project's, which its user may never have read.
+    pub has_project_profile: bool,
     /// This alone changes during a launch, when the file is edited while it waits.
     pub host: HostFile,
     /// The name that claims and the host file know this user by.
@@ -93,6 +97,24 @@ impl Launch {
     pub fn scope(&self, inventory: &Inventory) -> Result<Scope, ScopeError> {
         let vendor = inventory.vendor_for(self.policy.rules.vendor);
         Scope::of(&self.env, self.placement.as_ref(), inventory, vendor)
+    }
+
+    /// The GPUs on which the process of `--attach` computes already.
+    pub fn gpus_in_use(&self, inventory: &Inventory) -> Vec<GpuPosition> {
+        let Some(attach) = &self.attach else {
+            return Vec::new();
+        };
+        let is_in_use = |gpu: &Gpu| {
+            let from = Viewpoint {
+                pids: inventory.pids(gpu.vendor),
+                ..Viewpoint::default()
+            };
+            let is_attached = |process: &Process| (process.pid == attach.process.pid).then_some(());
+            let occupants = Occupants::of(gpu, from, is_attached);
+            (occupants.listed.iter()).any(|occupant| occupant.owner == Owner::Job(()))
+        };
+        let in_use = inventory.iter().filter(|(_, gpu)| is_in_use(gpu));
+        in_use.map(|(position, _)| position).collect()
     }
 
     /// Whether the choice can turn on the health of GPUs that it does not take. Otherwise it is

@@ -19,7 +19,9 @@ mod verdict;
 mod warning;
 mod withheld;
 
-pub use booking::{Ancestor, Booking, Bookings, Lineages, Reach, Sibling, Waiting};
+pub use booking::{
+    Ancestor, Booking, Bookings, Lineages, Reach, Sibling, Sightings, UNSEEN_HOLDER, Waiting,
+};
 pub use launch::{Attach, Launch, Like};
 pub use occupancy::{Occupancy, occupants};
 pub use pick::{free_or_busy, pick, verdicts};
@@ -31,7 +33,7 @@ pub use verdict::{Obstacle, Reason, Verdict, Verdicts};
 pub use warning::Warning;
 pub use withheld::{Withheld, unknown_devices};
 
-use crate::environment::Scope;
+use crate::environment::{Scope, ScopeError};
 use crate::gpu::{GpuPosition, Inventory, PassedOver};
 use crate::policy::RequestError;
 use crate::text::join;
@@ -40,6 +42,7 @@ use shortfall::Shortfall;
 #[derive(Debug)]
 pub enum PlanError {
     Request(RequestError),
+    Mask(ScopeError),
     Refused(Refusal),
 }
 
@@ -63,6 +66,11 @@ pub fn plan<'a>(
     {
         let refusal = Refusal::of_own_driver(fault, launch, inventory, scope);
         return Err(PlanError::Refused(refusal));
+    }
+    if let Some(mask) = &scope.ambiguous_mask
+        && !pool::says_which_model(launch, inventory, scope)
+    {
+        return Err(PlanError::Mask(ScopeError::Ambiguous(mask.clone())));
     }
     Plan::new(launch, inventory, scope, &[]).map_err(|(shortfall, pool)| match shortfall {
         Shortfall::DeviceRepeated(label) => PlanError::Request(RequestError::RepeatedDevice(label)),

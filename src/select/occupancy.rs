@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::booking::{Booking, Bookings, Lineages};
+use super::booking::{Booking, Bookings, Lineages, Sightings};
 use super::launch::Launch;
 use super::verdict::{Free, Obstacle};
 use super::withheld::Withheld;
@@ -20,24 +20,27 @@ pub struct Occupancy<'a> {
     pub request: &'a Request,
     pub host: &'a HostFile,
     pub bookings: &'a Bookings,
-    pub lineages: &'a Lineages,
+    pub sightings: &'a Sightings,
 }
 
 impl<'a> Occupancy<'a> {
     pub fn new(launch: &'a Launch, me: &'a Booking, bookings: &'a Bookings) -> Self {
-        static NONE: Lineages = Lineages::new();
+        static NONE: Sightings = Sightings {
+            lineages: Lineages::new(),
+            unseen_claims: Vec::new(),
+        };
         Self {
             me,
             request: launch.request(),
             host: &launch.host,
             bookings,
-            lineages: &NONE,
+            sightings: &NONE,
         }
     }
 
-    /// Without `lineages`, no process is known to run under any claim.
-    pub fn with_lineages(self, lineages: &'a Lineages) -> Self {
-        Self { lineages, ..self }
+    /// Without them, no process is known to run under any claim.
+    pub fn with_sightings(self, sightings: &'a Sightings) -> Self {
+        Self { sightings, ..self }
     }
 
     /// Whether processes that gpurun did not start keep this launch off a GPU.
@@ -45,9 +48,11 @@ impl<'a> Occupancy<'a> {
         self.request.sharing() == Sharing::Nobody && self.counts_outsiders()
     }
 
-    /// In a job, occupants from outside it are the scheduler's business, unless memory has to add up.
+    /// On GPUs that a scheduler has granted, occupants from outside the job are its business, unless
+    /// memory has to add up.
     fn counts_outsiders(&self) -> bool {
-        self.me.job.is_none() || matches!(self.request.sharing(), Sharing::Beside(_))
+        let is_granted = self.me.job.is_some() && !self.me.tenancy.is_unbacked;
+        !is_granted || matches!(self.request.sharing(), Sharing::Beside(_))
     }
 
     fn competes(&self, other: &Booking) -> bool {
@@ -64,7 +69,7 @@ impl<'a> Occupancy<'a> {
         inventory: &Inventory,
     ) -> Option<Obstacle> {
         let has_part = self.me.tenancy.has_part_of_gpu;
-        if self.me.job.is_none() || has_part || self.request.sharing() != Sharing::Nobody {
+        if self.counts_outsiders() || has_part || self.request.sharing() != Sharing::Nobody {
             return None;
         }
         // An earlier launch of the job has said so already, and what is there now may be its own.
@@ -75,19 +80,8 @@ impl<'a> Occupancy<'a> {
         self.check_idle(&inventory[position], inventory).err()
     }
 
-    /// For a launch in a job: the claims from outside it that the scheduler did not mean to be there.
-    pub(super) fn foreign_claims(&self, identity: &GpuIdentity) -> Option<Obstacle> {
-        let foreign = self.claims_on(identity).filter(|claim| {
-            !self.me.is_in_job_with(claim)
-                && !self.bookings.encloses(claim, self.me)
-                && !self.me.was_placed_beside(claim)
-        });
-        let foreign: Vec<Booking> = foreign.cloned().collect();
-        (!foreign.is_empty()).then_some(Obstacle::Claimed(foreign))
-    }
-
     pub fn claims_on(&self, identity: &GpuIdentity) -> impl Iterator<Item = &'a Booking> {
-        let claims = self.bookings.claims.iter();
+        let claims = (self.bookings.claims.iter()).chain(&self.sightings.unseen_claims);
         claims.filter(move |claim| claim.covers(identity))
     }
 
@@ -170,7 +164,7 @@ impl<'a> Occupancy<'a> {
     /// The claim that a process descends from. A process that is being attached is this launch's.
     fn claim_of(&self, process: &Process) -> Option<&'a Booking> {
         let attached = (self.me.attaching_to == Some(process.pid)).then_some(self.me);
-        attached.or_else(|| self.bookings.owner(process.pid, self.lineages))
+        attached.or_else(|| self.bookings.owner(process.pid, &self.sightings.lineages))
     }
 
     /// The processes on a GPU that are known to run under a claim, each with that claim.
@@ -199,7 +193,9 @@ impl<'a> Occupancy<'a> {
     ) -> Result<Option<u64>, Obstacle> {
         let occupants = self.occupants(gpu, inventory);
         let is_own = |claim: &&Booking| {
-            claim.run_id == self.me.run_id || self.bookings.encloses(claim, self.me)
+            claim.run_id == self.me.run_id
+                || self.bookings.encloses(claim, self.me)
+                || self.me.was_placed_beside(claim)
         };
         let in_the_way: Vec<&Occupant<_>> = if gpu.compute_mode == Some(ComputeMode::Exclusive) {
             // Here any context shuts the command out, except the one that MPS shares.

@@ -6,8 +6,9 @@ use super::pool::Pool;
 use super::shortfall::Shortfall;
 use super::verdict::Reason;
 use crate::environment::{Limit, Portion, Scope};
-use crate::gpu::{DeviceId, GpuPosition, Inventory, Size};
+use crate::gpu::{DeviceId, Gpu, GpuPosition, Inventory, Size};
 use crate::policy::{Count, VisibleAs};
+use crate::text::join;
 
 /// A request that this machine can meet, now or once its GPUs are free. There is no other kind.
 pub struct Plan<'a> {
@@ -21,7 +22,8 @@ pub struct Plan<'a> {
 /// A request's amount, with its defaults settled.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Need {
-    /// Every GPU of the pool, which `--device` has narrowed to those that it names.
+    /// Every GPU of the pool, which has been narrowed to those that `--device` names, or that an
+    /// attached process is on.
     Named,
     /// Every GPU of the pool. Sibling ranks share them: it is the whole scope, or one rank's GPUs.
     Shared,
@@ -99,10 +101,13 @@ impl<'a> Plan<'a> {
             Need::Between(..) => self.launch.request().gpus.is_none() && self.scope.gpus.len() == 1,
             Need::Named | Need::Sum(_) => false,
         };
+        let has_part_of_gpu = job.portion() != Portion::Whole;
+        let is_masked = matches!(self.scope.limit, Limit::Mask(_));
         Tenancy {
             job: Some(job.key()),
             whole_step: takes_all.then(|| job.step.clone().unwrap_or_default()),
-            has_part_of_gpu: job.portion() != Portion::Whole,
+            has_part_of_gpu,
+            is_unbacked: is_masked && job.granted_gpus.is_none() && !has_part_of_gpu,
         }
     }
 }
@@ -117,6 +122,10 @@ fn settle(
     let request = launch.request();
     let need = if scope.gpus.is_empty() {
         return Err(Shortfall::of_empty_scope(launch, inventory, scope));
+    } else if let in_use @ [_, ..] = &launch.gpus_in_use(inventory)[..] {
+        check_in_use(in_use, pool, launch, inventory, scope)?;
+        pool.narrow(in_use.into(), Reason::NotInUse);
+        Need::Named
     } else if let Some(ids) = &request.device {
         let named = resolve_devices(ids, pool, inventory, scope)?;
         pool.narrow(named, Reason::NotNamed);
@@ -231,6 +240,33 @@ fn check_keep(
         Need::Between(..) | Need::Sum(_) => Ok(Need::Kept),
         whole_pool => Ok(whole_pool),
     }
+}
+
+/// No mask can move a process that computes already, so the request has to come to the GPUs that it is on.
+fn check_in_use(
+    in_use: &[GpuPosition],
+    pool: &Pool,
+    launch: &Launch,
+    inventory: &Inventory,
+    scope: &Scope,
+) -> Result<(), Shortfall> {
+    let request = launch.request();
+    let is_asked_for = match (&request.device, request.gpus) {
+        (Some(ids), _) => {
+            let mut named = resolve_devices(ids, pool, inventory, scope)?;
+            named.sort();
+            named == in_use
+        }
+        (None, Some(Count::Between(min, max))) => (min..=max).contains(&in_use.len()),
+        (None, Some(Count::All)) => in_use.len() == pool.gpus.len(),
+        (None, None) => in_use.len() == 1 || !launch.policy.rules.single_gpu_per_process,
+    };
+    let qualify = in_use.iter().all(|position| pool.gpus.contains(position));
+    if is_asked_for && qualify {
+        return Ok(());
+    }
+    let labels = inventory.at(in_use).into_iter().map(Gpu::label);
+    Err(Shortfall::AlreadyOn(join(labels, ",")))
 }
 
 fn resolve_devices(

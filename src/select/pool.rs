@@ -6,7 +6,7 @@ use super::launch::{Launch, Like};
 use super::verdict::Reason;
 use super::withheld::Withheld;
 use crate::environment::{Limit, Scope, check_nameable};
-use crate::gpu::{Architecture, Gpu, GpuPosition, Inventory, is_same_name};
+use crate::gpu::{Architecture, Gpu, GpuPosition, Inventory, are_unlike_cards, is_same_name};
 use crate::policy::{Count, Rules, Violation, VisibleAs};
 
 #[derive(Clone)]
@@ -106,6 +106,16 @@ pub fn takes_no_display_adapter(launch: &Launch, inventory: &Inventory, scope: &
         && !hides_withheld
         && launch.request().device.is_none()
         && launch.job().is_none()
+}
+
+/// Whether the launch itself leaves no doubt which of a host's unlike cards it is meant for. A rule
+/// that several models meet does not.
+pub(super) fn says_which_model(launch: &Launch, inventory: &Inventory, scope: &Scope) -> bool {
+    let gpus = inventory.of(scope.vendor).map(|(_, gpu)| gpu);
+    let allowed = gpus.filter(|gpu| known_violation(launch, inventory, gpu).is_none());
+    launch.request().device.is_some()
+        || launch.like.is_some()
+        || !are_unlike_cards(&Vec::from_iter(allowed))
 }
 
 /// Whether the rules say which GPUs they mean, rather than only set a floor.

@@ -184,6 +184,7 @@ impl Refusal {
                 needed: size.0,
             },
             _ if plan.launch.request().per_rank() => Contention::RanksGpuBusy,
+            (Need::Named, 1) if plan.launch.request().device.is_none() => Contention::GpuInUseBusy,
             (Need::Named, 1) => Contention::NamedGpuBusy,
             (_, 1) => Contention::NoneFree,
             (_, needed) => Contention::TooFewFree {

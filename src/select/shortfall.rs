@@ -50,6 +50,8 @@ pub enum Shortfall {
     KeepShowsOthers {
         shown: usize,
     },
+    /// The labels of the GPUs on which the process of `--attach` computes.
+    AlreadyOn(String),
 
     /// The label of the GPU that `--device` names twice.
     DeviceRepeated(String),
@@ -139,6 +141,9 @@ impl Shortfall {
                 "visible_as = keep would show the command {}, which is not what it may have",
                 counted(*shown, "GPU")
             ),
+            Self::AlreadyOn(gpus) => format!(
+                "the process computes on GPU {gpus} already, which is not what {wanted} and the options ask for"
+            ),
             Self::DeviceRepeated(label) => RequestError::RepeatedDevice(label.clone()).to_string(),
             Self::DeviceUnfit(id) => format!("--device {id} does not meet {wanted}"),
             Self::DeviceOutOfScope(id) => {
@@ -171,6 +176,7 @@ pub(super) enum Contention {
     TooFewFree { needed: usize, free: usize },
     TooLittleFree { free: u64, needed: u64 },
     NamedGpuBusy,
+    GpuInUseBusy,
     RanksGpuBusy,
 }
 
@@ -185,6 +191,7 @@ impl Contention {
                 "the unclaimed GPUs that meet {wanted} have {free} MiB free; {needed} MiB needed"
             ),
             Self::NamedGpuBusy => "the GPU that --device names is busy".into(),
+            Self::GpuInUseBusy => "the GPU that the process computes on is busy".into(),
             Self::RanksGpuBusy => format!("this rank's GPU meets {wanted}, but is busy"),
         }
     }

@@ -117,6 +117,7 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
     let plan = plan(&launch, &inventory, &scope).map_err(|error| match error {
         PlanError::Refused(refusal) => refusal.retry(),
         PlanError::Request(error) => panic!("{error}"),
+        PlanError::Mask(error) => panic!("{error}"),
     })?;
     let outcome = super::choose(
         &plan,

@@ -52,6 +52,11 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
+    /// Whether it is a claim that this launch's folder does not show.
+    pub fn is_unseen_claim(&self) -> bool {
+        matches!(self, Self::Claimed(claims) if claims.iter().any(|claim| claim.is_unseen))
+    }
+
     /// Without the figures that change from one look to the next, which would fill a waiter's log.
     pub fn summary(&self) -> String {
         match self {
@@ -173,6 +178,7 @@ pub enum Reason {
     Unnameable(Unnameable),
     DisplayAdapter,
     NotNamed,
+    NotInUse,
     AnotherRanks,
 
     /// Nothing is wrong with this GPU, but the request as a whole cannot be met. Its memory is
@@ -206,6 +212,7 @@ impl Reason {
             Self::Unnameable(why) => why.to_string(),
             Self::DisplayAdapter => "a display adapter, which is taken only when asked for".into(),
             Self::NotNamed => "not named by --device".into(),
+            Self::NotInUse => "not what the process computes on".into(),
             Self::AnotherRanks => "another rank's".into(),
             Self::Qualifies(None) => "suitable".into(),
             Self::Qualifies(Some(mib)) => format!("suitable, with {mib} MiB"),

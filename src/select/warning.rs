@@ -29,12 +29,10 @@ pub enum Warning {
     DisplayAdapter {
         gpu: String,
     },
-    /// This job takes it as its own, and it is not idle.
+    /// The scheduler has granted it to this job, and it is not idle.
     Intruder {
         gpu: String,
         obstacle: Obstacle,
-        /// A count or list from the scheduler backs that, and not only a mask that anyone can set.
-        is_granted: bool,
     },
     /// Under `gpus_per_rank`, another rank has this one's GPUs too.
     RanksShare(usize),
@@ -74,7 +72,6 @@ pub(super) fn for_choice(
     let gpus = inventory.at(chosen);
     let of_masks = scope.warnings_for(&gpus, &launch.env);
     let mut warnings: Vec<Warning> = of_masks.into_iter().map(Warning::Mask).collect();
-    let is_granted = (launch.job()).is_some_and(|job| job.granted_gpus.is_some());
     let mut shares_with_a_rank = false;
     for (position, found) in chosen.iter().zip(&gpus) {
         let gpu = found.label();
@@ -97,15 +94,10 @@ pub(super) fn for_choice(
             });
         }
         let identity = inventory.identity(*position);
-        let claims = match launch.job() {
-            Some(_) if !is_granted => occupancy.foreign_claims(&identity),
-            _ => None,
-        };
-        if let Some(obstacle) = claims.or_else(|| occupancy.intruder(*position, inventory)) {
+        if let Some(obstacle) = occupancy.intruder(*position, inventory) {
             warnings.push(Warning::Intruder {
                 gpu: gpu.clone(),
                 obstacle,
-                is_granted,
             });
         }
         // The rank alone cannot tell, since a scheduler may give each task a scope of its own.
@@ -164,21 +156,11 @@ impl fmt::Display for Warning {
             Self::DisplayAdapter { gpu } => {
                 write!(f, "GPU {gpu} is a display adapter, and will be slow")
             }
-            Self::Intruder {
-                gpu,
-                obstacle,
-                is_granted,
-            } => {
-                let standing = match is_granted {
-                    true => "was granted to this job, but",
-                    false => "may not be this job's, since the scheduler shows no grant, and it",
-                };
-                write!(
-                    f,
-                    "GPU {gpu} {standing} is not idle: {}",
-                    obstacle.describe(None)
-                )
-            }
+            Self::Intruder { gpu, obstacle } => write!(
+                f,
+                "GPU {gpu} was granted to this job, but is not idle: {}",
+                obstacle.describe(None)
+            ),
             Self::RanksShare(each) => write!(
                 f,
                 "this rank shares its GPUs with another: too few qualify for each to have {each} (gpus_per_rank)"

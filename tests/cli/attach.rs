@@ -240,15 +240,36 @@ fn a_waiting_attach_gets_its_turn_and_says_if_it_is_killed() {
 }
 
 #[test]
-fn a_process_that_is_on_a_gpu_is_warned_and_can_claim_it() {
-    let rig = Rig::of(1, A6000);
+fn a_process_that_is_on_a_gpu_gets_that_one_or_a_refusal() {
+    let rig = Rig::bare();
     let process = rig.spawn("exec cat");
-    rig.set_cards(&cards![
-        A6000 + format!("procs={}:9000;used=9000", process.pid())
+    let rig = Rig::new(&cards![
+        GTX1080 + format!("procs={}:900;used=900", process.pid()),
+        H100
     ]);
-    rig.sh(&format!("gpurun --attach {}", process.pid()))
-        .ok()
-        .says("is on GPU 0 already, and a mask comes too late");
+    let attach = |line: &str| rig.sh(&format!("{line} --attach {}", process.pid()));
+    let outside_the_mask = format!("CUDA_VISIBLE_DEVICES={} gpurun", uuid(1));
+    for line in [
+        "gpurun -p h100",
+        "gpurun -d 1",
+        "gpurun -n 2",
+        &outside_the_mask,
+    ] {
+        attach(line)
+            .exits(122)
+            .says("computes on GPU 0 already")
+            .ends_with("restart the process, and attach before it first uses a GPU");
+    }
+    let mut holder = rig.hold("-d 0 --allow-busy");
+    (attach("gpurun").exits(121)).says("the GPU that the process computes on is busy");
+    holder.release();
+    for line in ["gpurun", "gpurun -d 0", "gpurun -n 1-2"] {
+        attach(line)
+            .ok()
+            .says("has started CUDA or ROCm already")
+            .prints("export CUDA_VISIBLE_DEVICES='0';");
+        assert_eq!(rig.last_report()["gpus"][0]["uuid"], uuid(0));
+    }
 }
 
 #[test]

@@ -174,6 +174,16 @@ fn no_gpu_is_booked_twice_and_every_waiter_runs() {
     check_seed(Rig::new(&four_cards()), 1, under_name);
 }
 
+#[test]
+fn nor_with_the_default_folders_where_one_user_has_a_private_tmp() {
+    let rig = Rig::with_default_folders(4, CARD48);
+    rig.sh("mkdir -p private/tmp").ok();
+    check_seed(rig, 4, |uid, line| match uid {
+        61001 => under_name(uid, &format!("env STANDIN_ROOT=$PWD/private {line}")),
+        _ => under_name(uid, line),
+    });
+}
+
 /// Real users cannot remove each other's files, or signal each other's processes.
 #[test]
 #[ignore = "needs root"]

@@ -171,27 +171,6 @@ fn shares_inside_a_share_are_not_counted_twice() {
 }
 
 #[test]
-fn the_default_folder_is_one_for_all_users() {
-    let rig = Rig::of(1, A6000)
-        .with("GPURUN_CLAIM_DIR", "")
-        .with("TMPDIR", "private");
-    let folder = || rig.sh("umask 077; gpurun env").report()["claim_folder"].take();
-    rig.sh("mkdir -p root/tmp elsewhere").ok();
-    assert_eq!(folder(), "/tmp/gpurun-claims");
-    assert_eq!(
-        rig.sh("cd root/tmp; stat -c %a gpurun-claims gpurun-claims/*")
-            .stdout,
-        "1777\n1644\n"
-    );
-    rig.sh("rm -r root/tmp/gpurun-claims; ln -s $PWD/elsewhere root/tmp/gpurun-claims")
-        .ok();
-    rig.launch("").refuses(125, "it is a symbolic link");
-    rig.sh("mkdir -p root/run/lock/gpurun").ok();
-    assert_eq!(folder(), "/run/lock/gpurun");
-    assert!(rig.files("elsewhere").is_empty());
-}
-
-#[test]
 fn an_unusable_folder_is_a_loud_125() {
     let rig = Rig::of(1, A6000);
     rig.write("file", "");

@@ -81,7 +81,8 @@ fn the_job_is_in_the_report_and_its_name() {
 #[test]
 fn in_a_job_only_its_own_launches_count_unless_memory_is_asked_for() {
     let rig = Rig::new(&cards![CARD48 + "used=40000;procs=11:40000", CARD48])
-        .with("CUDA_VISIBLE_DEVICES", "0,1");
+        .with("CUDA_VISIBLE_DEVICES", "0,1")
+        .with("SLURM_GPUS_ON_NODE", "2");
     let _other_job = rig.hold("SLURM_JOB_ID=6 -d 1");
     let first = rig.hold("SLURM_JOB_ID=7 -n 1");
     rig.launch("SLURM_JOB_ID=7 -n 1").gets("0");

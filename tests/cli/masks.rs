@@ -13,17 +13,48 @@ fn the_command_gets_the_verified_card_on_a_mixed_host() {
     rig.launch("CUDA_DEVICE_ORDER=FASTEST_FIRST --model '*1080'")
         .gets("0")
         .has("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"));
-    let report = rig.launch("CUDA_VISIBLE_DEVICES=0").gets("0").report();
-    assert!(
-        report["warnings"][0]
-            .as_str()
-            .unwrap()
-            .contains("ambiguous")
-    );
-    rig.launch("CUDA_VISIBLE_DEVICES=0 CUDA_DEVICE_ORDER=PCI_BUS_ID")
-        .says_only_the_launch_line();
+}
+
+#[test]
+fn integers_on_a_mixed_host_are_refused_until_something_says_which_card() {
+    let rig = Rig::new(&cards![GTX1080, H100]).with("CUDA_VISIBLE_DEVICES", "0");
+    rig.profile("either", "min_total_memory = '4GiB'");
+    rig.profile("large", "min_total_memory = '40GiB'");
+    for unsettled in [
+        "",
+        "CUDA_DEVICE_ORDER=FASTEST_FIRST",
+        "-p either",
+        "--dry-run",
+        "--wait",
+    ] {
+        rig.launch(unsettled)
+            .refuses(125, "CUDA_VISIBLE_DEVICES=0 is ambiguous")
+            .says("set CUDA_DEVICE_ORDER=PCI_BUS_ID")
+            .says("put UUIDs");
+    }
+    rig.launch("-d 0 --report earlier.json").ok();
+    for (settled, mask) in [
+        ("CUDA_DEVICE_ORDER=PCI_BUS_ID", "0"),
+        ("-d 0", "0"),
+        ("--model '*1080'", "0"),
+        ("--like earlier.json", "0"),
+        ("SLURM_JOB_ID=7", "0"),
+        ("CUDA_VISIBLE_DEVICES=1 -p large", "1"),
+        ("CUDA_VISIBLE_DEVICES=0,1", "1"),
+        (&format!("CUDA_VISIBLE_DEVICES={}", uuid(1)), "1"),
+    ] {
+        rig.launch(settled).gets(mask).says_only_the_launch_line();
+    }
+    rig.launch("-p h100").exits(122);
     Rig::of(2, A100)
         .launch("CUDA_VISIBLE_DEVICES=0")
+        .says_only_the_launch_line();
+
+    let mut cards = vec![H100.to_owned(); 7];
+    cards.push(GTX1080.into());
+    Rig::new(&cards)
+        .launch("CUDA_VISIBLE_DEVICES=7 -p timan107_gtx1080")
+        .gets("7")
         .says_only_the_launch_line();
 }
 
@@ -201,8 +232,10 @@ fn keep_changes_no_mask_and_verifies_all_that_the_command_will_see() {
         rig.launch(&format!("--visible-as keep {flags}"))
             .refuses(122, "try --visible-as auto");
     }
-    rig.launch("CUDA_MPS_X=1 CUDA_VISIBLE_DEVICES=0 --visible-as keep")
-        .refuses(122, "integers could mislead");
+    rig.launch(
+        "CUDA_MPS_X=1 CUDA_VISIBLE_DEVICES=0 CUDA_DEVICE_ORDER=PCI_BUS_ID --visible-as keep",
+    )
+    .refuses(122, "integers could mislead");
     rig.launch("CUDA_MPS_X=1 CUDA_VISIBLE_DEVICES=GPU-0 --visible-as keep")
         .gets("GPU-0");
     let _holder = rig.hold("-d 2");

@@ -101,37 +101,3 @@ fn every_subcommand_takes_quiet_and_verbose() {
     }
     rig.sh("gpurun list -v").says("profile default is built-in");
 }
-
-#[test]
-fn a_command_that_loses_the_mask_is_warned_of_in_the_report_too() {
-    let rig = Rig::of(2, A6000);
-    for name in ["tmux", "screen", "sudo", "apptainer", "docker"] {
-        rig.script(name, "#!/bin/sh\n");
-    }
-    for (command, cure) in [
-        ("./tmux new -d job", "tmux ... gpurun -- COMMAND"),
-        ("./screen -dm job", "screen ... gpurun -- COMMAND"),
-        ("./sudo job", "sudo --preserve-env=CUDA_VISIBLE_DEVICES,"),
-        ("env CUDA_VISIBLE_DEVICES=3 true", "gpurun --device ID"),
-        (
-            "./apptainer exec --cleanenv a.sif job",
-            "APPTAINERENV_CUDA_VISIBLE_DEVICES=$GPURUN_UUIDS",
-        ),
-        ("nohup ./docker run image", "device=$GPURUN_UUIDS"),
-    ] {
-        rig.sh(&format!("gpurun -- {command}")).ok().says(cure);
-        let report = rig.last_report();
-        assert!(report["warnings"][0].as_str().unwrap().contains(cure));
-    }
-}
-
-#[test]
-fn the_cure_for_an_empty_environment_keeps_the_scope_and_the_claims() {
-    let rig = Rig::bare().with("CUDA_VISIBLE_DEVICES", "5,6");
-    let _holder = rig.hold("--simulate lab");
-    let warned = rig.sh("gpurun --simulate lab -- env -i env").ok();
-    assert_eq!(warned.var("CUDA_VISIBLE_DEVICES"), None);
-    let cure = after(&warned, "put gpurun after it: ");
-    let cured = rig.sh(&cure.replace("-- COMMAND", "--simulate lab -- env"));
-    assert_eq!(cured.report()["physical_gpu_index"], 6);
-}

@@ -147,14 +147,3 @@ fn bind_cpus_narrows_the_inherited_set_or_warns() {
     assert_eq!(allowed("--bind-cpus").stdout.trim(), last);
     assert_eq!(rig.last_report()["bound_cpus"], last);
 }
-
-#[test]
-fn a_command_that_starts_its_work_elsewhere_gets_a_warning() {
-    let rig = Rig::of(1, A6000);
-    for starter in ["srun", "docker"] {
-        rig.script(starter, "#!/bin/sh\n");
-        rig.sh(&format!("gpurun -- ./{starter} x"))
-            .ok()
-            .says(&format!("gpurun belongs inside it: {starter} ... gpurun"));
-    }
-}

@@ -84,12 +84,6 @@ fn inherited(cards: &[Card]) -> impl Strategy<Value = (String, bool)> + use<> {
         list_of(starts.collect())
     };
     let any_order = || select(&["", "CUDA_DEVICE_ORDER=FASTEST_FIRST", PCI_ORDER]);
-    // gpurun reads integers in PCI order, and warns where CUDA may have put a faster card first. The two then mean
-    // other cards, so beside a faster card integers come only with the order that gpurun assumes.
-    let order_of_integers = match cards.contains(&Card::Fast) {
-        true => Just(PCI_ORDER).boxed(),
-        false => any_order().boxed(),
-    };
     // It names no card, or one that failed to start, and so comes last: CUDA would drop what followed it.
     let last_entry = |entry: String| prop::option::weighted(0.15, Just(entry));
     let past_the_end = last_entry(working.len().to_string());
@@ -97,7 +91,7 @@ fn inherited(cards: &[Card]) -> impl Strategy<Value = (String, bool)> + use<> {
         cards.iter().position(|card| !card.works()).unwrap_or(9),
     ));
     let mask = prop_oneof![
-        2 => (order_of_integers, list_of(indices(working.len())), past_the_end),
+        2 => (any_order(), list_of(indices(working.len())), past_the_end),
         1 => (any_order(), uuids(uuid(0).len()), not_working.clone()),
         1 => (any_order(), uuids("GPU-0f1c".len()), not_working),
     ];
@@ -118,11 +112,23 @@ fn cases(cards: &[Card]) -> impl Strategy<Value = Vec<Case>> + use<> {
         "--check-cuda",
         "--model '*80GB'",
     ]);
+    let has_fast_card = cards.contains(&Card::Fast);
     let case = (requests(working), inherited(cards), more).prop_map(
-        |(request, (variables, is_sound), more)| Case {
-            variables,
-            options: format!("{} {more}", request.options),
-            enough: (request.enough).filter(|_| is_sound && !more.starts_with("--model")),
+        move |(request, (mut variables, mut is_sound), more)| {
+            let options = format!("{} {more}", request.options);
+            // Beside a faster card, integers are refused unless the options say which card is meant.
+            // Those then count in PCI order, so CUDA is asked in that order too.
+            if has_fast_card && !variables.contains("GPU-") && !variables.contains(PCI_ORDER) {
+                match options.contains("-d ") || options.contains("--model") {
+                    true => variables += &format!(" {PCI_ORDER}"),
+                    false => is_sound &= !variables.contains("CUDA_VISIBLE_DEVICES"),
+                }
+            }
+            Case {
+                variables,
+                options,
+                enough: (request.enough).filter(|_| is_sound && !more.starts_with("--model")),
+            }
         },
     );
     prop::collection::vec(case, CASES_ON_EACH)

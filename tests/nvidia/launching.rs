@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::differential::cards_in;
 use crate::host::{Host, NAME};
 use crate::rig::*;
 
@@ -218,5 +219,40 @@ fn a_watched_command_is_seen_on_its_card_and_on_another() {
         .ok()
         .says("GPU 0 peaked at 1.2 GiB")
         .says("the job ran on GPU 1");
+    }
+}
+
+#[test]
+#[ignore = "needs root and NVIDIA's packages"]
+fn an_integer_that_cuda_takes_for_the_faster_card_is_refused() {
+    for host in Host::each(2) {
+        let host = host.with("KERNEL_FAST", "1");
+        let shown = |line: &str| cards_in(&host.sh_with_cuda(line).ok().stdout);
+        assert_eq!(shown("CUDA_VISIBLE_DEVICES=0 cuda-cards"), [uuid(1)]);
+        for order in ["", "CUDA_DEVICE_ORDER=FASTEST_FIRST"] {
+            host.sh_with_cuda(&format!("{order} CUDA_VISIBLE_DEVICES=0 gpurun cuda-cards"))
+                .refuses(125, "is ambiguous");
+        }
+        let pinned = "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=0";
+        assert_eq!(shown(&format!("{pinned} gpurun cuda-cards")), [uuid(0)]);
+        let by_uuid = format!("CUDA_VISIBLE_DEVICES={} gpurun cuda-cards", uuid(1));
+        assert_eq!(shown(&by_uuid), [uuid(1)]);
+    }
+}
+
+#[test]
+#[ignore = "needs root and NVIDIA's packages"]
+fn attaching_after_cuda_has_started_needs_the_gpu_named() {
+    let host = Host::each(2).next().unwrap();
+    let attach = |options: &str| {
+        host.sh(&format!(
+            "exec 9< /dev/nvidia-uvm; gpurun {options} --attach $$; exit $?"
+        ))
+    };
+    attach("").exits(125).says("no mask can steer it now");
+    for options in ["-d 1", "-n all"] {
+        attach(options)
+            .ok()
+            .says("has started CUDA or ROCm already");
     }
 }

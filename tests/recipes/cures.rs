@@ -1,4 +1,4 @@
-//! Each of these commands gets a warning, and the line that the warning gives keeps the mask.
+//! Each of these commands is refused, and the line that the refusal gives keeps the mask.
 
 use crate::rig::*;
 use crate::{lab, tmux_server};
@@ -17,7 +17,10 @@ fn tmux() {
     let rig = lab(1);
     let _server = tmux_server(&rig);
     rig.sh(&format!("gpurun -- tmux new -d {JOB}"))
-        .says("tmux ... gpurun -- COMMAND");
+        .refuses(125, "tmux ... gpurun -- COMMAND");
+    // A longer script is not judged, and shows what the refusal is for.
+    rig.sh(&format!("gpurun -- sh -c \"true; tmux new -d {JOB}\""))
+        .ok();
     seen(&rig).has("CUDA_VISIBLE_DEVICES", None);
     rig.sh(&format!("tmux new -d gpurun -- {JOB}")).ok();
     seen(&rig).gets("0");
@@ -34,6 +37,8 @@ fn screen() {
     // screen is set-group-ID, so the loader drops the stand-in's path.
     let screen = "SCREENDIR=$PWD/screens screen";
     let start = format!("mkdir -m 700 screens; {screen} -dmS job");
+    rig.sh("gpurun -- screen -dmS job ./job")
+        .refuses(125, "screen ... gpurun -- COMMAND");
     rig.sh(&format!("{start} gpurun --simulate lab -d 2 -- ./job"))
         .ok();
     assert_eq!(seen(&rig).report()["physical_gpu_index"], 2);
@@ -44,14 +49,25 @@ fn screen() {
 #[test]
 #[ignore = "needs sudo, and root"]
 fn sudo() {
-    let rig = lab(1);
-    let warned = rig
-        .sh("gpurun -- sudo env")
+    let rig = lab(2);
+    rig.sh("gpurun -- sh -c 'true; sudo env'")
         .has("CUDA_VISIBLE_DEVICES", None);
-    let (_, cure) = warned.stderr.split_once("; write ").unwrap();
-    let cure = cure.lines().next().unwrap();
-    rig.sh(&format!("gpurun -- {cure} env"))
+    let refused = rig.sh("gpurun -- sudo env").exits(125);
+    let (_, cure) = refused.stderr.split_once("\nwrite ").unwrap();
+    rig.sh(&format!("gpurun -- {} env", cure.trim()))
         .gets("0")
-        .has("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"));
-    assert_eq!(rig.last_report()["warnings"], serde_json::json!([]));
+        .has("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"))
+        .says_only_the_launch_line();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn su() {
+    let rig = lab(2);
+    rig.sh("gpurun -- su root -c env").gets("0");
+    rig.sh("gpurun -- sh -c 'true; su -l -c env'")
+        .has("CUDA_VISIBLE_DEVICES", None);
+    rig.sh("gpurun -- su -l -c env").refuses(125, "su drops");
+    rig.sh("gpurun -- su -l -w CUDA_VISIBLE_DEVICES -c env")
+        .gets("0");
 }

@@ -15,7 +15,7 @@ pub use run::{Background, Run, eventually};
 pub use tools::{BINARY, tools};
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
@@ -61,6 +61,17 @@ impl Rig {
         variables
             .into_iter()
             .fold(rig, |rig, (name, value)| rig.with(name, &value))
+    }
+
+    /// A host with no `GPURUN_CLAIM_DIR`. Its claims reach every test on this machine, so its cards
+    /// have UUIDs of their own.
+    pub fn with_default_folders(count: usize, card: &str) -> Self {
+        let rig = Self::of(0, card).with("GPURUN_CLAIM_DIR", "");
+        let inode = rig.path("").metadata().unwrap().ino();
+        let cards = (0..count).map(|slot| format!("{card};uuid=GPU-{slot}{inode:x}"));
+        rig.set_cards(&Vec::from_iter(cards));
+        rig.sh("mkdir -p root/tmp").ok();
+        rig
     }
 
     pub fn of(count: usize, card: &str) -> Self {

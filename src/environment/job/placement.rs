@@ -170,12 +170,12 @@ fn allocation_of_site(env: &Environment, job_gpus: Option<&JobGpus>) -> Option<A
 }
 
 fn list_in(names: &[&str], row: &Scheduler, values: &Environment) -> Option<GpuList> {
-    let name = names.iter().find(|name| values.setting(name).is_some())?;
-    let text = values.get(name).filter(|text| Some(&**text) != row.no_gpu);
+    let name = names.iter().find_map(|name| values.spelling_of(name))?;
+    let text = values.get(&name).filter(|text| Some(&**text) != row.no_gpu);
     let text = text.unwrap_or_default();
     // A resource that is only counted can show as an amount, such as 1.000000.
     let is_amount = row.may_only_count && text.contains('.') && text.parse::<f64>().is_ok();
-    (!is_amount).then(|| GpuList::parse(name, &text))
+    (!is_amount).then(|| GpuList::parse(&name, &text))
 }
 
 /// Only a copy of all the job's GPUs on this node. A task that is bound to some is told of just

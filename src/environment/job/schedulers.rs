@@ -27,7 +27,7 @@ pub(super) struct Scheduler {
     pub shards: Names,
     pub mps_percent: Names,
 
-    /// These list the job's GPUs, whether or not there is a mask.
+    /// These list the job's GPUs, whether or not there is a mask. They count in any letter case.
     pub gpu_list: Names,
     /// These repeat the mask that the scheduler wrote, and so show whether it has been replaced.
     pub mask_copy: Names,
@@ -167,7 +167,8 @@ const GRID_ENGINE: Scheduler = Scheduler {
     cluster: &["SGE_CLUSTER_NAME"],
     account: &["SGE_ACCOUNT"],
     partition: &["QUEUE"],
-    gpu_list: &["SGE_HGR_gpu"],
+    // Each site names the resource, and the variable after it.
+    gpu_list: &["SGE_HGR_gpu", "SGE_HGR_gpu_card", "SGE_GPU"],
     may_only_count: true,
     how_to_ask: "add -l gpu=1, or your site's name for a GPU, to qsub",
     ..BLANK

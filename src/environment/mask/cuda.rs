@@ -7,7 +7,7 @@ use super::{
     only_match, without_hazard,
 };
 use crate::gpu::masks::{CUDA, CUDA_ORDER};
-use crate::gpu::{ComputeMode, FaultKind, Gpu, GpuPosition, Inventory, Vendor, is_same_name};
+use crate::gpu::{ComputeMode, FaultKind, Gpu, GpuPosition, Inventory, Vendor, are_unlike_cards};
 use crate::os::Changes;
 use crate::policy::VisibleAs;
 use crate::text::join;
@@ -50,8 +50,22 @@ impl Dialect for Cuda {
             integers if integers < gpus.len() => {
                 Err(mask.malformed("it mixes indices and UUIDs".into()))
             }
-            _ => Ok((gpus, doubts_about_integers(mask, &cards, around))),
+            _ if mps_may_renumber(inventory) => {
+                Ok((gpus, vec![MaskWarning::MpsNumbering(mask.clone())]))
+            }
+            _ => Ok((gpus, Vec::new())),
         }
+    }
+
+    /// Unless its order is pinned, CUDA counts the fastest card first, by a measure that it keeps to
+    /// itself. A scheduler always means PCI order.
+    fn ambiguous_mask(&self, masks: &[Mask], around: Surroundings) -> Option<Mask> {
+        let mask = masks.first()?;
+        let cards = around.inventory.at(&cards(around.inventory));
+        let integers = entries(&mask.value).filter_map(index_of).count();
+        let is_pinned = around.in_job || around.env.get(CUDA_ORDER).as_deref() == Some(PCI_ORDER);
+        let leaves_one_out = (1..cards.len()).contains(&integers);
+        (leaves_one_out && !is_pinned && are_unlike_cards(&cards)).then(|| mask.clone())
     }
 
     fn check_nameable(
@@ -176,36 +190,6 @@ fn cards_as_masks_count_them(around: Surroundings) -> Vec<GpuPosition> {
         cards.sort_by_key(|&card| inventory[card].fault_kind == Some(FaultKind::FailedToStart));
     }
     cards
-}
-
-fn doubts_about_integers(
-    mask: &Mask,
-    cards: &[GpuPosition],
-    around: Surroundings,
-) -> Vec<MaskWarning> {
-    let inventory = around.inventory;
-    let names: Vec<&str> = cards
-        .iter()
-        .filter_map(|&card| card_name(&inventory[card]))
-        .collect();
-    let cards_differ = names
-        .windows(2)
-        .any(|pair| !is_same_name(Some(pair[0]), Some(pair[1])));
-    let mut warnings = Vec::new();
-    if cards_differ && around.env.get(CUDA_ORDER).as_deref() != Some(PCI_ORDER) {
-        warnings.push(MaskWarning::AmbiguousOrder(mask.clone()));
-    }
-    if mps_may_renumber(inventory) {
-        warnings.push(MaskWarning::MpsNumbering(mask.clone()));
-    }
-    warnings
-}
-
-fn card_name(gpu: &Gpu) -> Option<&str> {
-    match &gpu.mig_instance {
-        Some(instance) => instance.parent_name.as_deref(),
-        None => gpu.name.as_deref(),
-    }
 }
 
 fn by_uuid(entry: &str, inventory: &Inventory) -> Result<GpuPosition, String> {

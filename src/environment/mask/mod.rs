@@ -9,7 +9,7 @@ mod rocm;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::gpu::masks::{CUDA, CUDA_ORDER, HIP, ROCR};
+use crate::gpu::masks::{CUDA, HIP, ROCR};
 use crate::gpu::{Gpu, GpuPosition, Inventory, Vendor};
 use crate::os::{Changes, Environment};
 use crate::policy::VisibleAs;
@@ -79,6 +79,11 @@ pub trait Dialect {
         around: Surroundings,
     ) -> Result<(Vec<GpuPosition>, Vec<MaskWarning>), MaskError>;
 
+    /// The mask that the runtime may read as other GPUs than `read` did, for all that can be told here.
+    fn ambiguous_mask(&self, _masks: &[Mask], _around: Surroundings) -> Option<Mask> {
+        None
+    }
+
     /// A variable that the user may take for a mask though the runtime does not, if the choice
     /// lies outside it.
     fn ignored_mask(&self, _chosen: &[&Gpu], _env: &Environment) -> Option<MaskWarning> {
@@ -115,11 +120,6 @@ pub trait Dialect {
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum MaskWarning {
-    #[error(
-        "{0} is ambiguous on a host with unlike GPUs, since {CUDA_ORDER} is not PCI_BUS_ID; \
-         it was read in PCI order, as nvidia-smi and Slurm number them"
-    )]
-    AmbiguousOrder(Mask),
     #[error(
         "MPS seems to be in use, and its daemon may number GPUs differently; {0} was read as \
          nvidia-smi numbers them"

@@ -252,15 +252,16 @@ fn slurm_gives_each_mig_instance_a_number() {
 }
 
 #[test]
-fn a_mask_that_no_grant_backs_names_whoever_has_claimed_the_card() {
+fn a_mask_that_no_grant_backs_competes_as_on_a_shared_machine() {
     for holder in ["SLURM_JOB_ID=6 SLURM_GPUS_ON_NODE=1", ""] {
         let rig = Rig::of(2, A100).with("CUDA_VISIBLE_DEVICES", "0");
         let holder = rig.hold(holder);
-        rig.launch("SLURM_JOB_ID=7")
-            .gets("0")
-            .says("GPU 0 may not be this job's")
-            .says("claimed by ")
-            .says(&format!("(pid {}, ", holder.pid()));
+        for job in ["SLURM_JOB_ID=7", "LSB_JOBID=7", "PBS_JOBID=7"] {
+            rig.launch(job)
+                .refuses(121, "claimed by ")
+                .says(&format!("(pid {}, ", holder.pid()));
+            rig.launch(&format!("{job} --allow-busy")).gets("0");
+        }
         rig.launch("SLURM_JOB_ID=7 CUDA_VISIBLE_DEVICES=1")
             .gets("1")
             .says_only_the_launch_line();

@@ -95,8 +95,9 @@ fn grid_engines_grant_is_job_gpus_or_else_its_resource_map() {
     .gets("0");
     rig.launch(&format!("{GRID_ENGINE} SGE_HGR_gpu=1.000000"))
         .gets("0");
-    rig.launch(&format!("{GRID_ENGINE} SGE_GPU=3"))
-        .says("SGE_GPU may list this job's GPUs");
+    for name in ["SGE_HGR_GPU", "SGE_HGR_Gpu", "SGE_HGR_gpu_card", "SGE_GPU"] {
+        rig.launch(&format!("{GRID_ENGINE} {name}=3")).gets("3");
+    }
     let rig = with_job_gpus(rig, "$SGE_GPU");
     rig.launch(&format!("{job} SGE_GPU=3"))
         .gets("3")

@@ -67,8 +67,9 @@ fn a_share_is_in_the_report_and_is_not_offered_the_whole_card() {
 fn a_granted_gpu_that_is_not_idle_gets_a_warning() {
     let rig = in_a_job(&cards![A100 + "used=70000;procs=11:70000"]);
     let warning = "GPU 0 was granted to this job, but is not idle: in use by pid 11";
-    rig.launch("").gets("0").says("GPU 0 may not be this job's");
-    let granted = rig.launch("SLURM_GPUS_ON_NODE=1");
+    rig.launch("").refuses(121, "in use by pid 11");
+    let rig = rig.with("SLURM_GPUS_ON_NODE", "1");
+    let granted = rig.launch("");
     let report = granted.gets("0").says(warning).report();
     assert!(
         report["warnings"][0]
@@ -84,7 +85,8 @@ fn a_granted_gpu_that_is_not_idle_gets_a_warning() {
         .gets("0")
         .says_only_the_launch_line();
     in_a_job(&cards![A100 + "used=70000"])
-        .launch("")
+        .launch("SLURM_GPUS_ON_NODE=1")
+        .gets("0")
         .says("70000 of 81920 MiB in use");
     in_a_job(&cards![A100])
         .launch("")

@@ -32,6 +32,15 @@ fn a_desktops_small_programs_are_no_job() {
 }
 
 #[test]
+fn over_four_gib_that_nothing_explains_is_a_job_however_large_the_card() {
+    let launch = |card: &str, used: u32| Rig::of(1, &format!("{card};used={used}")).launch("");
+    launch(H100, 20000).refuses(121, "20000 of 81559 MiB in use");
+    launch(H100, 4097).exits(121);
+    launch(H100, 4096).gets("0").says("it was taken as free");
+    launch(GH200, 20000).gets("0");
+}
+
+#[test]
 fn a_display_server_is_no_job_however_large() {
     let rig = Rig::of(1, RTX4090);
     let shell = program(&rig, "gnome-shell");

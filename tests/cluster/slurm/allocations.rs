@@ -155,9 +155,8 @@ fn the_warning_before_the_time_limit_reaches_the_command() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn gpurun_outside_srun_gets_a_warning() {
+fn gpurun_outside_srun_is_refused_and_inside_it_runs() {
     let rig = cluster(H100);
-    sbatch(&rig, "--gres=gpu:1", "gpurun -- srun gpurun true")
-        .ok()
-        .says("gpurun belongs inside it");
+    sbatch(&rig, "--gres=gpu:1", "gpurun -- srun true").refuses(125, "srun ... gpurun -- COMMAND");
+    sbatch(&rig, "--gres=gpu:1", "srun gpurun -- true").ok();
 }
