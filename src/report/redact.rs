@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::secrets::{mask_command, mask_text, mask_value};
+use super::secrets::{KnownSecrets, mask_command, mask_text, mask_value};
 use super::{Failure, MaskRecord, Report, Text};
 use crate::policy::Policy;
 use crate::text::join;
@@ -13,7 +13,7 @@ impl Report {
     /// The structs are rebuilt without `..`, so a new field does not compile until it has a line
     /// here. Text that a user wrote must go through a masking function.
     pub fn redacted(&self) -> Self {
-        let report = self.clone();
+        let report = self.clone().without_profile_secrets();
         let command = mask_command(&report.command);
         let program = report.command.first().zip(command.first());
         let warnings = report
@@ -80,6 +80,21 @@ impl Report {
             run: report.run,
             has_only_six_fields: report.has_only_six_fields,
         }
+    }
+
+    /// The profile's variables are part of the command's environment, though not of gpurun's own.
+    fn without_profile_secrets(mut self) -> Self {
+        let secrets = KnownSecrets::among(self.policy.env.clone());
+        for word in &mut self.command {
+            *word = word.clone().masked_as(secrets.mask(word.as_str()));
+        }
+        let message = self.error.as_mut().map(|failure| &mut failure.message);
+        let texts = (self.labels.values_mut())
+            .chain(self.policy.env.values_mut())
+            .chain(&mut self.warnings)
+            .chain(message);
+        texts.for_each(|text| *text = secrets.mask(text));
+        self
     }
 }
 

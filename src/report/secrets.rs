@@ -1,10 +1,13 @@
 //! Finding credentials in command lines and other text. Reports get shared and published, so they
 //! have `***` where the command has the real value.
 //!
-//! A value is masked only on evidence: a `Cue` before it, such as the name `--password`, or a shape
-//! that only credentials have. Everything else is kept, because it is the record of the experiment.
+//! A value is masked only on evidence: a `Cue` before it, such as the name `--password`, a shape that
+//! only credentials have, or a variable with a secret's name that holds the same. Everything else is
+//! kept, because it is the record of the experiment.
 
+use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use super::Text;
 
@@ -13,19 +16,28 @@ const MASK: &str = "***";
 /// A program and its arguments, with their secrets masked.
 pub fn mask_command(command: &[Text]) -> Vec<Text> {
     let mut masked = Vec::new();
-    let mut previous = "";
+    let (mut second_last, mut previous) = ("", "");
     let mut login = None;
+    // The flag whose value the previous word was, if that was a secret.
+    let mut secret_flag = None;
     for argument in command {
         let word = argument.as_str();
-        let cue = Cue::of_flag(previous).or(login);
-        let text = match cue.and_then(|cue| cue.secret_start(word)) {
-            Some(start) if !word.starts_with("--") => format!("{}{MASK}", &word[..start]),
-            _ if introduces_script(previous) => mask_text(word),
-            _ => mask_argument(word),
+        let flag =
+            Cue::of_flag(previous).or(secret_flag.filter(|_| is_another_key(previous, word)));
+        let cue = flag
+            .or(login)
+            .or_else(|| Cue::of_pair(second_last, previous, word));
+        let start = cue.and_then(|cue| cue.secret_start(word));
+        let start = start.filter(|_| !word.starts_with("--"));
+        let text = match start {
+            Some(start) => masked_from(word, start),
+            None if introduces_script(previous) => mask_text(word),
+            None => mask_argument(word),
         };
         masked.push(argument.clone().masked_as(text));
         login = login.or(Cue::of_subcommand(previous, word));
-        previous = word;
+        secret_flag = flag.filter(|_| start == Some(0));
+        (second_last, previous) = (previous, word);
     }
     masked
 }
@@ -33,21 +45,59 @@ pub fn mask_command(command: &[Text]) -> Vec<Text> {
 /// The value of the variable or label called `name`.
 pub fn mask_value(name: &str, value: &str) -> String {
     match Cue::of_name(name).and_then(|cue| cue.secret_start(value)) {
-        Some(start) => format!("{}{MASK}", &value[..start]),
+        Some(start) => masked_from(value, start),
         None => mask_text(value),
     }
 }
 
 /// Any text: a shell script, a line of Python, JSON, a URL or a message.
-pub(super) fn mask_text(text: &str) -> String {
+pub fn mask_text(text: &str) -> String {
+    let text = OWN_SECRETS.mask(text);
     let mut masked = String::new();
     let mut copied = 0;
-    for secret in find_secrets(text) {
+    for secret in find_secrets(&text) {
         masked += &text[copied..secret.start];
         masked += MASK;
         copied = secret.end;
     }
     masked + &text[copied..]
+}
+
+/// What is kept of a URL can have a password of its own.
+fn masked_from(value: &str, start: usize) -> String {
+    mask_text(&value[..start]) + MASK
+}
+
+/// The values of variables with a secret's name. A shell puts them wherever the user wrote `$NAME`, with no cue.
+pub(super) struct KnownSecrets(Vec<String>);
+
+/// They are read here, and not passed in, so that no caller can forget them.
+static OWN_SECRETS: LazyLock<KnownSecrets> = LazyLock::new(|| {
+    let variables = std::env::vars_os();
+    KnownSecrets::among(
+        variables.filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())),
+    )
+});
+
+impl KnownSecrets {
+    pub fn among(variables: impl IntoIterator<Item = (String, String)>) -> Self {
+        // Anything shorter turns up by chance, as does a password that is a plain word.
+        const SHORTEST: usize = 6;
+        let is_secret = |(name, value): &(String, String)| {
+            let is_telling = value.len() >= SHORTEST && !is_plain(value) && !is_path(value);
+            is_telling && Cue::of_name(name).is_some_and(|cue| cue.secret_start(value).is_some())
+        };
+        let secrets = variables.into_iter().filter(is_secret);
+        let mut values: Vec<String> = secrets.map(|(_, value)| value).collect();
+        // One secret can be the start of another.
+        values.sort_by_key(|value| Reverse(value.len()));
+        Self(values)
+    }
+
+    pub fn mask(&self, text: &str) -> String {
+        let found = self.0.iter().filter(|secret| text.contains(*secret));
+        found.fold(text.into(), |text, secret| text.replace(secret, MASK))
+    }
 }
 
 /// Whether the next argument is code, as after `sh -c`, `bash -lc` or `python -c`.
@@ -66,7 +116,7 @@ fn mask_argument(argument: &str) -> String {
         && let (value, others) = rest.split_at(list_item_length(rest))
         && let Some(start) = Cue::of_name(name).and_then(|cue| cue.secret_start(value))
     {
-        return format!("{name}={}{MASK}{}", &value[..start], mask_text(others));
+        return format!("{name}={}{}", masked_from(value, start), mask_text(others));
     }
     mask_text(argument)
 }
@@ -75,6 +125,11 @@ fn mask_argument(argument: &str) -> String {
 const USER_FLAGS: &[&str] = &["-u", "-U", "--user", "--proxy-user"];
 /// Programs whose `login` takes the key itself as an argument.
 const LOGS_IN_BY_KEY: &[&str] = &["wandb", "swanlab"];
+
+/// Words after which a variable's name stands without its value, as in `docker run -e HF_TOKEN image`.
+const TAKES_A_NAME: &[&str] = &[
+    "-e", "--env", "-u", "--unset", "-x", "--export", "export", "unset",
+];
 
 /// What can announce a secret.
 #[derive(Clone, Copy)]
@@ -107,6 +162,31 @@ impl Cue {
         }
     }
 
+    /// The cue of a name that is no flag, as in `aws configure set aws_secret_access_key VALUE`. Most words that
+    /// follow another are not its value, so this asks more of both.
+    fn of_pair(before: &str, name: &str, value: &str) -> Option<Self> {
+        let is_name = name.starts_with(char::is_alphabetic) && name.chars().all(is_name_character);
+        let is_value = value.len() >= 4 && !value.starts_with('-') && !is_path(value);
+        if !is_name
+            || is_path(name)
+            || !is_value
+            || TAKES_A_NAME.contains(&before)
+            || starts_with_assignment(value.trim_end_matches('='))
+        {
+            return None;
+        }
+        // A plain word, such as "token", can be part of a sentence.
+        let is_identifier =
+            name.trim_end_matches('.').contains(['_', '.']) || !name.contains(char::is_lowercase);
+        match suspicion(name)? {
+            found @ (Suspicion::Password | Suspicion::Credential) if is_identifier => {
+                Some(Self::Name(found))
+            }
+            Suspicion::Service => None,
+            found => looks_like_a_key(value).then_some(Self::Name(found)),
+        }
+    }
+
     /// The cue of two words in a row, such as `wandb login`.
     fn of_subcommand(program: &str, word: &str) -> Option<Self> {
         let file_name = program.rsplit('/').next()?;
@@ -118,13 +198,19 @@ impl Cue {
     fn secret_start(self, value: &str) -> Option<usize> {
         let is_secret = match self {
             _ if value.is_empty() => false,
-            Self::Name(Suspicion::Certain) => true,
-            Self::Name(Suspicion::Likely) => !is_plain_setting(value),
-            Self::Name(Suspicion::Possible) => looks_random(value),
+            Self::Name(Suspicion::Password) => true,
+            Self::Name(Suspicion::ShortForPassword) => !is_plain_setting(value),
+            Self::Name(Suspicion::Credential) => !is_plain(value) && !is_path(value),
+            Self::Name(Suspicion::Possible) => looks_random(value) && !is_path(value),
+            Self::Name(Suspicion::Service) => looks_like_a_key(value) && value.len() >= RANDOM_RUN,
+            Self::Name(Suspicion::Webhook) => {
+                let (scheme, rest) = value.split_once("://")?;
+                return Some(scheme.len() + "://".len() + key_in_path(rest)?);
+            }
             Self::UserAndPassword => return password_start(value),
             // Flags and servers are not keys.
             Self::Login { .. } if value.starts_with('-') || value.contains("://") => false,
-            Self::Login { takes_key } => takes_key || (looks_random(value) && !value.contains('.')),
+            Self::Login { takes_key } => (takes_key && !is_plain(value)) || looks_like_a_key(value),
         };
         is_secret.then_some(0)
     }
@@ -141,27 +227,26 @@ fn password_start(value: &str) -> Option<usize> {
 /// How strongly a name suggests that its value is a credential.
 #[derive(Clone, Copy, PartialEq)]
 enum Suspicion {
-    /// `--password`, `HF_TOKEN`, `api_key`: nothing else is called that.
-    Certain,
-    /// `DB_PASS`, `--auth`: usually a credential, but `--pass 2` is not one.
-    Likely,
+    /// `--password`, `MYSQL_PWD`: people choose these, so even a word or a number can be one.
+    Password,
+    /// `DB_PASS`: usually a password, but `--pass 2` is not one.
+    ShortForPassword,
+    /// `HF_TOKEN`, `api_key`: services make these up, so `--class_token dog` is not one.
+    Credential,
+    /// `--use_wandb`: a switch in most programs, and the key in some.
+    Service,
+    /// `--webhook-url`: whoever has the whole URL can post there.
+    Webhook,
     /// `--key`, `--sig`: usually about data, as in `--image_key pixel`.
     Possible,
 }
 
 /// A word that ends in one of these makes a name secret, wherever in the name it stands.
-const SECRET_WORDS: &[&str] = &[
-    "password",
-    "passwd",
-    "passphrase",
-    "secret",
-    "apikey",
-    "credential",
-    "credentials",
-];
+const PASSWORD_WORDS: &[&str] = &["password", "passwd", "passphrase"];
+const CREDENTIAL_WORDS: &[&str] = &["secret", "apikey", "credential"];
 /// Last words of a name that is only about a secret, such as `--password-file`.
 const ABOUT_A_SECRET: &[&str] = &[
-    "dim", "dir", "env", "file", "len", "length", "path", "size", "stdin",
+    "dim", "dir", "env", "file", "len", "length", "name", "path", "size", "stdin", "type",
 ];
 /// Words before "key" that make it a credential.
 const KINDS_OF_KEY: &[&str] = &[
@@ -182,15 +267,24 @@ const KINDS_OF_KEY: &[&str] = &[
     "signing",
     "storage",
     "subscription",
-    // Services, whose names people use in place of "api".
+];
+/// People use a service's name in place of "api", and even in place of "key".
+const SERVICES: &[&str] = &[
     "anthropic",
     "aws",
     "azure",
+    "clearml",
     "comet",
+    "gemini",
+    "github",
     "hf",
+    "huggingface",
     "kaggle",
     "neptune",
     "openai",
+    "roboflow",
+    "slack",
+    "swanlab",
     "wandb",
 ];
 /// Words before "token", "key" or "pass" that show it to be about text, data or counting.
@@ -236,25 +330,32 @@ fn suspicion(name: &str) -> Option<Suspicion> {
     let words = words_of(name);
     let (last, earlier) = words.split_last()?;
     let before = earlier.last().map_or("", String::as_str);
-    match last.as_str() {
-        last if ABOUT_A_SECRET.contains(&last) => None,
-        _ if words.iter().any(|word| is_secret_word(word)) => Some(Suspicion::Certain),
-        "token" if HARMLESS.contains(&before) => Some(Suspicion::Possible),
-        _ if HARMLESS.contains(&before) => None,
-        last if last.ends_with("token") => Some(Suspicion::Certain),
-        "authorization" => Some(Suspicion::Certain),
-        "key" if KINDS_OF_KEY.contains(&before) => Some(Suspicion::Certain),
+    let has_any = |endings: &[&str]| {
+        let mut singulars = words
+            .iter()
+            .map(|word| word.strip_suffix('s').unwrap_or(word));
+        singulars.any(|word| endings.iter().any(|ending| word.ends_with(ending)))
+    };
+    let names_a_kind = KINDS_OF_KEY.contains(&before) || SERVICES.contains(&before);
+    Some(match last.as_str() {
+        last if ABOUT_A_SECRET.contains(&last) => return None,
+        _ if has_any(PASSWORD_WORDS) => Suspicion::Password,
+        _ if has_any(CREDENTIAL_WORDS) => Suspicion::Credential,
+        _ if has_any(&["webhook"]) => Suspicion::Webhook,
+        "token" if HARMLESS.contains(&before) => Suspicion::Possible,
+        _ if HARMLESS.contains(&before) => return None,
+        last if last.ends_with("token") => Suspicion::Credential,
+        "authorization" | "auth" | "pat" => Suspicion::Credential,
+        "key" | "keys" | "tokens" if names_a_kind => Suspicion::Credential,
         // Alone and in capitals, it is the shell's working folder.
-        "pwd" if name == "PWD" => None,
-        "pwd" => Some(Suspicion::Certain),
-        "pass" | "pw" | "pat" | "auth" => Some(Suspicion::Likely),
-        "key" | "sig" | "signature" => Some(Suspicion::Possible),
-        _ => None,
-    }
-}
-
-fn is_secret_word(word: &str) -> bool {
-    SECRET_WORDS.iter().any(|secret| word.ends_with(secret))
+        "pwd" if name == "PWD" => return None,
+        "pwd" => Suspicion::Password,
+        "pass" | "pw" => Suspicion::ShortForPassword,
+        "key" | "keys" | "tokens" | "sig" | "signature" => Suspicion::Possible,
+        "api" | "login" if SERVICES.contains(&before) => Suspicion::Service,
+        last if SERVICES.contains(&last) => Suspicion::Service,
+        _ => return None,
+    })
 }
 
 /// The words of a name in lower case, without numbers at their ends: `wandb.apiKey2` has "wandb",
@@ -293,14 +394,62 @@ const RANDOM_RUN: usize = 20;
 
 /// Model and file names can begin as these tokens do, but lack their long random run.
 fn is_known_token(word: &str) -> bool {
-    TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
-        && runs(word).any(|run| run.len() >= RANDOM_RUN)
+    let has_prefix = TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix));
+    // A JWT has three parts, of which two are JSON objects in base64.
+    let is_jwt = word.starts_with("eyJ") && word.contains(".eyJ");
+    is_jwt || (has_prefix && runs(word).any(|run| run.len() >= RANDOM_RUN))
 }
 
 /// Whether a value looks like a key or a password rather than a word or a number. `layer4` and
 /// `conv2d` do not; `s3cr3t`, which keeps changing between letters and digits, does.
 fn looks_random(value: &str) -> bool {
     runs(value).any(|run| run.len() >= RANDOM_RUN || changes_of_kind(run) >= 3)
+}
+
+/// The same, where the value could as well be the name of a file, a model or a server.
+fn looks_like_a_key(value: &str) -> bool {
+    let has_digit = value.contains(|c: char| c.is_ascii_digit());
+    let is_one_word = !value.contains(['/', '.', ':', ' '])
+        && !starts_with_assignment(value.trim_end_matches('='));
+    is_one_word && !value.starts_with('-') && has_digit && looks_random(value)
+}
+
+/// Whether `value` is one more key after `key`, as in `--api-key KEY KEY`, and not the program's next argument.
+fn is_another_key(key: &str, value: &str) -> bool {
+    let start_alike = |length| {
+        key.get(..length)
+            .is_some_and(|start| value.starts_with(start))
+    };
+    let is_alike = start_alike(3) || (start_alike(1) && key.len() == value.len());
+    looks_like_a_key(value)
+        || (is_alike && !value.starts_with('-') && !is_plain(value) && !is_path(value))
+}
+
+/// Whether a value is a number, a short word, or a tokenizer's own word such as `<cat-toy>` or `[MASK]`.
+fn is_plain(value: &str) -> bool {
+    const LONGEST: usize = 12;
+    let is_number = value.parse::<f64>().is_ok();
+    let has_one_case =
+        !value.contains(char::is_lowercase) || !value.chars().skip(1).any(char::is_uppercase);
+    let is_word = has_one_case && value.chars().all(|c| c.is_alphabetic() || c == ' ');
+    let is_marker = value.starts_with(['<', '['])
+        && value.ends_with(['>', ']'])
+        && !value.contains(['"', '\'', ',']);
+    ((is_number || is_word) && value.chars().count() <= LONGEST)
+        || (is_marker && !looks_random(value))
+}
+
+/// Whether a value names a file or a folder. A key in base64 can begin with a slash too.
+fn is_path(value: &str) -> bool {
+    const EXTENSIONS: &[&str] = &[
+        ".csv", ".json", ".jsonl", ".pem", ".py", ".sh", ".toml", ".txt", ".yaml", ".yml",
+    ];
+    let is_relative = ["./", "../", "~/"]
+        .iter()
+        .any(|start| value.starts_with(start));
+    let is_absolute = value.starts_with('/') && !value.contains(char::is_uppercase);
+    let has_extension = EXTENSIONS.iter().any(|end| value.ends_with(end));
+    is_relative || is_absolute || (has_extension && !value.contains("://"))
 }
 
 /// Whether a value is a count, a fraction or a boolean. A longer whole number may be a PIN.
@@ -331,6 +480,29 @@ fn url_credential(after_scheme: &str) -> Option<Range<usize>> {
         _ if end >= RANDOM_RUN => Some(0..end),
         _ => None,
     }
+}
+
+/// Whether a URL is a webhook's or a stream's, whose path is all that it takes to post there.
+fn grants_access(scheme: &str, after_scheme: &str) -> bool {
+    const STREAMS: &[&str] = &["rtmp", "rtmps", "rtsp", "rtsps"];
+    const MARKS: &[&str] = &[
+        "hook", "hooks", "webhook", "webhooks", "hc-ping", "telegram",
+    ];
+    let mut parts = after_scheme.split(['/', '.']);
+    STREAMS.contains(&scheme) || parts.any(|part| MARKS.contains(&part))
+}
+
+/// Where the first random-looking part of a URL's path starts, given what follows its `://`.
+fn key_in_path(after_scheme: &str) -> Option<usize> {
+    let path = after_scheme.split('?').next()?;
+    let mut starts = path.match_indices('/').map(|(at, _)| at + 1);
+    starts.find(|&start| {
+        let part = path[start..].split('/').next().unwrap_or_default();
+        // Stream keys and UUIDs come in groups that are too short to look random.
+        let is_grouped =
+            part.matches('-').count() >= 3 && part.contains(|c: char| c.is_ascii_digit());
+        part.len() >= 8 && (looks_random(part) || is_grouped)
+    })
 }
 
 fn runs(text: &str) -> impl Iterator<Item = &str> {
@@ -373,15 +545,16 @@ fn find_secrets(text: &str) -> Vec<Range<usize>> {
         let start = position + skipped;
         let word = leading_name(&text[start..]);
         position = start + word.len();
-        let secret = if is_known_token(word) {
-            Some(start..start + word.trim_end_matches('.').len())
+        let found = if is_known_token(word) {
+            let token = start..start + word.trim_end_matches('.').len();
+            vec![token]
+        } else if let Some(after_scheme) = text[position..].strip_prefix("://") {
+            secrets_in_url(word, text, after_scheme)
         } else {
-            secret_after(previous, word, text, position)
+            secrets_after(previous, word, text, position).unwrap_or_default()
         };
-        if let Some(secret) = secret {
-            position = position.max(secret.end);
-            secrets.push(secret);
-        }
+        position = found.last().map_or(position, |last| position.max(last.end));
+        secrets.extend(found);
         previous = word;
     }
     secrets
@@ -399,24 +572,53 @@ fn list_item_length(text: &str) -> usize {
         .unwrap_or(text.len())
 }
 
-/// The secret that `word` announces. The word ends at `end` in `text`.
-fn secret_after(previous: &str, word: &str, text: &str, end: usize) -> Option<Range<usize>> {
+/// The places in `text` of a URL's password, and of the key in its path. `after_scheme` is an end of `text`.
+fn secrets_in_url(scheme: &str, text: &str, after_scheme: &str) -> Vec<Range<usize>> {
+    let credential = url_credential(head(after_scheme));
+    let host = credential.as_ref().map_or(0, |credential| credential.end);
+    let url = head(&after_scheme[host..]);
+    let url = &url[..value_length(url)];
+    let key = key_in_path(url).filter(|_| grants_access(scheme, url));
+    let key = key.map(|start| host + start..host + url.len());
+    let offset = text.len() - after_scheme.len();
+    let places = credential.into_iter().chain(key);
+    places
+        .map(|place| offset + place.start..offset + place.end)
+        .collect()
+}
+
+/// The secrets that `word` announces. The word ends at `end` in `text`.
+fn secrets_after(previous: &str, word: &str, text: &str, end: usize) -> Option<Vec<Range<usize>>> {
     let rest = &text[end..];
-    if let Some(after_scheme) = rest.strip_prefix("://") {
-        let start = text.len() - after_scheme.len();
-        let credential = url_credential(head(after_scheme))?;
-        return Some(start + credential.start..start + credential.end);
-    }
-    if let Some(cue) = Cue::of_subcommand(previous, word) {
-        return secret_among_arguments(cue, text, rest);
-    }
-    if word == "Bearer" {
-        return secret_in_value(Cue::Name(Suspicion::Certain), text, after_spaces(rest)?);
-    }
-    match assigned_value(word, rest) {
-        Some(value) => secret_in_value(Cue::of_name(word)?, text, without_scheme(word, value)),
-        None => secret_in_value(Cue::of_flag(word)?, text, flag_value(rest)?),
-    }
+    let secret = if let Some(cue) = Cue::of_subcommand(previous, word) {
+        secret_among_arguments(cue, text, rest)
+    } else if word == "Bearer" {
+        secret_in_value(Cue::Name(Suspicion::Credential), text, after_spaces(rest)?)
+    } else if let Some(value) = assigned_value(word, rest) {
+        secret_in_value(Cue::of_name(word)?, text, without_scheme(word, value))
+    } else if let Some(cue) = Cue::of_flag(word) {
+        let first = secret_in_value(cue, text, flag_value(rest)?);
+        return Some(std::iter::successors(first, |key| next_key(cue, text, key)).collect());
+    } else {
+        let value = after_spaces(rest)?;
+        secret_in_value(
+            Cue::of_pair(previous, word, leading_value(value))?,
+            text,
+            value,
+        )
+    };
+    Some(vec![secret?])
+}
+
+/// The place of one more key after the one at `key`.
+fn next_key(cue: Cue, text: &str, key: &Range<usize>) -> Option<Range<usize>> {
+    let tail = after_spaces(&text[key.end..])?;
+    let is_key = is_another_key(leading_value(&text[key.start..]), leading_value(tail));
+    secret_in_value(cue, text, tail).filter(|_| is_key)
+}
+
+fn leading_value(text: &str) -> &str {
+    text[..value_length(head(text))].trim_matches(QUOTES)
 }
 
 /// The text from the value on, in `name=value`, `name = value`, `"name":value` or `name: value`.
@@ -493,6 +695,12 @@ fn secret_in_value(cue: Cue, text: &str, tail: &str) -> Option<Range<usize>> {
         0 => 0,
         user_length => opening_quotes + user_length,
     };
+    // The scan has passed what is kept, so a URL's password would go unseen there.
+    let kept = if judged[..kept].contains('@') && judged.contains("://") {
+        0
+    } else {
+        kept
+    };
     let whole = &tail[..value_length(tail)];
     // Where the opening quote is kept, so is the closing one.
     let masked = if kept > 0 {
@@ -514,7 +722,11 @@ fn is_shell_expansion(value: &str) -> bool {
 
 /// The length of the value that `text` starts with. Outside quotes it ends at a space, a shell's
 /// operator, a closing bracket, the comma before another item, or the quote that closes around it.
+/// A list in square brackets is one value.
 fn value_length(text: &str) -> usize {
+    if let Some(end) = text.strip_prefix('[').and_then(|list| list.find(']')) {
+        return end + "[]".len();
+    }
     let mut open_quote = None;
     let mut characters = text.char_indices();
     while let Some((at, c)) = characters.next() {
@@ -557,91 +769,4 @@ fn leading_name(text: &str) -> &str {
 
 fn head(text: &str) -> &str {
     &text[..text.floor_char_boundary(JUDGED_BYTES)]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn masked(arguments: &[&str]) -> Vec<String> {
-        let command: Vec<Text> = arguments
-            .iter()
-            .map(|&word| Text::Unicode(word.into()))
-            .collect();
-        mask_command(&command).iter().map(Text::to_string).collect()
-    }
-
-    #[test]
-    fn secrets_are_masked_in_each_way_that_people_pass_them() {
-        let cases: &[(&[&str], &[&str])] = &[
-            (
-                &["--hf-token", "abc", "--lr", "3"],
-                &["--hf-token", "***", "--lr", "3"],
-            ),
-            (&["--password=two words"], &["--password=***"]),
-            (
-                &["API_KEY=abc", "PGPASSWORD=abc", "wandb.apiKey=abc"],
-                &["API_KEY=***", "PGPASSWORD=***", "wandb.apiKey=***"],
-            ),
-            (
-                &["--db", "postgres://ana:p@ss@db:5432/x"],
-                &["--db", "postgres://ana:***@db:5432/x"],
-            ),
-            (&["--db=s3://ana:a/b@host/x"], &["--db=s3://ana:***@host/x"]),
-            (
-                &["https://host/f?x=1&token=abc"],
-                &["https://host/f?x=1&token=***"],
-            ),
-            (
-                &["https://ghp_0123456789abcdefghijklmn@host/r"],
-                &["https://***@host/r"],
-            ),
-            (
-                &["-c", "A_TOKEN='a b' run --api-key abc --n 2"],
-                &["-c", "A_TOKEN=*** run --api-key *** --n 2"],
-            ),
-            (
-                &["-H", "Authorization: Bearer abc"],
-                &["-H", "Authorization: Bearer ***"],
-            ),
-            (
-                &[r#"{"api_key": "abc", "n":1,"token":"d"}"#],
-                &[r#"{"api_key": ***, "n":1,"token":***}"#],
-            ),
-            (
-                &["-c", "run --hf-token \\\n  abc"],
-                &["-c", "run --hf-token \\\n  ***"],
-            ),
-            (
-                &["HF_TOKEN_2=abc", "API_KEY = 'abc'"],
-                &["HF_TOKEN_2=***", "API_KEY = ***"],
-            ),
-            (&["--header=X-Api-Key: abc"], &["--header=X-Api-Key: ***"]),
-            (&["login", "hf_0123456789abcdefghijklmn"], &["login", "***"]),
-        ];
-        for (arguments, expected) in cases {
-            assert_eq!(masked(arguments), *expected);
-        }
-    }
-
-    #[test]
-    fn ordinary_arguments_are_kept() {
-        let arguments = [
-            "--max-tokens",
-            "100",
-            "--tokenizer",
-            "gpt2",
-            "--eos_token=</s>",
-            "--use-auth-token",
-            "--key-dim",
-            "64",
-            "monkey=3",
-            "hf_cache/model",
-            "https://host:8080/a@b",
-            "ssh://git@host/r",
-            "run  --no-auth --n 2 ",
-            "",
-        ];
-        assert_eq!(masked(&arguments), arguments);
-    }
 }

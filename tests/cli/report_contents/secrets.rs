@@ -4,6 +4,34 @@ use serde_json::json;
 
 use crate::rig::*;
 
+/// Command lines as people type them, with each secret between `«` and `»`.
+const COMMAND_LINES: &str = include_str!("command_lines.txt");
+
+/// Made-up secrets of the usual shapes. They are put together here so that no scanner takes them for real.
+fn with_secrets(line: &str) -> String {
+    let random = "s3cr3tQw8Zr5Lm2Xv7Nb4Kd9";
+    let secrets = [
+        ("%RANDOM", random.into()),
+        ("%HEX", "5ec2e7".repeat(7)[..40].into()),
+        (
+            "%UUID",
+            ["5ec2e7aa", "5ec2", "4e7a", "b5ec", "2e75ec2e7aa1"].join("-"),
+        ),
+        ("%HF", format!("hf_{random}")),
+        (
+            "%JWT",
+            ["eyJhbGciOiJub25lIn0", "eyJzdWIiOiJhbmEifQ", random].join("."),
+        ),
+        ("%SLACK", ["hooks", "slack", "com/services"].join(".")),
+    ];
+    let line = line.to_owned();
+    secrets
+        .iter()
+        .fold(line, |line, (name, secret): &(_, String)| {
+            line.replace(name, secret)
+        })
+}
+
 /// What a dry run prints for a command. Nothing is looked up beyond its program, and nothing runs.
 fn dry_run(rig: &Rig, command: &[&str]) -> Run {
     let mut gpurun = rig.command(BINARY);
@@ -11,22 +39,19 @@ fn dry_run(rig: &Rig, command: &[&str]) -> Run {
     Run::new(&command.join(" "), gpurun.output().unwrap()).ok()
 }
 
-/// Checks commands in which each secret stands between `«` and `»`. The report must have `***`
-/// there, and every other character as it was.
-#[track_caller]
-fn check(commands: &[&[&str]]) {
-    let rig = Rig::of(1, A6000);
-    for command in commands {
-        let typed: Vec<String> = command
-            .iter()
-            .map(|word| word.replace(['«', '»'], ""))
-            .collect();
-        let typed: Vec<&str> = typed.iter().map(String::as_str).collect();
-        let expected: Vec<String> = command.iter().map(|word| masked(word)).collect();
-        let run = dry_run(&rig, &typed);
-        assert_eq!(run.json()["command"], json!(expected));
-        assert!(!run.stdout.contains("s3cr3t"), "{}", run.stdout);
-    }
+/// The report must have `***` for each marked secret, and every other character as it was. Returns what it has
+/// instead, if it is wrong.
+fn fault(rig: &Rig, marked: &[&str]) -> Option<String> {
+    let typed: Vec<String> = marked
+        .iter()
+        .map(|word| word.replace(['«', '»'], ""))
+        .collect();
+    let typed: Vec<&str> = typed.iter().map(String::as_str).collect();
+    let expected: Vec<String> = marked.iter().map(|word| masked(word)).collect();
+    let run = dry_run(rig, &typed);
+    let found = &run.json()["command"];
+    (*found != json!(expected) || run.stdout.contains("s3cr3t"))
+        .then(|| format!("{marked:?}\n  {found}"))
 }
 
 fn masked(word: &str) -> String {
@@ -35,13 +60,78 @@ fn masked(word: &str) -> String {
 }
 
 #[test]
-fn a_secret_in_the_place_of_the_program_is_in_no_warning_or_error() {
-    check(&[
-        &["HF_TOKEN=«s3cr3t»", "python"],
-        &["PASSWORD=«two s3cr3t»", "python"],
-        &["train --token «s3cr3t»"],
-    ]);
+fn command_lines_lose_their_secrets_and_nothing_else() {
     let rig = Rig::of(1, A6000);
+    let lines = COMMAND_LINES
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let lines: Vec<String> = lines.map(with_secrets).collect();
+    let mut faults = Vec::new();
+    for line in &lines {
+        let words = rig
+            .sh(&format!(r"set -f; printf '%s\0' {line}"))
+            .ok()
+            .stdout;
+        // Behind `echo` they are only text, so gpurun has nothing to say of the programs that they name.
+        let command: Vec<&str> = ["echo"]
+            .into_iter()
+            .chain(words.split_terminator('\0'))
+            .collect();
+        faults.extend(fault(&rig, &command));
+        if !line.contains(['"', '\'']) {
+            faults.extend(fault(&rig, &["echo", "-c", line]));
+        }
+    }
+    faults.extend(fault(&rig, &["sh", "-c", "run --hf-token \\\n  «s3cr3t»"]));
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    let with_a_secret = lines.iter().filter(|line| line.contains('«')).count();
+    assert!(
+        with_a_secret * 2 <= lines.len(),
+        "{with_a_secret} of {}",
+        lines.len()
+    );
+}
+
+#[test]
+fn the_value_of_a_secret_variable_is_masked_wherever_it_stands() {
+    let rig = Rig::of(1, A6000)
+        .with("LAB_API_KEY", "s3cr3t-of-the-lab")
+        .with("DB_PASSWORD", "postgres")
+        .with("MAX_TOKENS", "100000")
+        .with("GOOGLE_APPLICATION_CREDENTIALS", "/etc/lab.json");
+    rig.profile(
+        "p",
+        "[env]\nSITE_TOKEN = 'site-s3cr3t'\nSITE = 'https://host/site-s3cr3t'",
+    );
+    let arguments =
+        "$LAB_API_KEY -k$LAB_API_KEY site-s3cr3t $DB_PASSWORD $MAX_TOKENS /etc/lab.json";
+    let run = rig.sh(&format!(
+        "gpurun -p p --dry-run --label k=$LAB_API_KEY -- true {arguments}"
+    ));
+    assert_eq!(
+        run.hides("s3cr3t").json()["command"],
+        json!([
+            "true",
+            "***",
+            "-k***",
+            "***",
+            "postgres",
+            "100000",
+            "/etc/lab.json"
+        ])
+    );
+}
+
+#[test]
+fn a_secret_in_the_place_of_the_program_is_in_no_warning_or_error() {
+    let rig = Rig::of(1, A6000);
+    for program in [
+        "HF_TOKEN=«s3cr3t»",
+        "PASSWORD=«two s3cr3t»",
+        "train --token «s3cr3t»",
+    ] {
+        assert_eq!(fault(&rig, &[program, "python"]), None);
+    }
     let report = dry_run(&rig, &["HF_TOKEN=s3cr3t", "python"]).json();
     assert!(
         report["warnings"][0]
@@ -52,151 +142,6 @@ fn a_secret_in_the_place_of_the_program_is_in_no_warning_or_error() {
     rig.sh("gpurun 'PASSWORD=two s3cr3t' python")
         .refuses(127, "PASSWORD=");
     assert!(!rig.last_report().to_string().contains("s3cr3t"));
-}
-
-#[test]
-fn headers_lose_their_credentials() {
-    check(&[
-        &["curl", "-H", "Authorization: token «s3cr3t»", "host"],
-        &["curl", "-H", "authorization:Custom «s3cr3t»"],
-        &[
-            "curl",
-            "-H",
-            "Authorization: «s3cr3t»",
-            "-H",
-            "PRIVATE-TOKEN:«s3cr3t»",
-        ],
-        &["sh", "-c", "curl -H 'Authorization: token «s3cr3t»' host"],
-        &[
-            "python",
-            "-c",
-            "get(url, headers={'Authorization': 'Basic «s3cr3t»'})",
-        ],
-    ]);
-}
-
-#[test]
-fn logins_lose_their_keys_and_passwords() {
-    check(&[
-        &["wandb", "login", "«KEY»"],
-        &[
-            "/venv/bin/wandb",
-            "login",
-            "--relogin",
-            "--host",
-            "https://host",
-            "«s3cr3t»",
-        ],
-        &["sh", "-c", "wandb login --relogin «KEY» && python train.py"],
-        &["tool", "login", "«s3cr3t»"],
-        &["curl", "-u", "user:«pass»", "--user=ana:«s3cr3t»"],
-        &[
-            "sh",
-            "-c",
-            "curl -u 'user:«a s3cr3t»' host; curl -u user:«pass» host",
-        ],
-        &["docker", "login", "registry.example.org"],
-        &["docker", "run", "-u", "1000:1000", "image"],
-        &["python", "-u", "train.py"],
-    ]);
-}
-
-#[test]
-fn names_and_shapes_of_credentials_are_masked() {
-    check(&[
-        &[
-            "env",
-            "MYSQL_PWD=«x»",
-            "DB_PASS=«hunter»",
-            "AWS_SECRET_ACCESS_KEY=«x»",
-            "PWD=/home",
-        ],
-        &[
-            "train",
-            "--key",
-            "«s3cr3t»",
-            "--wandb-key",
-            "«x»",
-            "--pass",
-            "«hunter»",
-        ],
-        &[
-            "python",
-            "-c",
-            "login('«hf_0123456789abcdefghijklmn»'); train()",
-        ],
-        &[
-            "python",
-            "-c",
-            "os.environ['HF_TOKEN'] = «'s3cr3t'»; run(['--token', «'s3cr3t'»])",
-        ],
-        &[
-            "train",
-            "--cache-token",
-            "«s3cr3t»",
-            "--image-token",
-            "<image>",
-        ],
-        &["curl", "https://host/f?sv=1&sig=«s3cr3t»&se=2"],
-    ]);
-}
-
-#[test]
-fn settings_with_names_like_secrets_are_kept() {
-    check(&[
-        &[
-            "train",
-            "--prng-key",
-            "42",
-            "--num-pass",
-            "3",
-            "--sig",
-            "0.5",
-            "--pass",
-            "2",
-        ],
-        &[
-            "train",
-            "--image_key",
-            "pixel",
-            "model.first_stage_key=jpg",
-            "--key",
-            "layer4",
-        ],
-        &[
-            "train",
-            "--password-file",
-            "/run/pw",
-            "--no-auth",
-            "data/",
-            "image=secret:latest",
-        ],
-        &[
-            "sh",
-            "-c",
-            "train --prng-key 42 --sig=0.5 --token $HF_TOKEN --api-key \"$(cat key)\"",
-        ],
-    ]);
-}
-
-#[test]
-fn what_follows_a_secret_is_kept() {
-    check(&[
-        &["eval", "--model_args", "a=1,token=«x»,revision=v2"],
-        &["eval", "--model_args", "token=«x»,revision=v2,api_key=«y»"],
-        &["eval", "--password=«a,b; s3cr3t»", "--lr", "3"],
-        &["sh", "-c", "export HF_TOKEN=«x»;./train.sh"],
-        &[
-            "bash",
-            "-lc",
-            "HF_TOKEN=«x»&&a --token «y»|b; (c --token «'s3cr3t; z'»)",
-        ],
-        &[
-            "python",
-            "-c",
-            "load(token=«\"a\\\"s3cr3t\"», revision='v2')",
-        ],
-    ]);
 }
 
 #[test]
