@@ -142,6 +142,11 @@ impl Child {
         self.pid
     }
 
+    /// For a parent that also waits for any child. One that it has reaped so may have passed its pid on.
+    pub fn note_unreaped(&mut self, unreaped: &[Pid]) {
+        self.pid = self.pid.filter(|pid| unreaped.contains(pid));
+    }
+
     /// Whether the child has begun a message, or has gone.
     pub fn has_message(&self) -> bool {
         let socket = self.socket.get_ref().as_fd();

@@ -2,15 +2,18 @@
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
-use std::io::IoSlice;
+use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
 
 /// Sleeps until one of them can be read or has ended, and says whether one has. `None` is no limit.
 pub fn wait_for_input(descriptors: &[BorrowedFd], limit: Option<Duration>) -> bool {
@@ -38,6 +41,35 @@ pub fn send_with(socket: &UnixStream, bytes: &[u8], descriptor: BorrowedFd) {
         &mut control,
         SendFlags::empty(),
     );
+}
+
+/// What has come through a socket.
+#[derive(Default)]
+pub struct Received {
+    pub bytes: Vec<u8>,
+    pub descriptors: Vec<OwnedFd>,
+}
+
+impl Received {
+    /// Adds all that has arrived. The error is `WouldBlock` if the other end is still open.
+    pub fn read_to_end(&mut self, socket: &UnixStream) -> io::Result<()> {
+        let mut block = [0; 16 << 10];
+        loop {
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let blocks = &mut [IoSliceMut::new(&mut block)];
+            let count = recvmsg(socket, blocks, &mut control, RecvFlags::DONTWAIT)?.bytes;
+            if count == 0 {
+                return Ok(());
+            }
+            self.bytes.extend(&block[..count]);
+            for message in control.drain() {
+                if let RecvAncillaryMessage::ScmRights(descriptors) = message {
+                    self.descriptors.extend(descriptors);
+                }
+            }
+        }
+    }
 }
 
 /// Closes all that are not `kept`. The standard three lead to /dev/null instead.

@@ -12,11 +12,13 @@ use std::process::ExitStatus;
 use std::ptr;
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +41,7 @@ pub enum Side {
 /// # Safety
 ///
 /// This process must have only one thread. The parent must never use or drop another descriptor.
-pub unsafe fn fork_command(keep: &impl AsRawFd) -> io::Result<Side> {
+pub unsafe fn fork_command(keep: Option<RawFd>) -> io::Result<Side> {
     let signals = SignalQueue::new()?;
     let inheritance = Inheritance::take(&signals);
     let parent = getpid();
@@ -62,7 +64,8 @@ pub unsafe fn fork_command(keep: &impl AsRawFd) -> io::Result<Side> {
             let _ = prctl::set_child_subreaper(true);
             // `pkill -f train.py` must find the command alone, or its signal would be passed on too.
             overwrite_command_line(std::env::args_os().next().unwrap_or_default().as_bytes());
-            let kept = [libc::STDERR_FILENO, keep.as_raw_fd(), signals.as_raw_fd()];
+            let mut kept = vec![libc::STDERR_FILENO, signals.as_raw_fd()];
+            kept.extend(keep);
             // SAFETY: the caller has promised to use no other.
             unsafe { close_all_but(&kept) };
             Ok(Side::Parent {
@@ -71,6 +74,12 @@ pub unsafe fn fork_command(keep: &impl AsRawFd) -> io::Result<Side> {
             })
         }
     }
+}
+
+/// Whether this process has children, or will be given orphans whatever it starts.
+pub fn has_dependants() -> bool {
+    let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    getpid().as_raw() == 1 || waitid(Id::All, only_look) != Err(Errno::ECHILD)
 }
 
 /// A child that has ended or stopped.

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::signal::kill;
+use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::fstat;
 use nix::sys::time::{TimeVal, TimeValLike};
 use nix::unistd::{Pid, SysconfVar, Uid, User, getppid, getsid, getuid, sysconf};
@@ -217,21 +217,47 @@ pub(super) fn duration(time: TimeVal) -> Duration {
     Duration::from_micros(time.num_microseconds() as u64)
 }
 
+/// Whether a process has asked never to get a signal.
+pub fn ignores(pid: Pid, signal: Signal) -> bool {
+    stat_of(pid).is_some_and(|stat| stat.sigignore & (1 << (signal as i32 - 1)) != 0)
+}
+
 /// A process and its ancestors, nearest first.
 pub fn lineage(pid: u32) -> Vec<u32> {
-    // Bounded, because pids can be reused while the chain is being read.
-    std::iter::successors(Some(pid), |&pid| parent_of(pid))
-        .take(64)
-        .collect()
+    // An ancestor can end while the chain is being read, and its child then has another parent. The chain also
+    // breaks where /proc hides a process, and no number of tries mends that.
+    const TRIES: usize = 3;
+    let mut chain = Vec::new();
+    for _ in 0..TRIES {
+        chain = vec![pid];
+        if add_ancestors(&mut chain).is_some() {
+            break;
+        }
+    }
+    chain
+}
+
+/// `None` if the chain broke before its top.
+fn add_ancestors(chain: &mut Vec<u32>) -> Option<()> {
+    let mut child = stat_of(chain.last()?)?;
+    while child.ppid > 0 && !chain.contains(&(child.ppid as u32)) {
+        let parent = stat_of(child.ppid);
+        // A parent is never the younger, so this one has been given the real parent's pid.
+        if parent
+            .as_ref()
+            .is_some_and(|it| it.starttime > child.starttime)
+        {
+            return None;
+        }
+        chain.push(child.ppid as u32);
+        child = parent?;
+    }
+    Some(())
 }
 
 /// When a process started, in clock ticks since boot.
 pub fn start_time(pid: u32) -> Option<u64> {
     Some(stat_of(pid)?.starttime)
-}
-
-fn parent_of(pid: u32) -> Option<u32> {
-    Some(stat_of(pid)?.ppid as u32).filter(|&parent| parent > 0)
 }
 
 /// The file name of a process's program, or of the script that it was started as.
@@ -292,6 +318,13 @@ impl ProcessHandle {
         None
     }
 
+    #[cfg(target_os = "linux")]
+    fn send(&self, signal: Signal) -> Result<(), Errno> {
+        let signal = rustix::process::Signal::from_named_raw(signal as i32).ok_or(Errno::EINVAL)?;
+        let sent = rustix::process::pidfd_send_signal(&self.0, signal);
+        sent.map_err(|errno| Errno::from_raw(errno.raw_os_error()))
+    }
+
     pub fn ends_within(&self, time: Duration) -> bool {
         wait_for_input(&[self.0.as_fd()], Some(time))
     }
@@ -323,38 +356,66 @@ pub enum Kinship {
 
 /// The processes that belong to a command, orphans included.
 pub struct Family {
-    /// The command's parent, which adopts its orphans.
+    /// The command's parent. It adopts the command's orphans, and has no other children than `helpers`.
     guardian: u32,
-    /// `None` if /proc does not show the command.
-    command_start: Option<u64>,
+    pub helpers: Vec<Pid>,
 }
 
 impl Family {
-    pub fn new(guardian: Pid, command: Pid) -> Self {
-        let is_own_proc = ProcessStart::own().view.is_some();
-        let command = stat_of(command).filter(|_| is_own_proc);
+    pub fn under(guardian: Pid) -> Self {
         Self {
             guardian: guardian.as_raw() as u32,
-            command_start: command.map(|stat| stat.starttime),
+            helpers: Vec::new(),
         }
     }
 
+    /// False without a /proc of this pid namespace.
     pub fn is_visible(&self) -> bool {
-        self.command_start.is_some()
+        ProcessStart::own().view.is_some()
     }
 
     pub fn kinship(&self, pid: u32) -> Kinship {
         let ancestors = lineage(pid);
         let under_guardian = ancestors.windows(2).find(|pair| pair[1] == self.guardian);
-        // The guardian can have children from before the command, as after `server & exec gpurun`.
-        let eldest = under_guardian.and_then(|pair| stat_of(pair[0]));
-        if eldest.is_some_and(|stat| Some(stat.starttime) >= self.command_start) {
+        if self.is_visible() && under_guardian.is_some_and(|pair| !self.is_helper(pair[0])) {
             Kinship::Descendant
         } else if exists(pid) {
             Kinship::Stranger
         } else {
             Kinship::Missing
         }
+    }
+
+    pub fn is_helper(&self, pid: u32) -> bool {
+        self.helpers.contains(&Pid::from_raw(pid as i32))
+    }
+
+    /// Those that are alive, by pid. `None` if /proc does not tell.
+    pub fn members(&self) -> Option<Vec<OwnProcess>> {
+        let guardian_start = start_time(self.guardian).filter(|_| self.is_visible())?;
+        if self.is_known_to_be_empty() {
+            return Some(Vec::new());
+        }
+        let entries = fs::read_dir("/proc").ok()?.flatten();
+        let pids: Vec<u32> = entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect();
+        let members = (pids.into_iter())
+            .filter(|&pid| start_time(pid) >= Some(guardian_start))
+            .filter_map(OwnProcess::at)
+            // It is asked last whether it still runs, so that the kinship is not that of its pid's next owner.
+            .filter(|it| self.kinship(it.pid) == Kinship::Descendant && it.is_running());
+        Some(members.collect())
+    }
+
+    /// Most jobs leave nothing, and this spares them a reading of every process. Some kernels lack the file.
+    fn is_known_to_be_empty(&self) -> bool {
+        let children = read(self.guardian, &format!("task/{}/children", self.guardian));
+        children.is_some_and(|list| {
+            let list = String::from_utf8_lossy(&list);
+            let mut pids = list.split_whitespace();
+            pids.all(|pid| pid.parse().is_ok_and(|pid| self.is_helper(pid)))
+        })
     }
 }
 
@@ -372,7 +433,7 @@ pub enum NotOwn {
     Unseen,
 }
 
-/// A running process of this user's.
+/// One process, which is never taken for a later one with its pid.
 #[derive(Clone, Debug)]
 pub struct OwnProcess {
     pub pid: u32,
@@ -380,14 +441,19 @@ pub struct OwnProcess {
 }
 
 impl OwnProcess {
+    /// Whichever has that pid now. `None` unless /proc shows it.
+    pub fn at(pid: u32) -> Option<Self> {
+        ProcessStart::of(pid).map(|start| Self { pid, start })
+    }
+
+    /// The same, if it is running and is this user's.
     pub fn find(pid: u32) -> Result<Self, NotOwn> {
         match try_signal(pid) {
             Ok(()) => {}
             Err(Errno::EPERM) => return Err(NotOwn::AnotherUsers),
             Err(_) => return Err(NotOwn::Gone),
         }
-        let start = ProcessStart::of(pid).ok_or(NotOwn::Unseen)?;
-        let process = Self { pid, start };
+        let process = Self::at(pid).ok_or(NotOwn::Unseen)?;
         match (status_number(pid, "Uid:"), status_number(pid, "Tgid:")) {
             _ if !process.is_running() => Err(NotOwn::Ended),
             (Some(uid), _) if uid != getuid().as_raw() => Err(NotOwn::AnotherUsers),
@@ -402,6 +468,21 @@ impl OwnProcess {
             self.start.state(self.pid),
             ProcessState::Running | ProcessState::Stopped
         )
+    }
+
+    /// Sends a signal to this process, and to no other. `ESRCH` means that it has ended.
+    #[cfg(target_os = "linux")]
+    pub fn signal(&self, signal: Signal) -> Result<(), Errno> {
+        // A pidfd stays with one process, so it is opened before the check. Without one, a moment is left in doubt.
+        let handle = ProcessHandle::open(self.pid);
+        let serials = (handle.as_ref().and_then(ProcessHandle::serial)).zip(self.start.serial);
+        if !self.is_running() || serials.is_some_and(|(now, before)| now != before) {
+            return Err(Errno::ESRCH);
+        }
+        match handle {
+            Some(handle) => handle.send(signal),
+            None => kill(Pid::from_raw(self.pid as i32), signal),
+        }
     }
 
     /// Whether this process descends from it, and so has inherited its variables.

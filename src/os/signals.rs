@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::thread;
 
 use nix::libc;
 use nix::sys::signal::{
@@ -149,12 +150,80 @@ impl Cleanup {
     }
 }
 
-fn is_ignored(signal: Signal) -> bool {
-    let mut action = MaybeUninit::uninit();
-    // SAFETY: with no new action, sigaction only fills in the old one.
+pub fn is_ignored(signal: Signal) -> bool {
+    action_of(signal) == libc::SIG_IGN
+}
+
+fn action_of(signal: Signal) -> libc::sighandler_t {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action, sigaction only fills in the old one, and zeros are the default action.
     unsafe {
-        libc::sigaction(signal as c_int, ptr::null(), action.as_mut_ptr()) == 0
-            && action.assume_init().sa_sigaction == libc::SIG_IGN
+        libc::sigaction(signal as c_int, ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction
+    }
+}
+
+/// Does work on a file system that may stall, such as NFS, so that a signal can still end gpurun.
+///
+/// The kernel breaks off such a wait for a signal that kills, but not for one that has a handler. Where there is
+/// a handler, the work therefore gets a thread, and this one stays free to run the handler.
+pub fn interruptibly<T: Send>(work: impl Fn() -> T + Sync) -> T {
+    let has_handler =
+        |&signal: &Signal| ![libc::SIG_DFL, libc::SIG_IGN].contains(&action_of(signal));
+    if !FATAL.iter().any(has_handler) {
+        return work();
+    }
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    let _action = SavedThreadSignal::new();
+    let done = thread::scope(|scope| {
+        let worker = thread::Builder::new().spawn_scoped(scope, || {
+            let _ = SigSet::all().thread_block();
+            work()
+        });
+        worker.ok()?.join().ok()
+    });
+    done.unwrap_or_else(work)
+}
+
+/// With its first thread glibc handles a signal of its own, which the command would then no longer inherit as
+/// ignored. This puts the earlier action back when it is dropped. `sigaction` refuses that signal.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+struct SavedThreadSignal([u64; 4]);
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+impl SavedThreadSignal {
+    const NUMBER: c_int = 33;
+    const SET_BYTES: usize = 8;
+
+    fn new() -> Self {
+        let mut action = [0; 4];
+        // SAFETY: the array has room for the kernel's form of an action.
+        unsafe {
+            libc::syscall(
+                libc::SYS_rt_sigaction,
+                Self::NUMBER,
+                ptr::null::<u64>(),
+                &raw mut action,
+                Self::SET_BYTES,
+            )
+        };
+        Self(action)
+    }
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+impl Drop for SavedThreadSignal {
+    fn drop(&mut self) {
+        // SAFETY: this puts back what was there. glibc needs its own only to change the user of several threads.
+        unsafe {
+            libc::syscall(
+                libc::SYS_rt_sigaction,
+                Self::NUMBER,
+                &raw const self.0,
+                ptr::null_mut::<u64>(),
+                Self::SET_BYTES,
+            )
+        };
     }
 }
 

@@ -83,17 +83,16 @@ impl LockedFile {
     /// A holder that takes longer than this has been stopped, and must not stop others.
     const PATIENCE: Duration = Duration::from_secs(2);
 
-    /// `None` if the file cannot be opened.
-    pub fn new(path: &Path) -> Option<Self> {
+    pub fn new(path: &Path) -> io::Result<Self> {
         let started = Instant::now();
         loop {
             // NFS locks only files that are open for writing.
             let file = File::options().read(true).write(true).open(path);
-            let file = file.or_else(|_| File::open(path)).ok()?;
+            let file = file.or_else(|_| File::open(path))?;
             let is_taken = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-            let is_still_there = file.metadata().ok()?.ino() == fs::metadata(path).ok()?.ino();
+            let is_still_there = file.metadata()?.ino() == fs::metadata(path)?.ino();
             if (!is_taken && is_still_there) || started.elapsed() > Self::PATIENCE {
-                return Some(Self { _lock: file });
+                return Ok(Self { _lock: file });
             }
             std::thread::sleep(Duration::from_millis(1));
         }

@@ -34,7 +34,7 @@ pub struct RunRecord {
     pub exit_code: Option<u8>,
     /// Set if a signal ended it: a name such as SIGKILL.
     pub signal: Option<String>,
-    /// The first of SIGTERM, SIGINT and SIGHUP that the job was sent, whatever it then did.
+    /// The first of SIGTERM, SIGINT and SIGHUP that gpurun saw sent to the job from outside.
     pub interrupted_by: Option<String>,
     /// When this record was made, in UTC.
     pub last_seen: String,
@@ -60,7 +60,7 @@ pub struct RunRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Survivor {
     pub pid: u32,
-    /// The kernel's name for the process, which is at most 15 bytes.
+    /// The file name of its program.
     pub name: String,
 }
 
@@ -141,10 +141,13 @@ impl RunRecord {
         }
     }
 
-    /// "exit 0", "killed by SIGTERM" or "still running".
+    /// "exit 0", "exit 0 on SIGTERM", "killed by SIGTERM" or "still running".
     pub fn ending(&self) -> String {
         match (self.exit_code, &self.signal) {
-            (Some(code), _) => format!("exit {code}"),
+            (Some(code), _) => match &self.interrupted_by {
+                Some(signal) => format!("exit {code} on {signal}"),
+                None => format!("exit {code}"),
+            },
             (None, Some(signal)) => format!("killed by {signal}"),
             (None, None) => "still running".into(),
         }

@@ -17,7 +17,7 @@ use super::durable::{
 use super::{Outcome, Report};
 use crate::environment::Rank;
 use crate::os::files::present_path;
-use crate::os::signals::SuppressedSignal;
+use crate::os::signals::{SuppressedSignal, interruptibly};
 use crate::os::{Environment, describe, host, shown};
 use crate::text::json;
 
@@ -72,7 +72,7 @@ impl Destination {
     }
 
     pub fn draft(&self, report: &Report) -> Result<Draft<'_>, WriteError> {
-        let file = self.write_synced(report);
+        let file = interruptibly(|| self.write_synced(report));
         Ok(Draft {
             file: file.map_err(|error| self.failure(error))?,
             destination: self,
@@ -82,11 +82,17 @@ impl Destination {
     fn write_synced(&self, report: &Report) -> io::Result<HiddenFile> {
         // Past `ulimit -f` a write must fail with a message, and not end gpurun without one.
         let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
-        if self.folder().ends_with(PROJECT_FOLDER) {
-            create_if_shared(self.folder(), &report.run_id)?;
+        let folder = self.folder();
+        let is_new = !folder.exists();
+        if folder.ends_with(PROJECT_FOLDER) {
+            create_if_shared(folder, &report.run_id)?;
         }
-        create_folder(self.folder())?;
-        HiddenFile::new(self.folder(), report)
+        create_folder(folder)?;
+        // Only a new folder gets one, so that it stays away once a user has deleted it.
+        if is_new && (folder.ends_with(PROJECT_FOLDER) || folder.ends_with(own_project_folder())) {
+            let _ = hide_from_git(folder);
+        }
+        HiddenFile::new(folder, report)
     }
 
     fn failure(&self, error: io::Error) -> WriteError {
@@ -128,14 +134,15 @@ pub struct Draft<'a> {
 
 impl Draft<'_> {
     pub fn publish(self, report: &Report) -> Result<Written, WriteError> {
-        let destination = self.destination;
-        let named = destination.move_into_place(&self.file.path, report);
-        let path = named.map_err(|error| destination.failure(error))?;
-        if let Err(error) = sync_folder(destination.folder()) {
-            // The command will not start, so a report that says it did must not stay.
-            remove(&path);
-            return Err(destination.failure(error));
-        }
+        let (destination, mut file) = (self.destination, self.file);
+        let published = interruptibly(|| {
+            let path = destination.move_into_place(&file.path, report)?;
+            // If this fails the command will not start, so a report that says it did must not stay.
+            sync_folder(destination.folder()).inspect_err(|_| remove(&path))?;
+            Ok(path)
+        });
+        file.is_moved = published.is_ok();
+        let path = published.map_err(|error| destination.failure(error))?;
         Ok(Written::at(path))
     }
 }
@@ -149,13 +156,17 @@ pub fn is_draft(path: &Path) -> bool {
 /// A synced report under a hidden name, removed unless it has been moved.
 struct HiddenFile {
     path: PathBuf,
+    is_moved: bool,
 }
 
 impl HiddenFile {
     fn new(folder: &Path, report: &Report) -> io::Result<Self> {
         let path = folder.join(format!("{DRAFT_PREFIX}{}.tmp", report.run_id));
         let mut file = File::create_new(&path)?;
-        let draft = Self { path };
+        let draft = Self {
+            path,
+            is_moved: false,
+        };
         file.write_all(json::pretty(report).as_bytes())?;
         sync(&file)?;
         Ok(draft)
@@ -164,7 +175,9 @@ impl HiddenFile {
 
 impl Drop for HiddenFile {
     fn drop(&mut self) {
-        remove(&self.path);
+        if !self.is_moved {
+            remove(&self.path);
+        }
     }
 }
 
@@ -225,11 +238,13 @@ impl Written {
     }
 
     /// For a job's report. A script often gives its output folder a final name as its last step.
-    pub fn following_its_folder(self) -> Self {
-        Self {
-            folder: File::open(parent(&self.path)).ok(),
-            ..self
-        }
+    pub fn follow_its_folder(&mut self) {
+        self.folder = File::open(parent(&self.path)).ok();
+    }
+
+    /// Where its folder is now, if it is being followed.
+    pub fn present_folder(&self) -> Option<PathBuf> {
+        self.folder.as_ref().and_then(present_path)
     }
 
     /// On failure the report stays as it was.
@@ -248,7 +263,7 @@ impl Written {
     }
 
     fn replace(&mut self, report: &Report) -> io::Result<()> {
-        if let Some(folder) = self.folder.as_ref().and_then(present_path) {
+        if let Some(folder) = self.present_folder() {
             self.path = folder.join(self.path.file_name().unwrap_or_default());
         }
         let draft = HiddenFile::new(parent(&self.path), report)?;
@@ -263,14 +278,16 @@ impl Written {
         // A launch can be moving the report just as it is looked for.
         const TRIES: usize = 5;
         for _ in 0..TRIES {
-            let moved = std::iter::once_with(|| moved_forms(&self.path)).flatten();
-            let mut candidates = [self.path.clone()].into_iter().chain(moved);
-            let Some(path) = candidates.find(|path| has_run_id(path, run_id)) else {
-                continue;
-            };
-            if let Some(locked) = LockedFile::new(&path).filter(|_| has_run_id(&path, run_id)) {
-                self.path = path;
-                return Ok(locked);
+            let last_seen = self.path.clone();
+            let moved = std::iter::once_with(|| moved_forms(&last_seen)).flatten();
+            for path in [last_seen.clone()].into_iter().chain(moved) {
+                if has_run_id(&path, run_id)?
+                    && let Some(locked) = unless_missing(LockedFile::new(&path))?
+                    && has_run_id(&path, run_id)?
+                {
+                    self.path = path;
+                    return Ok(locked);
+                }
             }
         }
         Err(io::Error::other("it has been moved or deleted"))
@@ -284,14 +301,33 @@ fn moved_forms(path: &Path) -> Vec<PathBuf> {
 }
 
 /// Inodes would not do: the file of a later run can get the number of a deleted report.
-fn has_run_id(path: &Path, run_id: &str) -> bool {
+fn has_run_id(path: &Path, run_id: &str) -> io::Result<bool> {
     #[derive(Deserialize)]
     struct OnlyRunId {
         run_id: String,
     }
-    let bytes = path.is_file().then(|| fs::read(path).ok()).flatten();
+    if !path.is_file() {
+        return Ok(false);
+    }
+    let bytes = unless_missing(fs::read(path))?;
     let stored = bytes.and_then(|bytes| serde_json::from_slice::<OnlyRunId>(&bytes).ok());
-    stored.is_some_and(|stored| stored.run_id == run_id)
+    Ok(stored.is_some_and(|stored| stored.run_id == run_id))
+}
+
+/// `None` for a file that has gone, or is another user's. Any other error is the reason to give for a failure.
+fn unless_missing<T>(opened: io::Result<T>) -> io::Result<Option<T>> {
+    use ErrorKind::{NotFound, PermissionDenied, StaleNetworkFileHandle};
+    match opened {
+        Err(error)
+            if matches!(
+                error.kind(),
+                NotFound | PermissionDenied | StaleNetworkFileHandle
+            ) =>
+        {
+            Ok(None)
+        }
+        opened => opened.map(Some),
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -301,9 +337,11 @@ pub struct CopyError(PathBuf, std::io::Error);
 /// Leaves a copy at the top of a job's scratch folder, which is all that HTCondor brings back. It
 /// replaces an earlier copy, since a run's generated name never changes.
 pub fn leave_copy(folder: &Path, report: &Report) -> Result<(), CopyError> {
-    let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
     let path = folder.join(report.file_name());
-    let copied = HiddenFile::new(folder, report).and_then(|draft| fs::rename(&draft.path, &path));
+    let copied = interruptibly(|| {
+        let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
+        fs::rename(&HiddenFile::new(folder, report)?.path, &path)
+    });
     copied.map_err(|error| {
         // An earlier copy would say that the command started.
         if report.error.is_some() {
@@ -328,8 +366,20 @@ fn project_folder() -> PathBuf {
     if !is_anothers || can_write(".").is_err() {
         return PROJECT_FOLDER.into();
     }
+    own_project_folder()
+}
+
+fn own_project_folder() -> PathBuf {
     let user = host::user_name().map_or_else(|| getuid().to_string(), String::from);
     format!("{PROJECT_FOLDER}-{user}").into()
+}
+
+/// Keeps `git add -A` from staging the reports, and `git clean -fd` from deleting them.
+fn hide_from_git(folder: &Path) -> io::Result<()> {
+    let mut file = File::create_new(folder.join(".gitignore"))?;
+    file.write_all(b"*\n")?;
+    // Whatever this user's umask, git has to read it for everyone who shares the folder.
+    file.set_permissions(Permissions::from_mode(0o644))
 }
 
 fn can_write(folder: impl AsRef<Path>) -> Result<(), Errno> {

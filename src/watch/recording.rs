@@ -2,18 +2,16 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use nix::unistd::Pid;
-
 use super::handover::Handover;
-use super::relay::Ending;
-use super::sampling::Sampling;
+use super::relay::{Ending, Relay};
+use super::sampling::{RunWarning, Sampling};
+use super::survivors;
 use super::tally::to_milliseconds;
-use crate::os::output::{say, warn};
+use super::writer::{LastWrite, Writer};
+use crate::os::process::Family;
 use crate::os::{host, parent};
-use crate::report::write::{CopyError, WriteError, Written, leave_copy};
 use crate::report::{Report, RunRecord, RunState};
 use crate::text::{elapsed, join};
 
@@ -25,112 +23,94 @@ const COLLECT_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Recording {
     report: Report,
-    written: Option<Written>,
-    copy_folder: Option<PathBuf>,
+    writer: Writer,
     sampling: Option<Sampling>,
     quiet: bool,
     launch_cpu_time: Duration,
     started: Instant,
+    /// Counted from the start.
+    next_report: Duration,
 }
 
 impl Recording {
-    pub fn start(handover: Handover, command: Pid) -> Self {
+    pub fn start(handover: Handover, job: &mut Family) -> Self {
         let started = Instant::now();
+        // The writer comes first, since it has to open the report's folder before the job renames it.
+        let writer = Writer::start(
+            handover.report.clone(),
+            handover.report_path.map(PathBuf::from),
+            handover.copy_folder.map(PathBuf::from),
+            job,
+        );
+        let sampling = (handover.hardware).map(|hardware| Sampling::start(hardware, job, started));
         Self {
             report: handover.report,
-            written: handover
-                .report_path
-                .map(|path| Written::at(path.into()).following_its_folder()),
-            copy_folder: handover.copy_folder.map(PathBuf::from),
-            sampling: (handover.hardware)
-                .map(|hardware| Sampling::start(hardware, command, started)),
+            writer,
+            sampling,
             quiet: handover.quiet,
             launch_cpu_time: handover.launch_cpu_time,
             started,
+            next_report: FIRST_REPORT_AFTER,
         }
     }
 
-    pub fn sampler_pid(&self) -> Option<Pid> {
-        self.sampling.as_ref()?.pid()
-    }
-
-    /// Writes interim reports until the other end of `has_ended` is dropped. It prints nothing,
-    /// since the terminal is the command's.
-    pub fn keep_up(&mut self, has_ended: Receiver<()>) {
-        let mut next_report = FIRST_REPORT_AFTER;
-        loop {
-            let pause = next_report.saturating_sub(self.started.elapsed());
-            if has_ended.recv_timeout(pause.min(COLLECT_EVERY)) != Err(RecvTimeoutError::Timeout) {
-                return;
-            }
-            let time = self.started.elapsed();
-            if let Some(sampling) = &mut self.sampling {
-                sampling.collect(time);
-            }
-            if time >= next_report {
-                // A failure is told of only if the last write fails too.
-                let _ = self.publish(self.run_until(time));
-                let _ = self.update_copy();
-                next_report = time + time.min(LONGEST_BETWEEN_REPORTS);
-            }
+    /// Takes in samples, and has an interim report written if one is due. Returns when to come again.
+    pub fn keep_up(&mut self) -> Instant {
+        let time = self.started.elapsed();
+        if let Some(sampling) = &mut self.sampling {
+            sampling.collect(time);
         }
+        if time >= self.next_report {
+            let run = self.run_until(time, host::timestamp());
+            self.writer.write_interim(&run);
+            self.next_report = time + time.min(LONGEST_BETWEEN_REPORTS);
+        }
+        self.started + self.next_report.min(time + COLLECT_EVERY)
     }
 
-    pub fn finish(mut self, ending: &Ending) {
+    pub fn finish(mut self, ending: &Ending, relay: &mut Relay) -> LastWrite {
         let time = ending.time.saturating_duration_since(self.started);
-        let warnings = match &mut self.sampling {
-            Some(sampling) => sampling.finish(time, &self.report),
+        let last_seen = host::timestamp();
+        if let Some(sampling) = &mut self.sampling {
+            sampling.close_figures(time);
+        }
+        let left_running =
+            survivors::left_running(relay, || self.sampling.as_mut()?.pids_on_gpus());
+        let work_left = left_running.clone().filter(|work| !work.is_empty());
+        let mut warnings = match &mut self.sampling {
+            Some(sampling) => sampling.finish(&self.report, work_left.is_some(), &relay.family),
             None => Vec::new(),
         };
+        warnings.extend(work_left.map(|work| RunWarning::LeftRunning {
+            work,
+            cleans_up: self.report.policy.request.clean_up == Some(true),
+        }));
+
         let cpu_time = ending.totals.cpu_time.saturating_sub(self.launch_cpu_time);
         let signal = ending.status.signal();
         let run = RunRecord {
             state: signal.map_or(RunState::Exited, |_| RunState::Signalled),
             exit_code: ending.status.code().map(|code| code as u8),
             signal: signal.map(parent::signal_name),
+            interrupted_by: ending.interrupted_by.map(|signal| signal.to_string()),
             cpu_seconds: Some(to_milliseconds(cpu_time.as_secs_f64())),
             peak_rss_mib: Some(ending.totals.peak_rss_kib >> 10),
+            left_running,
             warnings: warnings.iter().map(ToString::to_string).collect(),
-            ..self.run_until(time)
+            ..self.run_until(time, last_seen)
         };
-        // The report comes first, because a write to standard error can block.
-        let published = self.publish(run.clone());
-        let copied = self.update_copy();
-        run.warnings.iter().for_each(|warning| warn(warning));
-        if let Err(error) = published {
-            warn(&error.to_string());
-        }
-        if let Err(error) = copied {
-            warn(&error.to_string());
-        }
-        if !self.quiet {
-            say(&self.summary(&run));
-        }
+        let summary = (!self.quiet).then(|| self.summary(&run));
+        self.writer.write_last(run, summary)
     }
 
-    fn run_until(&self, time: Duration) -> RunRecord {
-        let mut run = RunRecord::starting(&self.report.gpus, host::timestamp());
+    fn run_until(&self, time: Duration, last_seen: String) -> RunRecord {
+        let mut run = RunRecord::starting(&self.report.gpus, last_seen);
         run.seconds = to_milliseconds(time.as_secs_f64());
         if let Some(sampling) = &self.sampling {
             run.gpus = sampling.tally.usage();
             run.strayed_to = sampling.tally.strayed_to();
         }
         run
-    }
-
-    fn publish(&mut self, run: RunRecord) -> Result<(), WriteError> {
-        self.report.run = Some(run);
-        match &mut self.written {
-            Some(written) => written.update(&self.report),
-            None => Ok(()),
-        }
-    }
-
-    fn update_copy(&self) -> Result<(), CopyError> {
-        match &self.copy_folder {
-            Some(folder) => leave_copy(folder, &self.report),
-            None => Ok(()),
-        }
     }
 
     /// "exit 0 after 2h13m; GPU 2 peaked at 18.2 GiB, 87% load, 0.52 kWh"

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use nix::unistd::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
 use super::handover::Hardware;
@@ -11,6 +10,10 @@ use crate::gpu::{Gpu, Occupants, Owner, Pids, Viewpoint};
 use crate::os::child::{Child, ChildError, Parent};
 use crate::os::process::{Family, Kinship};
 use crate::probe::meter::{self, Counters, Meter};
+
+/// A card that holds this much more than its processes do has memory that the driver counts for nobody, as it does
+/// with managed memory.
+const MOST_UNEXPLAINED_MIB: u64 = 4096;
 
 #[derive(Serialize, Deserialize)]
 pub struct Sample {
@@ -29,9 +32,12 @@ pub struct Sightings {
 }
 
 /// Who was on a GPU in one sample.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Sighting {
     pub job: Presence,
+    pub job_pids: Vec<u32>,
+    /// The job may hold far more than the driver lists for it.
+    pub has_unexplained_memory: bool,
     /// Whether anything else computed there, apart from a desktop.
     pub others: Option<bool>,
 }
@@ -49,24 +55,14 @@ pub enum Presence {
     Unknown,
 }
 
-/// It sends samples until it gets any message, and then the last one.
+/// It sends samples until it gets any message, and then the last one. Each further message gets `Sightings`.
 #[allow(unsafe_code)]
-pub fn start(hardware: &Hardware, command: Pid, started: Instant) -> Result<Child, ChildError> {
-    let watcher_pid = getpid();
+pub fn start(hardware: &Hardware, job: &Family, started: Instant) -> Result<Child, ChildError> {
     // SAFETY: the watcher starts its other thread later.
-    unsafe {
-        Child::fork(|watcher| {
-            serve(
-                watcher,
-                hardware,
-                Family::new(watcher_pid, command),
-                started,
-            )
-        })
-    }
+    unsafe { Child::fork(|watcher| serve(watcher, hardware, job, started)) }
 }
 
-fn serve(watcher: &Parent, hardware: &Hardware, family: Family, started: Instant) {
+fn serve(watcher: &Parent, hardware: &Hardware, family: &Family, started: Instant) {
     let Some(meter) = meter::open(&hardware.driver) else {
         return;
     };
@@ -81,8 +77,13 @@ fn serve(watcher: &Parent, hardware: &Hardware, family: Family, started: Instant
         watcher.send(&sampler.sample(Some(sightings)));
         let now = started.elapsed();
         if watcher.has_message(next_sample_after(now) - now) {
-            return watcher.send(&sampler.sample(None));
+            break;
         }
+    }
+    watcher.receive::<()>();
+    watcher.send(&sampler.sample(None));
+    while watcher.receive::<()>().is_some() {
+        watcher.send(&sampler.sightings());
     }
 }
 
@@ -100,7 +101,7 @@ fn next_sample_after(time: Duration) -> Duration {
 struct Sampler<'a> {
     hardware: &'a Hardware,
     meter: Box<dyn Meter>,
-    family: Family,
+    family: &'a Family,
     started: Instant,
 }
 
@@ -126,6 +127,15 @@ impl Sampler<'_> {
     }
 
     fn sight(&mut self, gpu: &Gpu, is_granted: bool) -> Sighting {
+        let sighting = self.sight_once(gpu, is_granted);
+        // The card's memory is read after its processes', and the job may have allocated in between.
+        if is_granted && sighting.has_unexplained_memory {
+            return self.sight_once(gpu, is_granted);
+        }
+        sighting
+    }
+
+    fn sight_once(&mut self, gpu: &Gpu, is_granted: bool) -> Sighting {
         let pids = self.hardware.driver.pids;
         // A match of pids would be chance, and an empty list may leave the job out.
         if matches!(pids, Pids::Unrelated | Pids::Sandbox) || !self.family.is_visible() {
@@ -153,9 +163,17 @@ impl Sampler<'_> {
         if self.hardware.works_elsewhere && !matches!(job, Presence::Seen { .. }) {
             return Sighting::default();
         }
+        let own = occupants
+            .listed
+            .iter()
+            .filter(|it| it.belongs_to(|()| true));
+        let has_unexplained_memory = occupants.unexplained_mib > Some(MOST_UNEXPLAINED_MIB);
+        let others = occupants.has_others(|()| true);
         Sighting {
             job,
-            others: occupants.has_others(|()| true),
+            job_pids: own.map(|occupant| occupant.process.pid).collect(),
+            has_unexplained_memory,
+            others: others.filter(|&are_seen| are_seen || !has_unexplained_memory),
         }
     }
 

@@ -2,20 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use nix::unistd::Pid;
-
 use super::handover::Hardware;
-use super::sampler::{self, Sample};
+use super::sampler::{self, Presence, Sample, Sightings};
 use super::tally::Tally;
 use crate::environment::Rank;
 use crate::gpu::{Gpu, Size};
 use crate::os::child::{Child, ChildError};
 use crate::os::describe;
-use crate::report::{GpuUsage, Report};
+use crate::os::process::{self, Family};
+use crate::report::{GpuUsage, Report, Survivor};
 use crate::text::join;
 
 /// The longest that the end of a run waits for the driver.
-const TIME_FOR_LAST_SAMPLE: Duration = Duration::from_secs(1);
+const TIME_FOR_LAST_SAMPLE: Duration = Duration::from_secs(2);
 
 pub struct Sampling {
     pub tally: Tally,
@@ -25,8 +24,9 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    pub fn start(hardware: Hardware, command: Pid, started: Instant) -> Self {
-        let sampler = sampler::start(&hardware, command, started);
+    pub fn start(hardware: Hardware, job: &mut Family, started: Instant) -> Self {
+        let sampler = sampler::start(&hardware, job, started);
+        job.helpers.extend(sampler.iter().flat_map(Child::pid));
         let mut sampling = Self {
             tally: Tally::new(hardware),
             sampler: None,
@@ -39,10 +39,6 @@ impl Sampling {
         sampling
     }
 
-    pub fn pid(&self) -> Option<Pid> {
-        self.sampler.as_ref()?.pid()
-    }
-
     /// Takes in the samples that have come by `time`, without waiting for more.
     pub fn collect(&mut self, time: Duration) {
         while let Some(sampler) = self.working_sampler()
@@ -53,8 +49,8 @@ impl Sampling {
         self.tally.note_time(time);
     }
 
-    /// Closes the figures of a run that took `time`, and lets go of the driver.
-    pub fn finish(&mut self, time: Duration, report: &Report) -> Vec<RunWarning> {
+    /// For a run that took `time`.
+    pub fn close_figures(&mut self, time: Duration) {
         self.collect(time);
         // A command that ends before the driver has started must not wait for it.
         if self.tally.has_samples()
@@ -63,7 +59,33 @@ impl Sampling {
             sampler.send(&());
             while self.receive() {}
         }
+    }
 
+    /// The job's processes that are on a GPU now that the figures are closed. `None` if one could be there unseen,
+    /// and if the job never was seen on its GPUs, since its work may then be still to come.
+    pub fn pids_on_gpus(&mut self) -> Option<Vec<u32>> {
+        if !(self.tally.usage().iter()).any(|usage| usage.used == Some(true)) {
+            return None;
+        }
+        let sampler = self.working_sampler()?;
+        sampler.send(&());
+        let answer = sampler.receive::<Sightings>(TIME_FOR_LAST_SAMPLE);
+        let Sightings { granted, others } = answer.map_err(|error| self.fail(error)).ok()?;
+        if granted.iter().any(|it| it.job == Presence::Unknown) {
+            return None;
+        }
+        let sightings = granted.into_iter().chain(others);
+        Some(sightings.flat_map(|sighting| sighting.job_pids).collect())
+    }
+
+    /// Lets go of the driver.
+    pub fn finish(&mut self, report: &Report, is_work_left: bool, job: &Family) -> Vec<RunWarning> {
+        if let Some(mut sampler) = self.sampler.take() {
+            sampler.note_unreaped(&job.helpers);
+        }
+        if is_work_left {
+            self.tally.note_work_left();
+        }
         let mut warnings = warnings_about_usage(report, &self.tally);
         match self.failure.take() {
             Some(error) => warnings.push(RunWarning::SamplerFailed(error)),
@@ -96,7 +118,10 @@ impl Sampling {
     }
 
     fn fail(&mut self, error: ChildError) {
-        self.tally.note_end_of_samples();
+        // A sampler that somebody has stopped is silent too, and that says nothing of the driver.
+        let is_stopped = (self.sampler.iter().flat_map(Child::pid)).any(process::is_stopped);
+        let has_hung = matches!(error, ChildError::Silent(_)) && !is_stopped;
+        self.tally.note_end_of_samples(has_hung);
         self.failure = Some(error);
     }
 }
@@ -124,12 +149,40 @@ pub enum RunWarning {
     },
     #[error("GPU {gpu} raised Xid {xid}, which {}", blame(*.xid))]
     Xid { gpu: String, xid: u64 },
+    #[error(
+        "{0} stopped answering during the run, so the job's results may be wrong; \
+         tell the machine's administrator"
+    )]
+    Lost(String),
+    #[error(
+        "the command ended with its work still running: {}; {}",
+        some_of(.work),
+        if *.cleans_up { "sending SIGTERM" } else { "have it wait for its workers, or use --clean-up to end them" },
+    )]
+    LeftRunning {
+        work: Vec<Survivor>,
+        cleans_up: bool,
+    },
     #[error("some figures are unknown: {}", why_not_sampled(.0))]
     SamplerFailed(ChildError),
     #[error(
         "some figures are unknown: for a time no sample was taken, because the driver was slow or the job was suspended"
     )]
     Gap,
+}
+
+/// "python (pid 71), python (pid 72), python (pid 73) and 5 more"
+fn some_of(work: &[Survivor]) -> String {
+    const MOST_NAMED: usize = 3;
+    let first = work.iter().take(MOST_NAMED);
+    let named = join(
+        first.map(|it| format!("{} (pid {})", it.name, it.pid)),
+        ", ",
+    );
+    match work.len().saturating_sub(MOST_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
 }
 
 fn blame(xid: u64) -> &'static str {
@@ -171,6 +224,8 @@ fn warnings_about_usage(report: &Report, tally: &Tally) -> Vec<RunWarning> {
     let mut warnings = Vec::new();
     warnings.extend(labels(unused.map(|(gpu, _)| gpu)).map(RunWarning::NeverUsed));
     warnings.extend(labels(tally.strays()).map(RunWarning::Strayed));
+    let lost = each.clone().filter(|(_, usage)| usage.lost == Some(true));
+    warnings.extend(labels(lost.map(|(gpu, _)| gpu)).map(RunWarning::Lost));
     for (gpu, usage) in each {
         warnings.extend(over_memory(gpu, usage, report.policy.request.memory));
         let xids = usage.xids.iter().flatten();

@@ -18,6 +18,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(15);
 struct Attendance {
     seen: bool,
     peak_memory_mib: Option<u64>,
+    may_have_held_more: bool,
     unlisted: bool,
     unknown: bool,
     others_seen: bool,
@@ -25,11 +26,12 @@ struct Attendance {
 }
 
 impl Attendance {
-    fn add(&mut self, sighting: Sighting) {
+    fn add(&mut self, sighting: &Sighting) {
         match sighting.job {
             Presence::Seen { memory_mib } => {
                 self.seen = true;
                 self.peak_memory_mib = self.peak_memory_mib.max(memory_mib);
+                self.may_have_held_more |= sighting.has_unexplained_memory;
             }
             Presence::Absent => {}
             Presence::Unlisted => self.unlisted = true,
@@ -59,6 +61,9 @@ pub struct Tally {
     samples: u64,
     last_sample: Duration,
     has_gap: bool,
+    has_driver_hung: bool,
+    /// The job goes on, and nobody samples it any more.
+    is_work_left: bool,
 }
 
 impl Tally {
@@ -79,6 +84,8 @@ impl Tally {
             samples: 0,
             last_sample: Duration::ZERO,
             has_gap: false,
+            has_driver_hung: false,
+            is_work_left: false,
         }
     }
 
@@ -98,9 +105,10 @@ impl Tally {
     fn add_sightings(&mut self, sightings: &Sightings, sample: &Sample) {
         self.samples += 1;
         for (index, granted) in self.granted.iter_mut().enumerate() {
-            let sighting = sightings.granted[index];
+            let sighting = &sightings.granted[index];
             granted.attendance.add(sighting);
             let memory_mib = match sighting.job {
+                Presence::Seen { .. } if sighting.has_unexplained_memory => None,
                 Presence::Seen { memory_mib } => memory_mib,
                 Presence::Absent => Some(0),
                 Presence::Unlisted | Presence::Unknown => None,
@@ -108,7 +116,7 @@ impl Tally {
             let load = sample.counters[index].utilization;
             granted.timeline.add(sample.time, memory_mib, load);
         }
-        for (other, &sighting) in self.others.iter_mut().zip(&sightings.others) {
+        for (other, sighting) in self.others.iter_mut().zip(&sightings.others) {
             other.attendance.add(sighting);
         }
     }
@@ -118,8 +126,13 @@ impl Tally {
         self.has_gap |= time.saturating_sub(self.last_sample) > LONGEST_GAP;
     }
 
-    pub fn note_end_of_samples(&mut self) {
+    pub fn note_end_of_samples(&mut self, has_driver_hung: bool) {
         self.has_gap = true;
+        self.has_driver_hung = has_driver_hung;
+    }
+
+    pub fn note_work_left(&mut self) {
+        self.is_work_left = true;
     }
 
     pub fn has_gap(&self) -> bool {
@@ -147,17 +160,27 @@ impl Tally {
             used,
             peak_memory_mib: match used {
                 Some(false) => Some(0),
+                _ if granted.attendance.may_have_held_more => None,
                 _ => granted.attendance.peak_memory_mib,
             },
             mean_utilization: figures.mean_utilization().filter(|_| !self.has_gap),
             energy_joules: figures.energy_joules().filter(|_| !self.has_gap),
             shared: self.was_shared(granted),
             xids: knows_xids.then_some(xids),
-            lost: None,
+            lost: self.was_lost(figures),
             throttled_seconds: (figures.throttled_seconds().filter(|_| !self.has_gap))
                 .map(to_milliseconds),
             series: granted.timeline.series(),
         }
+    }
+
+    fn was_lost(&self, figures: &Figures) -> Option<bool> {
+        if figures.was_lost || self.has_driver_hung {
+            return Some(true);
+        }
+        // A card that is lost stays so, and the latest reading therefore speaks for those before.
+        let (_, latest) = figures.previous.as_ref()?;
+        latest.lost.filter(|_| !self.has_gap)
     }
 
     /// The GPUs outside the grant on which the job was seen.
@@ -178,7 +201,7 @@ impl Tally {
     }
 
     fn covers_the_run(&self) -> bool {
-        self.samples >= 2 && !self.has_gap
+        self.samples >= 2 && !self.has_gap && !self.is_work_left
     }
 
     fn attendances(&self) -> impl Iterator<Item = (&Gpu, &Attendance)> {
@@ -253,12 +276,14 @@ struct Figures {
     throttled_seconds: Total,
     xids: BTreeSet<u64>,
     may_have_missed_xids: bool,
+    was_lost: bool,
 }
 
 impl Figures {
     fn add(&mut self, time: Duration, now: Counters) {
         self.xids.extend(now.xids.iter().flatten());
         self.may_have_missed_xids |= now.xids.is_none();
+        self.was_lost |= now.lost == Some(true);
         if let Some((earlier, before)) = &self.previous {
             let seconds = time.saturating_sub(*earlier).as_secs_f64();
             if let Some(load) = now.utilization {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::os::child::{Child, Parent};
 use crate::os::descriptors::wait_for_input;
 use crate::os::parent::{self, Delivery, SignalQueue};
-use crate::os::process;
+use crate::os::process::{self, Family, OwnProcess};
 
 /// A signal that the watcher has not asked about by then was not sent to the watcher.
 const MEMORY: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ enum Request {
 }
 
 pub struct Witness {
-    /// `None` if it could not start.
+    /// `None` if it could not start, and once the command has ended.
     process: Option<Child>,
     /// After one missed answer, later ones could be to earlier questions.
     is_reliable: bool,
@@ -40,8 +40,10 @@ pub struct Witness {
 impl Witness {
     #[allow(unsafe_code)]
     pub fn start(command: Pid) -> Self {
+        // It has not been reaped yet, so the pid is still its own.
+        let known = OwnProcess::at(command.as_raw() as u32);
         // SAFETY: the watcher starts its other thread later.
-        let process = unsafe { Child::fork(|watcher| serve(watcher, command)) };
+        let process = unsafe { Child::fork(|watcher| serve(watcher, command, known)) };
         Self {
             process: process.ok(),
             is_reliable: true,
@@ -50,6 +52,12 @@ impl Witness {
 
     pub fn pid(&self) -> Option<Pid> {
         self.process.as_ref()?.pid()
+    }
+
+    pub fn dismiss(&mut self, job: &Family) {
+        if let Some(mut process) = self.process.take() {
+            process.note_unreaped(&job.helpers);
+        }
     }
 
     /// Without a witness this is empty, so that signals arrive twice rather than never.
@@ -72,7 +80,7 @@ impl Witness {
 }
 
 /// Every signal is blocked here, as in the watcher that it is a copy of.
-fn serve(watcher: &Parent, command: Pid) {
+fn serve(watcher: &Parent, command: Pid, known: Option<OwnProcess>) {
     // `pkill gpurun` must not look like a signal to the whole job.
     parent::rename_self(c"signal-witness");
     let _ = prctl::set_pdeathsig(None);
@@ -108,5 +116,7 @@ fn serve(watcher: &Parent, command: Pid) {
         }
     }
     // The watcher was killed. The kernel then kills the command, but not one that has changed its user.
-    let _ = kill(command, Signal::SIGKILL);
+    if let Some(command) = known {
+        let _ = command.signal(Signal::SIGKILL);
+    }
 }

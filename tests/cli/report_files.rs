@@ -164,3 +164,16 @@ fn a_place_that_cannot_be_written_stops_the_launch_before_it_waits() {
     rig.launch("GPURUN_REPORT_DIR=file --wait")
         .refuses(125, "cannot write a report");
 }
+
+#[test]
+fn the_default_folder_is_made_hidden_from_git() {
+    let rig = Rig::of(1, A6000);
+    rig.sh("umask 077; gpurun true; gpurun --report named/ true")
+        .ok();
+    assert_eq!(rig.read("gpurun-reports/.gitignore"), "*\n");
+    rig.sh("stat -c %a gpurun-reports/.gitignore").prints("644");
+    assert!(!rig.path("named/.gitignore").exists());
+
+    rig.sh("rm gpurun-reports/.gitignore; gpurun true").ok();
+    assert!(!rig.path("gpurun-reports/.gitignore").exists());
+}

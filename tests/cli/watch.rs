@@ -2,6 +2,8 @@
 
 mod ending;
 mod files;
+mod harmless;
 mod signals;
+mod survivors;
 mod trouble;
 mod usage;

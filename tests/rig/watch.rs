@@ -56,3 +56,15 @@ impl Rig {
         text.lines().map(|line| line.parse().unwrap()).collect()
     }
 }
+
+/// A field of /proc/PID/stat, counted from the one after the name. Empty for a process that has gone.
+pub fn stat_field(pid: impl std::fmt::Display, field: usize) -> String {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let after_name = stat.rsplit_once(')').unwrap_or_default().1;
+    let mut fields = after_name.split_whitespace();
+    fields.nth(field).unwrap_or_default().into()
+}
+
+pub fn is_alive(pid: impl std::fmt::Display) -> bool {
+    !["", "Z"].contains(&stat_field(pid, 0).as_str())
+}

@@ -152,11 +152,37 @@ fn a_pipe_ends_when_the_command_closes_it() {
     pipeline.ended().says("exit 0 after");
 }
 
+/// It ends with exit 0 on each of the three signals, and when its input does.
+const TRAINER: &str = "trap 'exit 0' TERM INT HUP; echo STARTED; read line; exit 0";
+
 #[test]
-fn what_the_job_leaves_running_is_neither_waited_for_nor_killed() {
+fn a_job_that_exits_0_on_a_signal_was_interrupted() {
     let rig = Rig::of(1, A6000);
-    let daemon = "(until [ -e go ]; do sleep 0.01; done; touch survived) > /dev/null 2>&1 &";
-    rig.watch("", daemon).ok();
-    rig.write("go", "");
-    eventually("the daemon's file", || rig.path("survived").exists());
+    rig.job(TRAINER);
+    for signal in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP] {
+        for send in [Background::signal, Background::signal_group] {
+            let mut job = rig.spawn("exec gpurun --watch sh job").started();
+            send(&job, signal);
+            job.ended().ok().says(&format!("exit 0 on {signal} after"));
+            assert_eq!(rig.last_run()["interrupted_by"], signal.as_str());
+        }
+    }
+    let listed = rig.sh("gpurun report list --csv --where end=failed").ok();
+    assert_eq!(listed.stdout.lines().skip(1).count(), 6);
+}
+
+#[test]
+fn a_hang_up_under_nohup_interrupts_nothing() {
+    let rig = Rig::of(1, A6000);
+    for launch in ["nohup gpurun --watch", "gpurun --watch nohup"] {
+        rig.write("got", "");
+        rig.job("trap 'echo > got' USR1; echo STARTED; read line; read line; exit 0");
+        let mut job = rig.spawn(&format!("exec {launch} sh job")).started();
+        job.signal_group(Signal::SIGHUP);
+        // Once this has been passed on, the watcher has seen both.
+        job.signal(Signal::SIGUSR1);
+        eventually("the second signal", || rig.read("got") == "\n");
+        job.release().ok();
+        assert_eq!(rig.last_run()["interrupted_by"], Value::Null, "{launch}");
+    }
 }

@@ -5,6 +5,7 @@ use std::process::Command;
 use nix::libc::{self, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGWINCH};
 use nix::sys::signal::Signal;
 
+use crate::rig::watch::{is_alive, stat_field};
 use crate::rig::*;
 
 const COUNTER: &str = "gpurun --watch process count signals";
@@ -18,16 +19,6 @@ fn send(signal: i32, target: impl ToString) {
             .unwrap()
             .success()
     );
-}
-
-fn stat_field(pid: impl std::fmt::Display, field: usize) -> String {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let after_name = stat.rsplit_once(')').unwrap_or_default().1;
-    after_name
-        .split_whitespace()
-        .nth(field)
-        .unwrap_or_default()
-        .into()
 }
 
 /// Empty for a process that has gone.
@@ -81,6 +72,29 @@ fn sent_to_the_pid_or_to_the_group() {
 }
 
 #[test]
+fn sent_to_a_gpurun_that_had_a_child_already() {
+    let rig = Rig::of(1, A6000);
+    let job = rig.spawn(&format!("sleep 600 & exec {COUNTER}")).started();
+    job.signal(Signal::SIGUSR2);
+    await_count(&rig, 1);
+    job.signal_group(Signal::SIGWINCH);
+    await_count(&rig, 2);
+    job.signal(Signal::SIGUSR1);
+    await_count(&rig, 3);
+    let group = format!("-{}", job.pid());
+    assert_eq!(all_signals(&rig), [libc::SIGUSR2, SIGWINCH, SIGUSR1]);
+    send(libc::SIGKILL, group);
+}
+
+#[test]
+fn what_the_job_sends_to_its_parent_does_not_come_back() {
+    let rig = Rig::of(1, A6000);
+    let job = rig.spawn("exec gpurun --watch sh -c 'kill -USR1 $PPID; exec process count signals'");
+    let _job = job.started();
+    assert_eq!(all_signals(&rig), [0; 0]);
+}
+
+#[test]
 fn one_sender_takes_turns_between_the_group_and_the_pid() {
     let rig = Rig::of(1, A6000);
     let job = rig.spawn(&format!("exec {COUNTER}")).started();
@@ -118,13 +132,13 @@ fn sent_to_all_that_are_called_gpurun() {
         (read("comm") + &read("cmdline")).contains("gpurun")
     };
     let mut namesakes = Vec::new();
-    // The sampler is left, which is deaf to signals.
+    // The sampler and the writer are left, which are deaf to signals.
     eventually("the witness's new name", || {
         namesakes = children(job.pid())
             .into_iter()
             .filter(is_called_gpurun)
             .collect();
-        namesakes.len() <= 1
+        namesakes.len() <= 2
     });
     send(SIGUSR1, format!("{} {}", namesakes.join(" "), job.pid()));
     assert_eq!(all_signals(&rig), [SIGUSR1]);
@@ -210,7 +224,7 @@ fn a_shell_interrupts_stops_resumes_and_resizes_it() {
     terminal.press("two\n");
     terminal.wait_for("read two");
     assert_eq!(all_signals(&rig), [SIGINT, SIGQUIT, SIGWINCH, SIGCONT]);
-    terminal.wait_for("exit 0 after");
+    terminal.wait_for("exit 0 on SIGINT after");
     terminal.hang_up().wait().unwrap();
 }
 
@@ -266,13 +280,11 @@ fn killing_gpurun_ends_the_command_and_its_helpers() {
     job.signal(Signal::SIGKILL);
     job.ended().exits(128 + 9);
     for pid in family {
-        eventually("a child's end", || {
-            ["", "Z"].contains(&state(&pid).as_str())
-        });
+        eventually("a child's end", || !is_alive(&pid));
     }
     assert_eq!(rig.last_run()["state"], "running");
     rig.sh("gpurun report show gpurun-reports/*")
-        .prints("end unknown: last seen at");
+        .prints("unknown: it was last seen running");
     rig.launch("").gets("0");
 }
 

@@ -34,14 +34,23 @@ fn a_driver_that_hangs_or_crashes() {
             assert!(gpu[figure].is_null(), "{how}: {figure}");
         }
         assert!(run["strayed_to"].is_null());
-        assert!(run["warnings"][0].as_str().unwrap().contains(warning));
+        assert!(run["warnings"].to_string().contains(warning));
+        // A sampler can crash for reasons of its own.
+        assert_eq!(gpu["lost"], json!((how == "hang").then_some(true)));
     }
 }
 
 #[test]
-fn a_card_that_is_lost_has_no_partial_energy() {
-    let (rig, _) = failing("nvmlDeviceGetTotalEnergyConsumption", "15");
-    assert!(rig.last_run()["gpus"][0]["energy_joules"].is_null());
+fn a_card_that_is_lost_is_recorded_and_has_no_partial_energy() {
+    let (rig, run) = failing("nvmlDeviceGetTotalEnergyConsumption", "15");
+    run.says("warning: GPU 0 stopped answering during the run");
+    rig.sh("gpurun verify --require healthy gpurun-reports")
+        .exits(1);
+    let gpu = &rig.last_run()["gpus"][0];
+    assert_eq!(
+        json!([gpu["lost"], gpu["energy_joules"]]),
+        json!([true, null])
+    );
 }
 
 #[test]

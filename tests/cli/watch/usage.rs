@@ -41,8 +41,14 @@ fn a_run_is_measured_and_drawn() {
     let run = rig.last_run();
     let gpu = &run["gpus"][0];
     assert_eq!(
-        json!([gpu["uuid"], gpu["xids"], gpu["throttled_seconds"]]),
-        json!([uuid(0), [], 1.5])
+        json!([
+            gpu["uuid"],
+            gpu["xids"],
+            gpu["throttled_seconds"],
+            gpu["lost"],
+            run["left_running"]
+        ]),
+        json!([uuid(0), [], 1.5, false, []])
     );
     assert_energy_at(250.0, &run);
     let shown = rig.sh("gpurun report show gpurun-reports/*").ok();
@@ -115,6 +121,29 @@ fn workers_count_even_when_their_parent_has_gone() {
 }
 
 #[test]
+fn and_however_deep_they_are() {
+    let rig = Rig::live(&cards![A6000], "");
+    let script = "depth=${1:-1}
+        if [ $depth -lt 70 ]; then sh job $((depth + 1)); else card 0 procs=$$:900; sampled; card 0 procs=; fi; true";
+    rig.watch("", script).ok();
+    assert_eq!(attributed(&rig), json!([true, 900, false, []]));
+}
+
+#[test]
+fn managed_memory_leaves_the_peak_unknown() {
+    for (used, expected) in [
+        (9096, json!([true, 5000, false, []])),
+        (9097, json!([true, null, null, []])),
+    ] {
+        let rig = Rig::live(&cards![A6000], "");
+        let script =
+            format!("card 0 procs=$$:5000 used={used}; sampled; card 0 used=5000; sampled");
+        rig.watch("", &script).ok();
+        assert_eq!(attributed(&rig), expected);
+    }
+}
+
+#[test]
 fn a_neighbour_is_not_the_job_and_a_desktop_is_no_neighbour() {
     let rig = Rig::live(&cards![A6000, A6000], "");
     let other = std::process::id();
@@ -136,8 +165,7 @@ fn a_neighbour_is_not_the_job_and_a_desktop_is_no_neighbour() {
 fn nor_is_a_child_from_before_the_launch() {
     let rig = Rig::live(&cards![A6000, A6000], "");
     rig.job("card 1 procs=$SERVER:9000; sampled; kill $SERVER");
-    // Start times are counted in hundredths of a second.
-    rig.sh("sleep 60 > /dev/null 2>&1 & sleep 0.05; SERVER=$! exec gpurun --watch -d 0 sh job")
+    rig.sh("sleep 60 > /dev/null 2>&1 & SERVER=$! exec gpurun --watch -d 0 sh job")
         .ok();
     assert_eq!(attributed(&rig), json!([false, 0, false, []]));
 }
