@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use crate::audit::AuditError;
 use crate::claims::ClaimError;
 use crate::environment::ScopeError;
-use crate::launch::Escape;
+use crate::launch::{Escape, Unconfinable};
 use crate::os::exec::ExecError;
 use crate::os::files::InputError;
 use crate::os::process::NotOwn;
@@ -43,6 +43,8 @@ pub enum Error {
     Mask(#[from] ScopeError),
     #[error(transparent)]
     Escape(#[from] Escape),
+    #[error("confine cannot go with {0}")]
+    Unconfinable(#[from] Unconfinable),
     #[error(transparent)]
     Claim(#[from] ClaimError),
     #[error(transparent)]

@@ -1,5 +1,7 @@
 //! The time to start /bin/true, with a claim and a synced report.
 
+use std::os::unix::process::CommandExt;
+
 use crate::rig::amd::{mi210, partitions};
 use crate::rig::*;
 use crate::{command, nvidia, peak_megabytes, peer, race};
@@ -88,6 +90,30 @@ pub fn beside_its_peers() {
     println!(
         "binary: {:.2} MB",
         std::fs::metadata(BINARY).unwrap().len() as f64 / 1e6
+    );
+}
+
+/// On eight cards, seven of which are to be denied. Root needs no user namespace, so it runs this as nobody.
+pub fn confined() {
+    let rig = Rig::of(8, A6000).with_device_files(8);
+    let open = "install -D \"$(command -v gpurun)\" bin/gpurun; chmod -R a+rwX .";
+    rig.sh(&format!("cp -rL {}/. tools; {open}", tools().display()))
+        .ok();
+    let launch = |confine: &str| {
+        let mut launch = command(&rig, "bin/gpurun", &[confine, "--", "/bin/true"]);
+        launch.env("LD_PRELOAD", "tools/system.so");
+        launch.env("LD_LIBRARY_PATH", "tools/current");
+        if nix::unistd::geteuid().is_root() {
+            launch.uid(65534).gid(65534);
+        }
+        launch
+    };
+    let [plain, confined] = race(500, ["--confine=false", "--confine"].map(launch));
+    let mechanism = rig.sh("grep -h -m1 '\"confined\": \"' -r gpurun-reports | sort -u");
+    println!(
+        "plain {plain:.2} ms, confined {confined:.2} ms: {:.2} ms more, with{}",
+        confined - plain,
+        mechanism.ok().stdout.trim_end().replace("  ", " ")
     );
 }
 

@@ -21,6 +21,7 @@ use std::time::Instant;
 const PARTS: &[(&str, fn())] = &[
     ("launch", launch::beside_its_peers),
     ("kernel", launch::kernel_calls),
+    ("confine", launch::confined),
     ("scale", launch::at_scale),
     ("watch", watch::beside_gnu_time),
     ("handoff", queue::handoff),

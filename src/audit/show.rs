@@ -249,6 +249,7 @@ fn add_environment(page: &mut LabelledLines, report: &Report) {
     page.lines("variables", report.variables.iter().map(assignment));
     page.lines("labels", report.labels.iter().map(assignment));
     page.lines("CPUs", &report.bound_cpus);
+    page.lines("confined", report.confined);
 }
 
 fn join_known(phrases: impl IntoIterator<Item = Option<String>>) -> String {

@@ -149,6 +149,16 @@ impl Inventory {
         !self.gpus.is_empty() && self.gpus.iter().all(Gpu::is_display_adapter) && !has_unseen_gpus
     }
 
+    /// The machine as a process sees it that can open only these of its GPUs.
+    pub fn confined_to(&self, gpus: &[&Gpu]) -> Self {
+        let mut gpus = renumbered(gpus);
+        gpus.sort_by_key(|gpu| gpu.driver_index);
+        Self {
+            gpus,
+            ..self.clone()
+        }
+    }
+
     /// The GPU's UUID, if it has one that names no other.
     pub fn unique_uuid<'a>(&self, gpu: &'a Gpu) -> Option<&'a str> {
         let bearers = self.gpus.iter().filter(|other| other.uuid == gpu.uuid);
@@ -175,6 +185,18 @@ impl Inventory {
             .map(|&position| self.identity(position))
             .collect()
     }
+}
+
+/// These GPUs in the same order, each with the index that its driver gives it once all others are denied.
+pub fn renumbered(gpus: &[&Gpu]) -> Vec<Gpu> {
+    let renumber = |gpu: &&Gpu| {
+        let before = gpus.iter().filter(|it| it.driver_index < gpu.driver_index);
+        Gpu {
+            driver_index: before.count() as u32,
+            ..(*gpu).clone()
+        }
+    };
+    gpus.iter().map(renumber).collect()
 }
 
 impl Index<GpuPosition> for Inventory {

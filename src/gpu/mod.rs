@@ -16,7 +16,9 @@ pub use cpus::CpuList;
 pub use device::{ComputeMode, Gpu, HostMemory, IndexSource, MigInstance, PassedOver, grouped};
 pub use health::{FaultKind, HealthConcern};
 pub use id::{DeviceId, PciAddress, is_whole_uuid};
-pub use inventory::{Driver, DriverFault, GpuIdentity, GpuPosition, Inventory, Platform, Source};
+pub use inventory::{
+    Driver, DriverFault, GpuIdentity, GpuPosition, Inventory, Platform, Source, renumbered,
+};
 pub use model::{PlainName, are_unlike_cards, is_one_model, is_same_name};
 pub use occupants::{
     HiddenSign, HiddenUse, Occupant, Occupants, Owner, SMALLEST_JOB_MIB, Viewpoint,

@@ -2,7 +2,7 @@
 
 use super::escape::Route;
 use super::machine::Machine;
-use super::{attach, booking, fallback};
+use super::{attach, booking, confine, fallback};
 use crate::claims::{Claim, ClaimError, LOCK_PATIENCE, Ledger, LedgerReading, unseen_claims};
 use crate::environment::Device;
 use crate::error::Error;
@@ -44,6 +44,7 @@ pub fn choose(
 
     let will_try_again = waiter.as_deref().is_some_and(Waiter::has_time);
     let booked = machine.plan(launch).and_then(|plan| {
+        confine::check_gpus(launch, &plan.inventory.at(plan.pool()), plan.inventory)?;
         route.check_masks(&plan)?;
         if let Some(attach) = &launch.attach {
             attach::check_in_time(attach, &plan)?;

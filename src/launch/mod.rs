@@ -2,6 +2,7 @@
 
 pub mod attach;
 pub mod booking;
+mod confine;
 mod escape;
 mod fallback;
 mod grant;
@@ -11,6 +12,7 @@ mod provenance;
 mod reporter;
 mod typo;
 
+pub use confine::Unconfinable;
 pub use escape::{Escape, Route};
 pub use machine::Machine;
 
@@ -27,6 +29,7 @@ use crate::queue::{Setback, Waiter};
 use crate::report::Report;
 use crate::select::{Launch, Refusal};
 use crate::watch::{self, Hardware, Watcher};
+use confine::Confinement;
 use grant::Grant;
 use provenance::{Provenance, Search};
 use reporter::{Circumstances, Reporter, common_report, report_of_grant};
@@ -36,6 +39,7 @@ struct Ready {
     grant: Grant,
     changes: Changes,
     report: Report,
+    confinement: Option<Confinement>,
     /// For `--watch`.
     hardware: Option<Hardware>,
     /// For `--attach`: the process's earlier claims.
@@ -46,6 +50,7 @@ struct Ready {
 pub fn run(mut launch: Launch) -> Result<(), Error> {
     let route = Route::of(&launch.command);
     route.check_place()?;
+    confine::check_request(&launch)?;
     let mut reporter = Reporter::new(&launch)?;
     let mut at_start = Circumstances::default();
     // Under `--watch` this forks, and all that follows happens in the child.
@@ -203,6 +208,7 @@ fn get_ready(
             .flatten(),
         grant,
         changes: setup.changes,
+        confinement: setup.confinement,
         report,
         replaced,
     })
@@ -219,6 +225,7 @@ fn start(
         grant,
         mut changes,
         report,
+        confinement,
         hardware,
         replaced,
     } = ready;
@@ -249,9 +256,12 @@ fn start(
     if let Some(claim) = &grant.claim {
         claim.hand_to_command();
     }
-    let error = exec::exec(&launch.command, &changes);
+    let error = match confinement.map_or(Ok(()), |it| it.enter()) {
+        Ok(()) => exec::exec(&launch.command, &changes).into(),
+        Err(cause) => Refusal::of_confinement(cause).into(),
+    };
     if let Some(watcher) = &watcher {
         watcher.take_back();
     }
-    Err(error.into())
+    Err(error)
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use nix::errno::Errno;
 
+use super::confine::Confinement;
 use super::escape::Route;
 use super::grant::Grant;
 use super::typo::Typo;
 use crate::environment::{Device, expose_gpus, expose_no_gpu};
 use crate::error::Error;
-use crate::gpu::{CpuList, Gpu, Inventory, Vendor};
+use crate::gpu::{CpuList, Gpu, Inventory, Vendor, masks, renumbered};
 use crate::os::exec::{self, ExecError};
 use crate::os::{Changes, Environment, affinity};
 use crate::probe::cuda;
@@ -23,6 +24,7 @@ pub(super) struct Setup {
     /// In the command's order.
     pub gpus: Vec<Gpu>,
     pub changes: Changes,
+    pub confinement: Option<Confinement>,
     pub cuda_checked: bool,
     pub bound_cpus: Option<CpuList>,
     pub warnings: Vec<SetupWarning>,
@@ -91,9 +93,18 @@ pub(super) fn command_setup(
     inventory: &Inventory,
 ) -> Result<Setup, Error> {
     let gpus = inventory.at(&grant.choice.gpus);
+    let confinement = Confinement::find(launch, &gpus, inventory)?;
+    let changes = if confinement.as_ref().is_some_and(Confinement::denies_any) {
+        let inside = renumbered(&gpus);
+        let inventory = inventory.confined_to(&gpus);
+        changes_for(launch, grant.device, &Vec::from_iter(&inside), &inventory)
+    } else {
+        changes_for(launch, grant.device, &gpus, inventory)
+    };
     let mut setup = Setup {
         gpus: gpus.iter().copied().cloned().collect(),
-        changes: changes_for(launch, grant, inventory),
+        changes,
+        confinement,
         cuda_checked: false,
         bound_cpus: None,
         warnings: Vec::new(),
@@ -116,14 +127,18 @@ pub(super) fn command_setup(
     Ok(setup)
 }
 
-fn changes_for(launch: &Launch, grant: &Grant, inventory: &Inventory) -> Changes {
+fn changes_for(
+    launch: &Launch,
+    device: Option<Device>,
+    gpus: &[&Gpu],
+    inventory: &Inventory,
+) -> Changes {
     let policy = &launch.policy;
     let mut changes = policy.env_changes();
-    match grant.device {
+    match device {
         Some(Device::Cuda) => {
-            let gpus = inventory.at(&grant.choice.gpus);
             let portion = launch.portion();
-            expose_gpus(&mut changes, &gpus, inventory, &policy.request, portion);
+            expose_gpus(&mut changes, gpus, inventory, &policy.request, portion);
         }
         Some(device) => {
             let cpus = std::thread::available_parallelism().map_or(1, usize::from);
@@ -145,9 +160,21 @@ fn check_cuda(launch: &Launch, gpus: &[&Gpu], setup: &mut Setup) -> Result<(), R
             let mut changes = setup.changes.clone();
             // Some of CUDA's own variables name libraries to load, too.
             changes.retain(|name| !launch.dry_run || !launch.policy.env.contains_key(name));
-            let env = launch.env.with(&changes);
-            cuda::check(gpus, &env, launch.source.timeout)
-                .map_err(|fault| Refusal::of_driver(&fault))?;
+            let confinement = setup.confinement.as_ref().filter(|it| it.denies_any());
+            let mut expected = gpus.to_vec();
+            // With no mask, CUDA shows all that the confinement leaves.
+            if confinement.is_some() {
+                changes.put(masks::CUDA, None);
+                expected.sort_by_key(|gpu| gpu.pci_address);
+            }
+            let enter = || confinement.map_or(Ok(()), Confinement::enter);
+            cuda::check(
+                &expected,
+                &launch.env.with(&changes),
+                enter,
+                launch.source.timeout,
+            )
+            .map_err(|fault| Refusal::of_driver(&fault))?;
             setup.cuda_checked = true;
         }
         other => setup.warnings.push(SetupWarning::CudaOnOtherVendor(other)),

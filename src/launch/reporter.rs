@@ -220,6 +220,7 @@ pub fn report_of_grant(
             .map(|claim| claim.folder().as_os_str().into()),
         bound_cpus: setup.bound_cpus.clone(),
         cuda_checked: setup.cuda_checked,
+        confined: setup.confinement.as_ref().map(|it| it.how),
         // Even the first report of a watched run has to say that its end is still to come.
         run: is_watched.then(|| RunRecord::starting(&setup.gpus, host::timestamp())),
         code: provenance.code,
@@ -265,6 +266,7 @@ fn of_failure(so_far: Report, error: &Error) -> Option<Report> {
         outcome,
         passed_over,
         run: None,
+        confined: None,
         error: Some(Failure {
             exit_code: error.exit_code(),
             message: error.to_string(),

@@ -4,6 +4,8 @@ pub mod affinity;
 pub mod byte_locks;
 pub mod child;
 pub mod clock;
+#[cfg(target_os = "linux")]
+pub mod denial;
 pub mod descriptors;
 pub mod detach;
 pub mod exec;

@@ -156,6 +156,12 @@ request_keys! {
     #[arg(switch(), help_heading = COMMAND_GETS)]
     check_cuda: bool { in_profile: Some(boolean), conflicts: [], in_diff: Note }
 
+    /// Keep the command, and all that it starts, from opening any other GPU
+    ///
+    /// Its GPUs are then numbered from 0. It needs no root, and stops setuid programs such as sudo.
+    #[arg(switch(), help_heading = COMMAND_GETS)]
+    confine: bool { in_profile: Some(boolean), conflicts: [], in_diff: Note }
+
     /// Stay as the command's parent, and add to the report how it ended and what it used
     ///
     /// Signals, the terminal and the exit status pass through. It needs Linux.
@@ -261,6 +267,10 @@ impl Request {
 
     pub fn per_rank(&self) -> bool {
         self.per_rank == Some(true) || self.gpus_per_rank.is_some()
+    }
+
+    pub fn confines(&self) -> bool {
+        self.confine == Some(true)
     }
 
     pub fn watches(&self) -> bool {

@@ -6,6 +6,7 @@
 mod amd;
 mod backend;
 mod bus;
+pub mod device_files;
 mod driver_process;
 #[cfg(target_os = "linux")]
 pub mod meter;

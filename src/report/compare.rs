@@ -375,6 +375,7 @@ fn facts_of_report(report: &Report) -> Vec<Fact> {
         code,
         software,
         job,
+        confined,
         // The hardware, which `Comparison::of_hardware` compares.
         gpus: _,
         driver_version: _,
@@ -420,6 +421,7 @@ fn facts_of_report(report: &Report) -> Vec<Fact> {
         difference("outcome", outcome),
         difference("simulated", simulated),
         difference("device", device),
+        note("confined", confined),
         difference("rocm_version", rocm_version),
         fact("variables", variables, Compare::ByEntry(Difference)),
         fact("code", code, Compare::WhereRecorded),

@@ -45,6 +45,20 @@ pub enum Outcome {
     DryRun,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Confined {
+    Namespace,
+    Landlock,
+    #[serde(rename = "nothing to deny")]
+    #[strum(serialize = "nothing to deny")]
+    NothingToDeny,
+    /// A way that a later release added.
+    #[serde(other)]
+    Other,
+}
+
 /// A string or, for bytes that are not UTF-8, an object with a readable form and the exact bytes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
@@ -246,6 +260,8 @@ pub struct Report {
     /// The CUDA driver was asked, and showed the command's environment exactly these GPUs.
     #[serde(default)]
     pub cuda_checked: bool,
+    /// How `confine` kept the command from other GPUs. Null without it.
+    pub confined: Option<Confined>,
     pub gpurun_version: Option<String>,
     /// The run id of the launch whose command started this one.
     pub parent_run_id: Option<String>,

@@ -76,6 +76,7 @@ impl Report {
             waited_ms: report.waited_ms,
             bound_cpus: report.bound_cpus,
             cuda_checked: report.cuda_checked,
+            confined: report.confined,
             gpurun_version: report.gpurun_version,
             run: report.run,
             has_only_six_fields: report.has_only_six_fields,

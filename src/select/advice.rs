@@ -56,6 +56,7 @@ pub(super) enum Advice {
     },
     Simulate,
     AttachSooner,
+    AllowConfining,
     UnsetMask,
     RestoreMask,
     /// The scheduler's own way to ask for a GPU.
@@ -170,6 +171,9 @@ impl fmt::Display for Advice {
                 &format!("to book it on one GPU, write --memory {size} instead")
             }
             Self::DropMemory => "to take a whole GPU, ask for no amount of memory",
+            Self::AllowConfining => {
+                "run without it, with --confine=false, or ask the administrator to allow user namespaces"
+            }
             Self::AttachSooner => "restart the process, and attach before it first uses a GPU",
             Self::VisibleAsAuto => "try --visible-as auto",
             Self::WidenName(pattern) => &printable(&format!(

@@ -41,6 +41,8 @@ enum Cause {
         driver_fails: bool,
     },
     Driver(DriverFault),
+    /// What keeps this host from confining the command.
+    Confinement(String),
 }
 
 /// Boxed, since every step of a launch returns a result that may hold one.
@@ -212,12 +214,22 @@ impl Refusal {
     }
 
     pub fn of_driver(fault: &DriverFault) -> Self {
+        let advice = Advice::OfDriver(fault.advice.clone());
+        Self::of_host(Cause::Driver(fault.clone()), advice)
+    }
+
+    pub fn of_confinement(cause: String) -> Self {
+        Self::of_host(Cause::Confinement(cause), Advice::AllowConfining)
+    }
+
+    /// For a cause that is no one GPU's.
+    fn of_host(cause: Cause, advice: Advice) -> Self {
         Self {
-            cause: Cause::Driver(fault.clone()).into(),
+            cause: cause.into(),
             wanted: "".into(),
             default_file: None,
             gpus: Vec::new(),
-            advice: vec![Advice::OfDriver(fault.advice.clone())],
+            advice: vec![advice],
             end_of_wait: None,
         }
     }
@@ -228,7 +240,8 @@ impl Refusal {
             Cause::Shortfall {
                 driver_fails: false,
                 ..
-            } => Retry::Elsewhere,
+            }
+            | Cause::Confinement(_) => Retry::Elsewhere,
             Cause::Shortfall {
                 driver_fails: true, ..
             }
@@ -244,7 +257,7 @@ impl Refusal {
     /// only that the GPUs are busy.
     pub fn is_of_a_fault(&self) -> bool {
         match &*self.cause {
-            Cause::Contention(..) => false,
+            Cause::Contention(..) | Cause::Confinement(_) => false,
             Cause::Shortfall { broken, .. } => !broken.is_empty(),
             Cause::Driver(_) => true,
         }
@@ -309,6 +322,7 @@ impl Refusal {
         let headline = match &*self.cause {
             Cause::Contention(contention, _) => contention.describe(&self.wanted),
             Cause::Driver(fault) => printable(&fault.cause),
+            Cause::Confinement(cause) => format!("cannot confine the command here: {cause}"),
             Cause::Shortfall {
                 shortfall,
                 broken,

@@ -8,6 +8,28 @@ use crate::rig::*;
 /// Each comparison holds for both.
 const WRAPPERS: [&str; 2] = ["gpurun", "gpurun --watch"];
 
+/// A host on which a launch that is confined has a card to deny. Only `again_when_confined` sets the variable.
+fn host(cards: usize) -> Rig {
+    let rig = Rig::of(cards, A6000);
+    if std::env::var_os(CONFINED).is_none() {
+        return rig;
+    }
+    rig.profile("default", "confine = true");
+    rig.with_device_files(cards + 1)
+}
+
+const CONFINED: &str = "GPURUN_TESTS_CONFINE";
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn again_when_confined() {
+    let mut others = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = others.arg("exec::").env(CONFINED, "1").output().unwrap();
+    Run::new("the other tests of this file", output)
+        .ok()
+        .prints("every_odd_state_is_passed_on_as_env_passes_it ... ok");
+}
+
 /// What a command finds after `process STATE -- WRAPPER`, less what gpurun documents that it adds.
 fn state_under(rig: &Rig, state: &str, wrapper: &str) -> Vec<String> {
     let arguments = r#"show -- --help --profile '' "$(printf 'a\377 b')""#;
@@ -32,7 +54,7 @@ fn state_under(rig: &Rig, state: &str, wrapper: &str) -> Vec<String> {
 #[test]
 fn every_odd_state_is_passed_on_as_env_passes_it() {
     // The driver opens a descriptor, ignores a signal, sets a variable, starts a timer and prints.
-    let rig = Rig::of(2, A6000).driver("init=litter");
+    let rig = host(2).driver("init=litter");
     let states = [
         "",
         "ignore=13",
@@ -77,11 +99,13 @@ fn every_odd_state_is_passed_on_as_env_passes_it() {
         state_under(&rig, "", "env")
     );
     assert_eq!(rig.sh("gpurun true").ok().stdout, "");
+    let is_confined = rig.last_report()["confined"] == "namespace";
+    assert_eq!(is_confined, std::env::var_os(CONFINED).is_some());
 }
 
 #[test]
 fn waiting_leaves_no_trace_either() {
-    let rig = Rig::of(1, A6000);
+    let rig = host(1);
     let state = "block=17 ignore=1 close=0";
     for wrapper in WRAPPERS {
         let mut holder = rig.hold("");
@@ -101,7 +125,7 @@ fn waiting_leaves_no_trace_either() {
 
 #[test]
 fn the_claim_is_one_high_descriptor_that_takes_no_other_ones_place() {
-    let rig = Rig::of(1, A6000);
+    let rig = host(1);
     rig.sh("process keep=100 -- env process show; mv state expected")
         .ok();
     for wrapper in WRAPPERS {
@@ -114,16 +138,18 @@ fn the_claim_is_one_high_descriptor_that_takes_no_other_ones_place() {
 
 #[test]
 fn a_stale_duplicate_of_the_mask_is_removed() {
-    let rig = Rig::of(3, A6000);
+    let rig = host(3);
     let run = rig
         .sh("process env=CUDA_VISIBLE_DEVICES=1 env=CUDA_VISIBLE_DEVICES=2 -- gpurun env")
-        .gets("1");
+        .has("GPURUN_UUIDS", Some(&uuid(1)));
+    let mask = run.report()["cuda_visible_devices"].take();
+    assert_eq!(run.var("CUDA_VISIBLE_DEVICES"), mask.as_str());
     assert_eq!(run.stdout.matches("CUDA_VISIBLE_DEVICES=").count(), 1);
 }
 
 #[test]
 fn the_command_has_gpuruns_pid_and_gets_its_signals() {
-    let rig = Rig::of(1, A6000);
+    let rig = host(1);
     for signal in [Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGTERM] {
         let mut job = rig.hold("");
         assert_eq!(rig.last_report()["pid"], job.pid());
@@ -138,7 +164,7 @@ fn the_command_has_gpuruns_pid_and_gets_its_signals() {
 
 #[test]
 fn bytes_that_are_not_utf8_are_recorded_exactly() {
-    let rig = Rig::of(1, A6000);
+    let rig = host(1);
     rig.sh(
         r#"name=$(printf 'p\377'); ln -s /bin/echo "$name"; gpurun "./$name" "$(printf '\376')""#,
     )
@@ -150,7 +176,7 @@ fn bytes_that_are_not_utf8_are_recorded_exactly() {
 
 #[test]
 fn commands_are_found_or_not_as_by_env() {
-    let rig = Rig::of(1, A6000);
+    let rig = host(1);
     rig.script("no-shebang", "echo $0 \"$@\"; exit 7\n");
     rig.script("crlf", "#!/bin/sh\r\n");
     rig.script("later/shadowed", "#!/bin/sh\nexit 8\n");
@@ -192,7 +218,7 @@ fn commands_are_found_or_not_as_by_env() {
 
 #[test]
 fn a_missing_command_does_not_wait() {
-    let rig = Rig::of(1, A6000);
+    let rig = host(1);
     let _holder = rig.hold("");
     rig.sh("gpurun --wait missing")
         .refuses(127, "cannot run 'missing'");
@@ -202,7 +228,7 @@ fn a_missing_command_does_not_wait() {
 
 #[test]
 fn an_exec_that_fails_late_amends_its_report_and_frees_its_claim() {
-    let rig = Rig::of(1, A6000);
+    let rig = host(1);
     rig.write("interpreter", "");
     rig.script("job", "#!./interpreter\n");
     for (count, wrapper) in (1..).zip(WRAPPERS) {
@@ -220,7 +246,7 @@ fn an_exec_that_fails_late_amends_its_report_and_frees_its_claim() {
 
 #[test]
 fn only_a_word_before_the_double_dash_can_be_a_subcommand() {
-    let rig = Rig::of(1, A6000);
+    let rig = host(1);
     rig.script("bin/list", "#!/bin/sh\necho mine \"$@\"\n");
     rig.sh("PATH=bin:$PATH; gpurun -- list --json")
         .ok()

@@ -13,6 +13,7 @@ mod chaos;
 mod choosing;
 mod claims;
 mod completions;
+mod confine;
 mod default_folders;
 mod diff;
 mod docs;

@@ -94,7 +94,8 @@ class Checker:
         message = " ".join(done.stderr.split())
         cannot_name = done.returncode == UNQUALIFIED and re.search("could mislead|no UUID of its own", message)
         cannot_share = done.returncode == BUSY and "exclusive mode" in message
-        if cannot_name or cannot_share:
+        cannot_confine = re.search("confine cannot go with|neither way works", message) and "in reach" not in message
+        if cannot_name or cannot_share or cannot_confine:
             self.skip(what, message)
         elif done.returncode:
             self.fail(what, f"exit {done.returncode}: {message}")

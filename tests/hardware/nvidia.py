@@ -24,6 +24,19 @@ def check_cuda_flag(checker, gpus):
             checker.expect(what, last_report()["cuda_checked"], True)
 
 
+def check_confine(checker, gpus):
+    """A script that drops its mask must still see only what it was given."""
+    for devices in device_lists([gpu for gpu in gpus if not gpu["mig_instance"]]):
+        what = f"nvidia {devices}: --confine leaves CUDA no other GPU"
+        options = ["--device", devices, "--confine", "--check-cuda"]
+        command = ["env", "-u", "CUDA_VISIBLE_DEVICES", *CUDA, "uuids"]
+        output = checker.launch_even_if_busy(what, "nvidia", options, command)
+        if output is not None:
+            report = last_report()
+            wanted = sorted(re.sub("^GPU-", "", gpu["uuid"]) for gpu in report["gpus"])
+            checker.expect(f"{what} ({report['confined']})", sorted(output.split()), wanted)
+
+
 def check_identity(checker, gpus):
     query = "--query-gpu=index,uuid,name,pci.bus_id,memory.total,driver_version"
     output = run(["nvidia-smi", query, "--format=csv,noheader,nounits"]).stdout
@@ -100,6 +113,7 @@ def ask_gpurun(checker, gpu):
 STEPS = {
     "masks": check_masks,
     "check-cuda": check_cuda_flag,
+    "confine": check_confine,
     "identity": check_identity,
     "busy": check_busy,
     "watch": watching.check,

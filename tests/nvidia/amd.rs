@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use serde_json::Value;
 
 use crate::differential::*;
-use crate::host::{HERE, compile};
+use crate::host::{HERE, add_forbid, compile};
 use crate::rig::amd::{NODES, Node, amd_uuid, mi210};
 use crate::rig::*;
 use crate::witnesses::copy_hardware_check;
@@ -137,6 +137,24 @@ fn cases(cards: &[Card]) -> impl Strategy<Value = Vec<Case>> + use<> {
         ..request
     });
     prop::collection::vec(case, CASES_ON_EACH)
+}
+
+#[test]
+#[ignore = "needs root and rocminfo"]
+fn a_confined_script_that_sets_its_own_masks_sees_only_what_was_granted() {
+    let host = AmdHost::new(&[Card::Plain, Card::WithoutUuid, Card::Plain]);
+    add_forbid(&host.0);
+    let job = "rocr-cards; unset HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES; rocr-cards; ROCR_VISIBLE_DEVICES=0 rocr-cards";
+    for (options, buses) in [
+        ("-d 2,1", "c3 d3 \ne3 d3 c3 \ne3 \n"),
+        ("-d 2,1 --confine", "c3 d3 \nd3 c3 \nd3 \n"),
+        ("-d 2 --confine --visible-as index", "c3 \nc3 \nc3 \n"),
+    ] {
+        let run = host.run(&format!("gpurun {options} sh -c '{job}'"));
+        assert_eq!(run.ok().stdout, buses, "{options}");
+    }
+    host.run("forbid unshare gpurun --confine true")
+        .refuses(122, "Landlock: its EACCES would stop ROCm");
 }
 
 #[test]

@@ -95,6 +95,13 @@ fn built() -> &'static Built {
     })
 }
 
+/// Puts the program of forbid.c on a host's PATH.
+pub fn add_forbid(rig: &Rig) {
+    static PROGRAM: OnceLock<Vec<u8>> = OnceLock::new();
+    rig.write("forbid", PROGRAM.get_or_init(|| compile("forbid.c")));
+    rig.sh("install -D forbid bin/forbid").ok();
+}
+
 /// What the C compiler makes of sources in this folder.
 pub fn compile(arguments: &str) -> Vec<u8> {
     let rig = Rig::bare().with("HERE", HERE);

@@ -8,6 +8,7 @@
 mod rig;
 
 mod amd;
+mod confine;
 mod cuda;
 mod cuda_masks;
 mod differential;

@@ -81,8 +81,9 @@ fn the_hardware_check_reads_the_real_nvidia_smi() {
         host.add_process(1, programs[2].pid(), "G", 12_000);
         copy_hardware_check(&host.rig);
 
-        host.sh_with_cuda("./hardware.sh gpurun masks check-cuda identity busy")
+        host.sh_with_cuda("./hardware.sh gpurun masks check-cuda confine identity busy")
             .ok()
+            .prints("ok    nvidia 1: --confine leaves CUDA no other GPU (namespace)")
             .prints("ok    nvidia 0: busy for gpurun and nvidia-smi alike, and a launch exits 121")
             .prints("ok    nvidia 1: free for gpurun and nvidia-smi alike, and a launch exits 0")
             .prints("ok    nvidia 1: nvidia-smi agrees with the report")

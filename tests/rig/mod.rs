@@ -97,6 +97,17 @@ impl Rig {
     }
 
     /// Replaces the machine at once, as a running waiter would see it change.
+    /// Plain files, open to all, in place of the device files of this many NVIDIA cards.
+    pub fn with_device_files(self, count: usize) -> Self {
+        let minors = (0..count).map(|minor| minor.to_string());
+        for name in minors.chain(["-uvm".into()]) {
+            let file = format!("root/dev/nvidia{name}");
+            self.write(&file, "");
+            fs::set_permissions(self.path(&file), fs::Permissions::from_mode(0o666)).unwrap();
+        }
+        self
+    }
+
     pub fn set_cards(&self, cards: &[String]) {
         self.write("machine.new", cards::describe(cards) + &self.driver);
         fs::rename(self.path("machine.new"), self.path("machine")).unwrap();

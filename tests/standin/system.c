@@ -32,7 +32,7 @@ static const char *const MOVED[] = {
     "/sys/bus/pci", "/sys/class/kfd", "/sys/module/amdgpu", "/proc/driver/nvidia", "/dev/dri", "/dev/kfd", "/opt/rocm",
     "/opt/amdgpu", "/usr/share/libdrm", "/usr/local/share/libdrm", "/tmp/nvidia-mps", "/etc/gpurun", "/run/lock/gpurun",
     "/tmp/gpurun-claims", "/usr/lib/wsl", "/run/opengl-driver", "/usr/local/nvidia", "/.singularity.d", "/dev/nvidia",
-    "/dev/dxg", "/etc/nv_tegra_release", "/proc/meminfo", "/proc/self/cgroup",
+    "/dev/dxg", "/etc/nv_tegra_release", "/proc/meminfo", "/proc/self/cgroup", "/sys/class/drm",
 };
 
 #define REAL(name) ({ static __typeof__(name) *real; real ? real : (real = dlsym(RTLD_NEXT, #name)); })
@@ -43,7 +43,7 @@ static int active(void) { return !strcmp(program_invocation_short_name, "gpurun"
 static const char *moved(const char *path, char *buffer) {
     const char *root = getenv("STANDIN_ROOT");
     for (size_t i = 0; root && path && active() && i < sizeof MOVED / sizeof *MOVED; i++)
-        if (!strncmp(path, MOVED[i], strlen(MOVED[i]))) return snprintf(buffer, 4096, "%s%s", root, path), buffer;
+        if (!strncmp(path, MOVED[i], strlen(MOVED[i])) || !strcmp(path, "/dev")) return snprintf(buffer, 4096, "%s%s", root, path), buffer;
     return path;
 }
 
@@ -82,7 +82,7 @@ int openat(int folder, const char *path, int flags, ...) OPEN(folder)
 DIR *opendir(const char *path) { return fails("open", path) ? NULL : REAL(opendir)(AT(path)); }
 int statx(int at, const char *path, int flags, unsigned mask, struct statx *out) { return REAL(statx)(at, AT(path), flags, mask, out); }
 int mkdir(const char *path, mode_t mode) { return fails("mkdir", path) ? -1 : REAL(mkdir)(AT(path), mode); }
-int access(const char *path, int mode) { return fails("access", path) ? -1 : REAL(access)(path, mode); }
+int access(const char *path, int mode) { return fails("access", path) ? -1 : REAL(access)(AT(path), mode); }
 int mkfifo(const char *path, mode_t mode) { return fails("mkfifo", path) ? -1 : REAL(mkfifo)(AT(path), mode); }
 int rename(const char *from, const char *to) { return fails("rename", to) ? -1 : REAL(rename)(from, to); }
 int unlink(const char *path) { return fails("unlink", path) ? -1 : REAL(unlink)(path); }

@@ -38,7 +38,7 @@ use Treatment::*;
 #[rustfmt::skip]
 const KEPT: &[(&str, &str, Treatment)] = &[
     ("", "schema_version outcome simulated physical_gpu_index physical_gpu_name total_memory_mib run_id parent_run_id \
-          like time device driver_version cuda_version nvml_version rocm_version pid waited_ms bound_cpus cuda_checked \
+          like time device driver_version cuda_version nvml_version rocm_version pid waited_ms bound_cpus cuda_checked confined \
           gpurun_version attached", Keep),
     ("", "hardware_profile", ProfileName),
     ("", "cuda_visible_devices physical_gpu_uuid", GpuIds),
@@ -57,7 +57,7 @@ const KEPT: &[(&str, &str, Treatment)] = &[
     ("policy", "unset_env", Hide),
     ("policy.env", "*", Hide),
     ("policy.request", "gpus memory combined_memory allow_busy pack wait per_rank gpus_per_rank bind_cpus visible_as \
-                        fallback workers headroom first_gpu_headroom check_cuda watch clean_up provenance", Keep),
+                        fallback workers headroom first_gpu_headroom check_cuda confine watch clean_up provenance", Keep),
     ("gpus", "vendor name physical_index physical_index_source driver_index minor pci_address architecture \
               total_memory_mib free_memory_mib used_memory_mib reserved_memory_mib graphics_memory_mib utilization \
               compute_mode ecc mig partition partition_mode fault_kind uncorrected_ecc_errors deferred_errors \

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::audit::problem::{Problem, Problems};
 use crate::environment::{self, Device, Masks};
-use crate::gpu::{Gpu, IndexSource, Vendor, masks};
+use crate::gpu::{Gpu, IndexSource, Vendor, masks, renumbered};
 use crate::policy::{Count, VisibleAs};
-use crate::report::{Outcome, Report, RunRecord, RunState};
+use crate::report::{Confined, Outcome, Report, RunRecord, RunState};
 use crate::text::{join, or_unknown};
 
 /// The ways in which a report contradicts itself.
@@ -73,6 +73,7 @@ pub(super) fn check_consistency(report: &Report, problems: &mut Problems) {
         waited_ms: _,
         bound_cpus: _,
         cuda_checked: _,
+        confined: _,
         gpurun_version: _,
         parent_run_id: _,
         code: _,
@@ -193,7 +194,12 @@ fn shows_recorded_gpus(set: &Masks, report: &Report) -> bool {
         .any(|name| value_of(set, name).is_some());
     // Only `visible_as = "keep"` starts a command with no mask at all.
     let may_lack_mask = report.policy.request.visible_as() == VisibleAs::Keep;
-    environment::exposes(set, &report.gpus) && (has_mask || may_lack_mask)
+    // The masks of a confined command count only the cards that it can open.
+    let gpus = match report.confined {
+        None | Some(Confined::NothingToDeny) => report.gpus.clone(),
+        Some(_) => renumbered(&Vec::from_iter(&report.gpus)),
+    };
+    environment::exposes(set, &gpus) && (has_mask || may_lack_mask)
 }
 
 /// The GPUs must be as many as the command was told, of one vendor, and each listed once.

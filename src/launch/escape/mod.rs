@@ -13,7 +13,7 @@ use crate::gpu::{GpuPosition, Inventory, Vendor, masks};
 use crate::os::Changes;
 use crate::select::{Launch, Plan};
 use arguments::{Arguments, is_among, simple_command};
-use programs::{ENV, Effect, PROGRAMS, Program, Then};
+use programs::{ENV, Effect, INSIDE, PROGRAMS, Program, Then};
 
 /// A command can hold a secret, so this repeats only words that the table has.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -32,6 +32,8 @@ enum Harm {
     Drops(String),
     #[error("replaces {0}, so the command would not see the GPUs that it was given")]
     Replaces(String),
+    #[error("changes the user, which a confined command cannot")]
+    ChangesUser,
 }
 
 /// The programs of the table that a command passes through, outermost first.
@@ -154,6 +156,16 @@ impl Route {
         launch: &Launch,
         inventory: &Inventory,
     ) -> Result<(), Escape> {
+        let has_others = inventory.gpus.len() > given.len();
+        if let Some(step) = self.steps.iter().find(|step| step.program.is_setuid)
+            && launch.request().confines()
+            && has_others
+        {
+            return Err(Escape {
+                cure: INSIDE,
+                ..step.escape(Harm::ChangesUser)
+            });
+        }
         let changes = self.changes();
         if changes.is_empty() || self.keeps(given, &changes, launch, inventory) {
             return Ok(());
@@ -182,9 +194,11 @@ impl Route {
         launch: &Launch,
         inventory: &Inventory,
     ) -> bool {
+        let is_confined = launch.request().confines() && !self.uses_daemon();
         let is_foreign = |position: &GpuPosition| {
             let gpu = &inventory[*position];
-            !given.contains(position) && gpu.fault.is_none() && !gpu.is_display_adapter()
+            let is_in_reach = !is_confined && gpu.fault.is_none() && !gpu.is_display_adapter();
+            is_in_reach && !given.contains(position)
         };
         let mut granted = Changes::default();
         match given {

@@ -14,6 +14,8 @@ pub struct Program {
     pub then: Then,
     /// A daemon starts its work, which is thus outside the command's process tree and its cgroup.
     pub through_daemon: bool,
+    /// It changes the user, which a confined process cannot.
+    pub is_setuid: bool,
     /// `{}` stands for the program's name.
     pub cure: &'static str,
 }
@@ -38,7 +40,7 @@ pub enum Then {
     Script,
 }
 
-const INSIDE: &str = "gpurun belongs inside it: {} ... gpurun -- COMMAND";
+pub const INSIDE: &str = "gpurun belongs inside it: {} ... gpurun -- COMMAND";
 const IN_FRONT_OF_SERVER: &str = "put gpurun in front of the server, and run its client without";
 const LEAVE_OUT_FLAG: &str =
     "leave out its own choice of GPUs, and make that with gpurun --gpus N or --device ID";
@@ -55,6 +57,7 @@ const fn wrapper(names: &'static [&'static str], options: Options, operands: usi
         effect: |_| harmless(),
         then: Then::Command(operands),
         through_daemon: false,
+        is_setuid: false,
         cure: "",
     }
 }
@@ -67,6 +70,7 @@ const fn client(names: &'static [&'static str], cure: &'static str) -> Program {
         effect: |_| Effect::Elsewhere,
         then: Then::Nothing,
         through_daemon: true,
+        is_setuid: false,
         cure,
     }
 }
@@ -83,6 +87,7 @@ const fn launcher(
         effect,
         then: Then::Nothing,
         through_daemon: false,
+        is_setuid: false,
         cure,
     }
 }
@@ -131,12 +136,12 @@ pub static PROGRAMS: &[Program] = &[
     client(&["salloc"], "gpurun belongs inside it: salloc ... srun gpurun -- COMMAND"),
 
     ENV,
-    Program { effect: sudo, cure: "write sudo --preserve-env=CUDA_VISIBLE_DEVICES,CUDA_DEVICE_ORDER,ROCR_VISIBLE_DEVICES,HIP_VISIBLE_DEVICES",
+    Program { effect: sudo, is_setuid: true, cure: "write sudo --preserve-env=CUDA_VISIBLE_DEVICES,CUDA_DEVICE_ORDER,ROCR_VISIBLE_DEVICES,HIP_VISIBLE_DEVICES",
         ..wrapper(&["sudo sudo-rs"], Valued("-u --user -g --group -D --chdir -p --prompt"), 0) },
     Program { effect: run0, cure: INSIDE, through_daemon: true,
         ..wrapper(&["run0"], Valued("-u --user -g --group -D --chdir --setenv"), 0) },
-    Program { effect: |_| drops_all(), cure: INSIDE, ..wrapper(&["doas pkexec"], Valued("-u --user"), 0) },
-    launcher(&["su runuser"], Valued("-c --command -u --user -s --shell -w --whitelist-environment"), su, INSIDE),
+    Program { effect: |_| drops_all(), is_setuid: true, cure: INSIDE, ..wrapper(&["doas pkexec"], Valued("-u --user"), 0) },
+    Program { is_setuid: true, ..launcher(&["su runuser"], Valued("-c --command -u --user -s --shell -w --whitelist-environment"), su, INSIDE) },
 
     Program { through_daemon: true, ..launcher(&["docker nerdctl", "run"], Switches(DOCKER_SWITCHES), docker, HAND_TO_DOCKER) },
     Program { through_daemon: true, ..launcher(&["docker", "container", "run"], Switches(DOCKER_SWITCHES), docker, HAND_TO_DOCKER) },

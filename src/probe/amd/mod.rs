@@ -29,7 +29,7 @@ use crate::os::{Environment, describe, host};
 use node::{Node, Topology};
 
 const KFD: &str = "/sys/class/kfd/kfd";
-const PCI_VENDOR_ID: u32 = 0x1002;
+pub(super) const PCI_VENDOR_ID: u32 = 0x1002;
 
 /// Reading sysfs is cheap, so `identify` tells all that a launch needs of every GPU.
 #[derive(Default)]
@@ -87,6 +87,18 @@ fn gpu_nodes() -> io::Result<Vec<Node>> {
         .into_iter()
         .map(|number| Node::read(&root.join(number.to_string())));
     Ok(nodes.filter(|node| !matches!(node, Node::Cpu)).collect())
+}
+
+/// Those of every GPU, each partition of a card among them.
+pub(super) fn render_minors() -> Vec<u32> {
+    let minors = gpu_nodes()
+        .into_iter()
+        .flatten()
+        .filter_map(|node| match node {
+            Node::Gpu(node) => Some(node.render_minor),
+            _ => None,
+        });
+    minors.collect()
 }
 
 fn survey(env: &Environment) -> Findings {

@@ -38,9 +38,15 @@ enum CudaError {
 /// The UUID of each device as 32 hex digits, in CUDA's order.
 type Devices = Result<Vec<String>, CudaError>;
 
-/// Whether CUDA starts in `env`, and shows exactly `gpus`, in their order.
-pub fn check(gpus: &[&Gpu], env: &Environment, timeout: Duration) -> Result<(), DriverFault> {
-    let (cause, advice) = match ask_helper(env, timeout) {
+/// Whether CUDA starts in `env`, and shows exactly `gpus`, in their order. The process that
+/// asks calls `prepare` first.
+pub fn check(
+    gpus: &[&Gpu],
+    env: &Environment,
+    prepare: impl FnOnce() -> Result<(), String>,
+    timeout: Duration,
+) -> Result<(), DriverFault> {
+    let (cause, advice) = match ask_helper(env, prepare, timeout) {
         Ok(Ok(shown)) if are_the_same(&shown, gpus) => return Ok(()),
         Ok(Ok(shown)) => (
             describe_mismatch(&shown, gpus),
@@ -60,10 +66,17 @@ pub fn check(gpus: &[&Gpu], env: &Environment, timeout: Duration) -> Result<(), 
     })
 }
 
-fn ask_helper(env: &Environment, timeout: Duration) -> Result<Devices, ChildError> {
+fn ask_helper(
+    env: &Environment,
+    prepare: impl FnOnce() -> Result<(), String>,
+    timeout: Duration,
+) -> Result<Devices, ChildError> {
     let mut helper = driver_process::start(|parent| {
-        let error = become_helper(parent, env);
-        parent.send(&Devices::Err(CudaError::NoHelper(describe(&error))));
+        let why = match prepare() {
+            Ok(()) => describe(&become_helper(parent, env)),
+            Err(why) => why,
+        };
+        parent.send(&Devices::Err(CudaError::NoHelper(why)));
     })?;
     let devices = helper.receive(timeout)?;
     // Waited for, since in exclusive mode the command could not start beside it.

@@ -17,7 +17,7 @@ use crate::os::files::read_attribute;
 use crate::probe::backend::{Findings, Host};
 use crate::probe::driver_process;
 
-const PCI_VENDOR_ID: u32 = 0x10de;
+pub const PCI_VENDOR_ID: u32 = 0x10de;
 const PROCFS: &str = "/proc/driver/nvidia/gpus";
 
 /// NVIDIA's cards as the kernel lists them, whatever a cgroup allows.

@@ -11,6 +11,8 @@ mod questions;
 mod raw;
 mod server;
 
+pub(super) use host::PCI_VENDOR_ID;
+
 #[cfg(target_os = "linux")]
 pub(super) use meter::NvmlMeter;
 
