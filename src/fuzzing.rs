@@ -276,7 +276,11 @@ fn host_files(bytes: &[u8]) {
                     by,
                     is_in_doubt: false,
                 };
-                assert!(!withheld.to_string().contains(char::is_control));
+                assert!(
+                    !withheld
+                        .describe(crate::select::Audience::BRIEF)
+                        .contains(char::is_control)
+                );
             }
         }
         Err(error) => assert!(!error.to_string().contains(char::is_control)),

@@ -13,6 +13,7 @@ use crate::error::Error;
 use crate::os::output::{self, print, say};
 use crate::os::{Environment, last_words};
 use crate::probe::cuda;
+use crate::select::Audience;
 use crate::select::Launch;
 use crate::{launch, list};
 use args::{Action, Cli};
@@ -31,7 +32,7 @@ pub fn main() -> u8 {
     }
     run(words, std::env::vars_os().collect()).unwrap_or_else(|error| {
         match &error {
-            Error::Refused(refusal) => say(&refusal.describe(list::particulars_of)),
+            Error::Refused(refusal) => say(&refusal.describe(Audience::Terminal(list::LOOKUP))),
             other => say(&other.to_string()),
         }
         if is_for_eval {

@@ -80,6 +80,9 @@ pub struct Gpu {
     pub utilization: Option<u32>,
     /// Compute processes at the time of the probe.
     pub processes: Option<Vec<Process>>,
+    /// The clients that only draw. Read only if the GPU looks used, and left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drawing_clients: Vec<Process>,
     pub compute_mode: Option<ComputeMode>,
     pub ecc: Option<bool>,
     /// Whether the card is in MIG mode.
@@ -159,6 +162,11 @@ impl Gpu {
 
     pub fn parent_uuid(&self) -> Option<&str> {
         self.mig_instance.as_ref()?.parent_uuid.as_deref()
+    }
+
+    /// Every process that the driver lists, whether it computes or only draws.
+    pub fn clients(&self) -> impl Iterator<Item = &Process> {
+        self.processes.iter().flatten().chain(&self.drawing_clients)
     }
 
     pub fn runs_mps_server(&self) -> bool {

@@ -23,7 +23,7 @@ pub use model::{PlainName, are_unlike_cards, is_one_model, is_same_name};
 pub use occupants::{
     HiddenSign, HiddenUse, Occupant, Occupants, Owner, SMALLEST_JOB_MIB, Viewpoint,
 };
-pub use process::{Particulars, Pids, Process, ProcessLookup, command_line, short_command_line};
+pub use process::{Particulars, Pids, Process, command_line, short_command_line};
 pub use size::Size;
 pub use vendor::{Vendor, masks};
 pub use version::{Architecture, Version, VersionRange};

@@ -6,6 +6,8 @@ use super::{ComputeMode, Gpu, Pids, Platform, Process, Vendor};
 /// A CUDA context alone takes about this much, so less is no job.
 pub const SMALLEST_JOB_MIB: u64 = 256;
 const LOADED_PERCENT: u32 = 50;
+/// A desktop's browser and editors can hold this much between them.
+const MOST_DESKTOP_DRAWING_MIB: u64 = 2048;
 /// No driver or desktop holds more than this, however large the card.
 const MOST_IDLE_MIB: u64 = 4096;
 
@@ -73,6 +75,7 @@ impl<'a, J> Occupants<'a, J> {
             owner: owner(process, from.pids, job_of(process)),
             is_resident: is_resident(process, from),
         });
+        let listed = listed.chain(renderers(gpu, from, &job_of));
         let unexplained = unexplained_mib(gpu);
         // AMD lists the processes that hold VRAM, and an APU computes in the host's memory.
         let is_amd_apu = gpu.vendor == Vendor::Amd && gpu.host_memory.is_some();
@@ -131,12 +134,42 @@ fn owner<J>(process: &Process, pids: Pids, job: Option<J>) -> Owner<J> {
 }
 
 fn is_resident(process: &Process, from: Viewpoint) -> bool {
+    is_ignored(process, from) || process.is_of_desktop() || process.is_mps_server()
+}
+
+fn is_ignored(process: &Process, from: Viewpoint) -> bool {
     let name = process.name.as_deref();
-    let is_ignored = from
-        .ignores
-        .zip(name)
-        .is_some_and(|(ignores, name)| ignores(name));
-    is_ignored || process.is_of_desktop() || process.is_mps_server()
+    (from.ignores.zip(name)).is_some_and(|(ignores, name)| ignores(name))
+}
+
+/// The clients that only draw and are at work, as a simulator is and a desktop is not.
+fn renderers<'a, J>(
+    gpu: &'a Gpu,
+    from: Viewpoint,
+    job_of: impl Fn(&Process) -> Option<J>,
+) -> Vec<Occupant<'a, J>> {
+    let clients = (gpu.drawing_clients.iter())
+        .filter(|client| !client.is_display_server() && !is_ignored(client, from))
+        .map(|process| Occupant {
+            process,
+            owner: owner(process, from.pids, job_of(process)),
+            is_resident: false,
+        });
+    let (mut renderers, strangers): (Vec<_>, Vec<_>) =
+        clients.partition(|client| client.belongs_to(|_| true));
+    // A job's window goes to whichever GPU has the screen, and takes less than this.
+    renderers.retain(|client| client.process.used_memory_mib > Some(SMALLEST_JOB_MIB));
+
+    let sizes = strangers.iter().filter_map(|it| it.process.used_memory_mib);
+    let held = sizes.fold(0, u64::saturating_add);
+    let is_loaded = gpu.utilization >= Some(LOADED_PERCENT);
+    // From a container a display server has no name, and an idle desktop can fill a small card.
+    let are_known = from.pids == Pids::Host || strangers.iter().all(|it| it.process.name.is_some());
+    let fills_it = are_known && gpu.total_memory_mib.is_some_and(|total| held > total / 2);
+    if held > MOST_DESKTOP_DRAWING_MIB && (is_loaded || fills_it) {
+        renderers.extend(strangers);
+    }
+    renderers
 }
 
 /// The used memory, less all that listed processes hold. `None` where that cannot be known.

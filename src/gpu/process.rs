@@ -20,7 +20,7 @@ const DISPLAY_SERVERS: [&str; 7] = [
 /// A process that both draws and computes in less than this is a terminal, an editor or the like.
 const LARGEST_DESKTOP_PROGRAM_MIB: u64 = 512;
 
-/// A process that has a compute context on a GPU.
+/// A process that has a context on a GPU.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Process {
     pub pid: u32,
@@ -28,7 +28,7 @@ pub struct Process {
     /// Its program's file name. Left out where the process cannot be seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// It draws as well, as a terminal or a browser does. Left out if it only computes.
+    /// It draws, as a terminal or a browser does. Left out if it only computes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub graphics: bool,
 }
@@ -37,8 +37,11 @@ impl Process {
     /// Whether it is the desktop, or one of the small programs that any desktop runs.
     pub fn is_of_desktop(&self) -> bool {
         let is_small = (self.used_memory_mib).is_some_and(|mib| mib < LARGEST_DESKTOP_PROGRAM_MIB);
-        let name = self.name.as_deref().unwrap_or_default();
-        (self.graphics && is_small) || DISPLAY_SERVERS.contains(&name)
+        (self.graphics && is_small) || self.is_display_server()
+    }
+
+    pub fn is_display_server(&self) -> bool {
+        DISPLAY_SERVERS.contains(&self.name.as_deref().unwrap_or_default())
     }
 
     /// The server of NVIDIA's Multi-Process Service, which stays after its last client has left.
@@ -73,9 +76,6 @@ pub struct Particulars {
     pub command: Vec<String>,
     pub age: Option<Duration>,
 }
-
-/// Finds a process's particulars. They can be another user's, so a report's wording looks none up.
-pub type ProcessLookup = fn(&Process) -> Option<Particulars>;
 
 /// The words as a shell line.
 pub fn command_line(command: &[String]) -> String {

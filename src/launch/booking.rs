@@ -135,7 +135,7 @@ fn ancestor(pid: u32) -> Ancestor {
 /// that are missing from `bookings`.
 pub fn sightings(plan: &Plan, me: &Booking, bookings: &Bookings) -> Sightings {
     let gpus = plan.inventory.gpus.iter();
-    let processes = gpus.flat_map(|gpu| gpu.processes.iter().flatten());
+    let processes = gpus.flat_map(Gpu::clients);
     Sightings {
         lineages: processes
             .map(|found| (found.pid, lineage(found.pid)))

@@ -12,6 +12,7 @@ use crate::environment::{RUN_ID, recorded};
 use crate::error::Error;
 use crate::gpu::{Driver, Gpu, masks};
 use crate::os::output::{print, say, warn};
+use crate::os::process::Details;
 use crate::os::{Changes, host, shown};
 use crate::report::write::{Destination, Written, leave_copy};
 use crate::report::{Failure, HostFileRecord, HostRecord, MaskRecord, Outcome, Report, RunRecord};
@@ -238,7 +239,11 @@ pub fn report_of_grant(
         // These are read from the environment that the command will have, so that the two cannot differ.
         let env = launch.env.with(&setup.changes);
         let masks = masks::all().map(|name| (name.into(), env.get(name).map(String::from)));
-        report.set_gpus(setup.gpus.clone(), masks.collect());
+        let gpus = setup
+            .gpus
+            .iter()
+            .map(|gpu| without_others_names(gpu, launch));
+        report.set_gpus(gpus.collect(), masks.collect());
         report.exported = recorded::GRANT
             .iter()
             .filter_map(|&name| Some((name.into(), env.get(name)?.into())))
@@ -251,6 +256,19 @@ pub fn report_of_grant(
     }
 
     report
+}
+
+/// Other users' programs lose their names, but for those of the system, which `verify` needs to tell from jobs.
+fn without_others_names(gpu: &Gpu, launch: &Launch) -> Gpu {
+    let mut gpu = gpu.clone();
+    let processes = gpu.processes.iter_mut().flatten();
+    for process in processes.chain(&mut gpu.drawing_clients) {
+        let is_own = Details::of(process.pid).is_some_and(|it| it.user == launch.user);
+        if !is_own && !process.is_display_server() && !process.is_mps_server() {
+            process.name = None;
+        }
+    }
+    gpu
 }
 
 /// `None` for an error that gets no report, such as a mistake in the options.

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::occupants::{OccupantRow, ProcessTable, Scene};
+use super::occupants::{LOOKUP, OccupantRow, ProcessTable, Scene};
 use crate::error::Error;
 use crate::gpu::{Driver, Gpu, GpuIdentity, Inventory, Platform};
 use crate::os::host;
 use crate::probe::snapshot;
 use crate::report::Failure;
-use crate::select::{self, Booking, Bookings, Launch, Reason, Verdict, Verdicts, Withheld};
+use crate::select::{
+    self, Audience, Booking, Bookings, Launch, Lookup, Reason, Verdict, Verdicts, Withheld,
+};
 use crate::text::{clip, join};
 
 #[derive(Serialize)]
@@ -98,8 +100,19 @@ impl<'a> Listing<'a> {
                 verdict.filter(|it| !matches!(it, Verdict::Excluded(Reason::Qualifies(_))));
             let (status, reason) = match verdict {
                 Some(Verdict::Free(free)) => ("free", doubts(gpu, free.unexplained_mib)),
-                Some(Verdict::Busy(obstacle)) => ("busy", Some(obstacle.describe(Some(now)))),
-                Some(Verdict::Excluded(reason)) => ("excluded", Some(reason.describe(gpu))),
+                Some(Verdict::Busy(obstacle)) => (
+                    "busy",
+                    Some(obstacle.describe(
+                        Some(now),
+                        Audience::Terminal(Lookup {
+                            particulars: |_| None,
+                            ..LOOKUP
+                        }),
+                    )),
+                ),
+                Some(Verdict::Excluded(reason)) => {
+                    ("excluded", Some(reason.describe(gpu, Audience::BRIEF)))
+                }
                 None => ("excluded", verdicts.as_ref().err().map(Error::headline)),
             };
             let scene = Scene {

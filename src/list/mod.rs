@@ -6,7 +6,7 @@ mod page;
 mod screen;
 mod table;
 
-pub use occupants::particulars_of;
+pub use occupants::LOOKUP;
 
 use crate::claims::Ledger;
 use crate::error::Error;

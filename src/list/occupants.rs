@@ -3,9 +3,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::fs;
 
 use serde::Serialize;
 
+use crate::claims::record::Name;
 use crate::environment::RUN_ID;
 use crate::gpu::{Inventory, Occupant, Occupants, Owner, Particulars, Process};
 use crate::launch::booking::lineage;
@@ -13,7 +15,7 @@ use crate::os::Environment;
 use crate::os::process::{Details, has_host_pids, program_name, variables_of};
 use crate::report::Text;
 use crate::report::secrets::mask_command;
-use crate::select::{Booking, Bookings, Lineages};
+use crate::select::{Booking, Bookings, Lineages, Lookup};
 
 /// Their containers run under a daemon, and so do not descend from the claim.
 const CONTAINER_CLIENTS: [&str; 3] = ["docker", "podman", "nerdctl"];
@@ -122,14 +124,18 @@ impl<'a> Scene<'a, '_> {
             flags.push(Flag::OverShare);
         }
         // Where the launched process has ended or is in a container, one of its workers stands for it.
-        let worker = own.first();
-        let seen = (self.processes.of_launch(claim)).or_else(|| self.processes.of_process(worker?));
-        let launched = claim.pid_is_current.then_some(claim.pid);
+        let (pid, seen) = match (own.first(), self.processes.of_launch(claim)) {
+            (Some(worker), launch) if !claim.pid_is_current || launch.is_none() => {
+                (Some(worker.pid), self.processes.of_process(worker))
+            }
+            (_, Some((pid, seen))) => (Some(*pid), Some(seen)),
+            (_, None) => (claim.pid_is_current.then_some(claim.pid), None),
+        };
         OccupantRow {
             kind: OccupantKind::Claim,
             run_id: Some(&claim.run_id),
             user: Some(&claim.user),
-            pid: launched.or(worker.map(|process| process.pid)),
+            pid,
             gpu_pids: own.iter().map(|process| process.pid).collect(),
             command: seen.map_or_else(|| vec![claim.command.clone()], |seen| seen.command.clone()),
             seconds: Some(claim.age(self.now).as_secs()),
@@ -214,8 +220,8 @@ fn total_mib(processes: &[&Process]) -> Option<u64> {
 
 /// What /proc shows of the claims, and of the processes on the GPUs.
 pub struct ProcessTable<'a> {
-    /// By run id.
-    launches: HashMap<&'a str, Particulars>,
+    /// By run id: the launched process, or else what it has left holding the claim.
+    launches: HashMap<&'a str, (u32, Particulars)>,
     processes: HashMap<u32, ProcessEntry<'a>>,
     /// The run ids of the claims that this very listing runs inside.
     enclosing: Vec<String>,
@@ -230,12 +236,14 @@ struct ProcessEntry<'a> {
 
 impl<'a> ProcessTable<'a> {
     pub fn read(inventory: &Inventory, bookings: &'a Bookings, env: &Environment) -> Self {
-        let current = bookings.claims.iter().filter(|claim| claim.pid_is_current);
-        let launches = current
-            .filter_map(|claim| Some((claim.run_id.as_str(), particulars_of_pid(claim.pid)?)));
+        let launches = bookings.claims.iter().filter_map(|claim| {
+            let launched = claim.pid_is_current.then_some(claim.pid);
+            let pid = launched.or_else(|| Some(holder_of(claim)?.pid))?;
+            Some((claim.run_id.as_str(), (pid, particulars_of_pid(pid)?)))
+        });
         let mut processes = HashMap::new();
         for gpu in &inventory.gpus {
-            for process in gpu.processes.iter().flatten() {
+            for process in gpu.clients() {
                 (processes.entry(process.pid))
                     .or_insert_with(|| ProcessEntry::of(process, bookings));
             }
@@ -247,7 +255,7 @@ impl<'a> ProcessTable<'a> {
         }
     }
 
-    fn of_launch(&self, claim: &Booking) -> Option<&Particulars> {
+    fn of_launch(&self, claim: &Booking) -> Option<&(u32, Particulars)> {
         self.launches.get(claim.run_id.as_str())
     }
 
@@ -276,8 +284,8 @@ impl<'a> ProcessTable<'a> {
             Owner::Stranger => {}
         }
         let entry = &self.processes[&occupant.process.pid];
-        let launch = self.of_launch(claim);
-        if launch.is_some_and(starts_a_container) {
+        let launch = self.of_launch(claim).filter(|_| claim.pid_is_current);
+        if launch.is_some_and(|(_, launch)| starts_a_container(launch)) {
             return true;
         }
         match &entry.particulars {
@@ -326,10 +334,39 @@ fn particulars_of_pid(pid: u32) -> Option<Particulars> {
     })
 }
 
+pub const LOOKUP: Lookup = Lookup {
+    particulars: particulars_of,
+    holder: holder_of,
+};
+
+/// What keeps a claim alive once its launched process has ended, if this user may see that.
+fn holder_of(claim: &Booking) -> Option<Process> {
+    if claim.pid_is_current || claim.attached {
+        return None;
+    }
+    let file_name = Name::Claim(claim.run_id.clone()).file_name();
+    let has_it_open = |pid: &u32| {
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
+            .into_iter()
+            .flatten();
+        let mut files = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        files.any(|file| file.ends_with(&file_name))
+    };
+    let processes = fs::read_dir("/proc").ok()?.flatten();
+    let pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let mut holders = pids.filter(has_it_open).map(|pid| Process {
+        pid,
+        name: program_name(pid),
+        ..Process::default()
+    });
+    // Another launch that is reading the folder has the file open too.
+    holders.find(|holder| holder.name.as_deref() != Some(env!("CARGO_PKG_NAME")))
+}
+
 /// Looks a process up for the screen. Nothing found here goes into a report.
 ///
 /// `None` unless the pid is still the program that the probe found. In a snapshot it is another host's.
-pub fn particulars_of(process: &Process) -> Option<Particulars> {
+fn particulars_of(process: &Process) -> Option<Particulars> {
     let is_same = process.name.is_some() && program_name(process.pid) == process.name;
     is_same.then(|| particulars_of_pid(process.pid)).flatten()
 }

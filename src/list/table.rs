@@ -12,7 +12,7 @@ use super::screen::{
     widest,
 };
 use crate::gpu::{Gpu, command_line, short_command_line};
-use crate::select::{Obstacle, Reason, UNSEEN_HOLDER, Verdict, Withheld};
+use crate::select::{Audience, Obstacle, Reason, UNSEEN_HOLDER, Verdict, Withheld};
 use crate::text::{Align, clip, elapsed, join, line_up, ranges};
 
 /// With more GPUs than this, a terminal gets one line for each run of empty ones that are alike.
@@ -283,7 +283,7 @@ impl StatusCell {
             None => Self::new("excluded", DIM, ""),
         };
         if let Some(withheld) = &row.withheld {
-            cell.detail += &format!("; {withheld}");
+            cell.detail += &format!("; {}", withheld.describe(Audience::BRIEF));
         }
         cell
     }
@@ -298,7 +298,11 @@ impl StatusCell {
 
     fn of_withheld(withheld: &Withheld) -> Self {
         if withheld.is_in_doubt {
-            return Self::new("excluded", RED, format!(": {withheld}"));
+            return Self::new(
+                "excluded",
+                RED,
+                format!(": {}", withheld.describe(Audience::BRIEF)),
+            );
         }
         Self::new("withheld", RED, withheld.terms())
     }
@@ -333,7 +337,10 @@ impl StatusCell {
                 (inner.headline, inner.detail + ", in exclusive mode")
             }
             Obstacle::Queued(waiter) => ("held", format!(" for {}", waiter.describe(Some(now)))),
-            Obstacle::NoRoom { .. } => ("no room", format!(": {}", obstacle.describe(None))),
+            Obstacle::NoRoom { .. } => (
+                "no room",
+                format!(": {}", obstacle.describe(None, Audience::BRIEF)),
+            ),
             Obstacle::Withheld(withheld) => return Self::of_withheld(withheld),
         };
         Self::new(headline, YELLOW, detail)

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::{amd, nvidia};
-use crate::gpu::{Driver, Gpu, Process, Vendor};
+use crate::gpu::{Driver, Gpu, Vendor};
 
 /// One vendor's way of doing so. A GPU that it cannot find again gives no values.
 pub trait Meter {
-    /// The GPU with its processes and memory as they are now, and the clients that only draw on it.
-    fn usage(&mut self, gpu: &Gpu) -> Option<(Gpu, Vec<Process>)>;
+    /// The GPU with its processes and memory as they are now.
+    fn usage(&mut self, gpu: &Gpu) -> Option<Gpu>;
 
     /// The figures of the GPU's whole card.
     fn counters(&mut self, gpu: &Gpu) -> Counters;

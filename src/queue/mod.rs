@@ -425,7 +425,7 @@ impl Waiter {
     fn give_up(&self, mut error: Error, why: EndOfWait) -> Error {
         match (&mut error, self.failing_since) {
             (Error::Refused(refusal), _) => {
-                refusal.end_of_wait = Some(why);
+                refusal.end_of_wait = Some(why.into());
                 return error;
             }
             // Each attempt waits for the lock only briefly, and knows nothing of the earlier ones.

@@ -86,8 +86,7 @@ impl Outsiders {
             if with_jobs.iter().any(|other| other.shares_memory_with(gpu)) {
                 leave_only(&history.outside_pids, gpu);
             } else {
-                let processes = gpu.processes.iter().flatten();
-                history.outside_pids = processes.map(|process| process.pid).collect();
+                history.outside_pids = gpu.clients().map(|process| process.pid).collect();
             }
         }
         inventory
@@ -104,6 +103,8 @@ fn will_end(claim: &Booking, occupancy: &Occupancy) -> bool {
 fn leave_only(pids: &[u32], gpu: &mut Gpu) {
     let mut processes = gpu.processes.take().unwrap_or_default();
     processes.retain(|process| pids.contains(&process.pid));
+    gpu.drawing_clients
+        .retain(|client| pids.contains(&client.pid));
     let sizes = processes.iter().filter_map(|found| found.used_memory_mib);
     let used = sizes.fold(0, u64::saturating_add);
     gpu.free_memory_mib = gpu.capacity_mib().map(|mib| mib.saturating_sub(used));

@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::gpu::{GpuIdentity, PassedOver, grouped};
 use crate::os::output::{LiveLine, say, warn};
 use crate::os::{Environment, host};
-use crate::select::{self, Booking, Bookings, Obstacle, Occupancy, Plan, Verdict};
+use crate::select::{self, Audience, Booking, Bookings, Obstacle, Occupancy, Plan, Verdict};
 use crate::text::{clip, elapsed, join};
 
 /// Who is in the way is logged again only after this, and then after twice as long each time.
@@ -154,7 +154,7 @@ fn holders(
         let reason = match on_it[..] {
             [] => gpu.reason.clone(),
             [claim] if in_the_way.len() == 1 => {
-                Obstacle::Claimed(vec![claim.clone()]).describe(now)
+                Obstacle::Claimed(vec![claim.clone()]).describe(now, Audience::BRIEF)
             }
             _ => {
                 let users: BTreeSet<String> = on_it.iter().map(|it| clip(&it.user, 16)).collect();

@@ -328,6 +328,7 @@ fn facts_of_gpu(gpu: &Gpu) -> Vec<Fact> {
         host_memory: _,
         utilization: _,
         processes: _,
+        drawing_clients: _,
         compute_mode: _,
         sm_clock_mhz: _,
         // Its health. `verify` fails a run on a broken GPU, through `Rules::violations`.

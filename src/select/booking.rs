@@ -231,15 +231,12 @@ impl Booking {
         };
         let user = clip(&self.user, 32);
         let command = clip(&self.command, 40);
-        printable(&format!("{user} (pid {}, {command}{age})", self.pid))
-    }
-
-    /// As `describe`, with the size of a share.
-    pub fn describe_with_share(&self, now: Option<u64>) -> String {
-        match self.memory_mib {
-            Some(mib) => format!("{} with {mib} MiB", self.describe(now)),
-            None => self.describe(now),
-        }
+        // A number that is no longer the job's, or that is a container's, must not be offered for a `kill`.
+        let process = match self.pid_is_current {
+            true => format!("pid {}, {command}", self.pid),
+            false => format!("{command}, which has ended or is out of sight"),
+        };
+        printable(&format!("{user} ({process}{age})"))
     }
 
     pub fn age(&self, now: u64) -> Duration {

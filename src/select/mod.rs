@@ -3,6 +3,7 @@
 //! `plan` settles what could ever do, and `choose` takes the best of what is free now.
 
 mod advice;
+mod audience;
 mod booking;
 mod launch;
 mod occupancy;
@@ -19,6 +20,7 @@ mod verdict;
 mod warning;
 mod withheld;
 
+pub use audience::{Audience, Lookup};
 pub use booking::{
     Ancestor, Booking, Bookings, Lineages, Reach, Sibling, Sightings, UNSEEN_HOLDER, Waiting,
 };
@@ -89,11 +91,14 @@ pub fn choose(plan: &Plan, occupancy: &Occupancy) -> Result<Choice, Refusal> {
     let others = verdicts
         .iter()
         .filter(|(position, _)| !gpus.contains(position));
+    let audience = Audience::Report {
+        user: &plan.launch.user,
+    };
     let passed_over = others.map(|(&position, verdict)| {
         let gpu = &plan.inventory[position];
         let reason = match verdict {
-            Verdict::Busy(obstacle) => obstacle.describe(Some(occupancy.me.since)),
-            Verdict::Excluded(reason) => reason.describe(gpu),
+            Verdict::Busy(obstacle) => obstacle.describe(Some(occupancy.me.since), audience),
+            Verdict::Excluded(reason) => reason.describe(gpu, audience),
             Verdict::Free(_) => match gpu.health_concerns() {
                 none if none.is_empty() => "not needed, or ranked lower".into(),
                 concerns => format!("ranked last for {}", join(concerns, " and ")),

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::advice::{self, Advice};
+use super::audience::Audience;
 use super::booking::Booking;
 use super::launch::Launch;
 use super::occupancy::Occupancy;
@@ -14,7 +15,7 @@ use super::verdict::{Obstacle, Reason, Verdict, Verdicts};
 use crate::environment::Scope;
 use crate::gpu::{
     ComputeMode, DriverFault, FaultKind, Gpu, GpuPosition, HiddenSign, Inventory, PassedOver,
-    ProcessLookup, grouped,
+    grouped,
 };
 use crate::policy::builtin;
 use crate::text::{columns, elapsed, join, printable, ranges};
@@ -51,13 +52,15 @@ pub struct Refusal {
     cause: Box<Cause>,
     /// What the launch asked for, such as "profile a100".
     wanted: Box<str>,
+    /// Whose launch it is.
+    user: Box<str>,
     /// The file that has taken the default profile's place, which the user may not know of.
     default_file: Option<Box<str>>,
     /// Every GPU, in the inventory's order. Empty where the driver is at fault.
     pub gpus: Vec<(Gpu, Verdict)>,
     advice: Vec<Advice>,
     /// Set for a launch that was to wait.
-    pub end_of_wait: Option<EndOfWait>,
+    pub end_of_wait: Option<Box<EndOfWait>>,
 }
 
 /// Why a launch that was to wait does so no longer.
@@ -74,7 +77,7 @@ pub enum EndOfWait {
 }
 
 impl EndOfWait {
-    fn describe(&self) -> String {
+    fn describe(&self, audience: Audience) -> String {
         match self {
             Self::After(waited) => format!("gave up after {}", elapsed(*waited)),
             Self::QueueIsFull(waiters) => {
@@ -85,7 +88,7 @@ impl EndOfWait {
             }
             Self::Deadlock(claim) => format!(
                 "cannot wait, since a launch inside the job of {} is waiting for this job to end",
-                claim.describe(None)
+                audience.claim(claim, None)
             ),
         }
     }
@@ -121,6 +124,7 @@ impl Refusal {
             default_file: is_replaced.then(|| policy.source.as_str().into()),
             cause: cause.into(),
             wanted: launch.wanted().into(),
+            user: launch.user.as_str().into(),
             gpus: inventory
                 .gpus
                 .iter()
@@ -227,6 +231,7 @@ impl Refusal {
         Self {
             cause: cause.into(),
             wanted: "".into(),
+            user: "".into(),
             default_file: None,
             gpus: Vec::new(),
             advice: vec![advice],
@@ -271,10 +276,10 @@ impl Refusal {
     }
 
     pub fn passed_over(&self) -> Vec<PassedOver> {
-        self.reasons(|_| None)
+        self.reasons(self.for_report())
     }
 
-    fn reasons(&self, lookup: ProcessLookup) -> Vec<PassedOver> {
+    fn reasons(&self, audience: Audience) -> Vec<PassedOver> {
         let (is_for_a_sum, now) = match *self.cause {
             Cause::Contention(why, now) => {
                 (matches!(why, Contention::TooLittleFree { .. }), Some(now))
@@ -287,38 +292,44 @@ impl Refusal {
                     Some(mib) => format!("{mib} MiB free"),
                     None => "free".into(),
                 },
-                Verdict::Busy(obstacle) => obstacle.describe_with(now, lookup),
-                Verdict::Excluded(reason) => reason.describe(gpu),
+                Verdict::Busy(obstacle) => {
+                    let obstacles = [obstacle.clone()].into_iter();
+                    let all = obstacles.chain(likely_holders(obstacle, gpu, audience));
+                    join(all.map(|it| it.describe(now, audience)), ", and ")
+                }
+                Verdict::Excluded(reason) => reason.describe(gpu, audience),
             };
             PassedOver::new(gpu, words)
         });
         reasons.collect()
     }
 
-    /// The whole message. Its `Display`, which a report keeps, looks no process up and has no profile's path.
-    pub fn describe(&self, lookup: ProcessLookup) -> String {
-        let mut headline = self.headline();
-        if let Some(file) = &self.default_file {
-            headline += &format!("\nprofile default is {}", printable(file));
-        }
-        self.with_details(headline, lookup)
+    fn for_report(&self) -> Audience<'_> {
+        Audience::Report { user: &self.user }
     }
 
-    fn with_details(&self, headline: String, lookup: ProcessLookup) -> String {
-        let mut text = headline + "\n";
-        for line in columns(&grouped(&self.reasons(lookup)), &[]) {
+    /// The whole message. Its `Display` is this as a report keeps it.
+    pub fn describe(&self, audience: Audience) -> String {
+        let mut text = self.headline(audience) + "\n";
+        if let Some(file) = self.default_file.as_ref().filter(|_| !audience.is_report()) {
+            text += &format!("profile default is {}\n", printable(file));
+        }
+        for line in columns(&grouped(&self.reasons(audience)), &[]) {
             text += &format!("  {line}\n");
         }
-        if let Some(advice) = self.end_of_wait.as_ref().and_then(EndOfWait::advice) {
+        if let Some(advice) = self.end_of_wait.as_deref().and_then(EndOfWait::advice) {
             return text + advice;
         }
+        let names_a_program = |advice: &Advice| matches!(advice, Advice::IgnoreProcesses(_));
+        let advice =
+            (self.advice.iter()).filter(|it| !(audience.is_report() && names_a_program(it)));
         match self.retry() {
-            Retry::Later => text + "try " + &join(&self.advice, ", or "),
-            _ => text + &join(&self.advice, "\n"),
+            Retry::Later => text + "try " + &join(advice, ", or "),
+            _ => text + &join(advice, "\n"),
         }
     }
 
-    pub fn headline(&self) -> String {
+    fn headline(&self, audience: Audience) -> String {
         let headline = match &*self.cause {
             Cause::Contention(contention, _) => contention.describe(&self.wanted),
             Cause::Driver(fault) => printable(&fault.cause),
@@ -335,10 +346,22 @@ impl Refusal {
             }
         };
         match &self.end_of_wait {
-            Some(end) => format!("{}: {headline}", end.describe()),
+            Some(end) => format!("{}: {headline}", end.describe(audience)),
             None => headline,
         }
     }
+}
+
+/// Where a claim has no process to name, as when another user's job has left a worker behind, the
+/// GPU's own processes say whom to look for.
+fn likely_holders(obstacle: &Obstacle, gpu: &Gpu, audience: Audience) -> Option<Obstacle> {
+    let Obstacle::Claimed(claims) = obstacle else {
+        return None;
+    };
+    let mut processes = gpu.processes.clone()?;
+    processes.retain(|process| !process.is_of_desktop());
+    let is_wanted = !processes.is_empty() && claims.iter().any(|it| !audience.has_process_of(it));
+    is_wanted.then_some(Obstacle::Processes(processes))
 }
 
 /// ": GPUs 2-3 are broken", or nothing.
@@ -352,7 +375,7 @@ fn blame(labels: &[String], state: &str) -> String {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.with_details(self.headline(), |_| None))
+        f.write_str(&self.describe(self.for_report()))
     }
 }
 

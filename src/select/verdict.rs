@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::audience::Audience;
 use super::booking::Booking;
 use super::withheld::Withheld;
 use crate::environment::Unnameable;
-use crate::gpu::{
-    Gpu, GpuPosition, HiddenSign, HiddenUse, Process, ProcessLookup, Vendor, short_command_line,
-};
+use crate::gpu::{Gpu, GpuPosition, HiddenSign, HiddenUse, Process, Vendor};
 use crate::policy::Violation;
-use crate::text::{clip, elapsed, join, or_unknown, printable};
+use crate::text::{clip, join, or_unknown};
 
 #[derive(Clone, Debug)]
 pub enum Verdict {
@@ -69,26 +68,21 @@ impl Obstacle {
             Self::Hidden(_) => "in use".into(),
             Self::NoRoom { .. } => "short of memory".into(),
             Self::Exclusive(inner) => inner.summary(),
-            Self::Claimed(_) | Self::Queued(_) | Self::Withheld(_) => self.describe(None),
+            Self::Claimed(_) | Self::Queued(_) | Self::Withheld(_) => {
+                self.describe(None, Audience::BRIEF)
+            }
         }
     }
 
     /// `now` is Unix time. Without it, claims are given no age.
-    pub fn describe(&self, now: Option<u64>) -> String {
-        self.describe_with(now, |_| None)
-    }
-
-    /// Only the processes that it names are looked up.
-    pub(super) fn describe_with(&self, now: Option<u64>, lookup: ProcessLookup) -> String {
+    pub fn describe(&self, now: Option<u64>, audience: Audience) -> String {
         match self {
             Self::Claimed(claims) => {
-                let holders = claims.iter().map(|claim| claim.describe_with_share(now));
+                let holders = claims.iter().map(|claim| audience.claim(claim, now));
                 format!("claimed by {}", first_few(holders))
             }
             Self::Processes(processes) => {
-                let each = processes
-                    .iter()
-                    .map(|process| describe_process(process, lookup));
+                let each = processes.iter().map(|process| audience.process(process));
                 format!("in use by {}", first_few(each))
             }
             Self::Hidden(HiddenUse { used, total, sign }) => {
@@ -112,32 +106,17 @@ impl Obstacle {
             } => {
                 format!("{free} MiB free, of which {promised} MiB is claimed; {needed} MiB needed")
             }
-            Self::Exclusive(inner) => format!(
-                "in exclusive mode, and {}",
-                inner.describe_with(now, lookup)
-            ),
-            Self::Withheld(withheld) => withheld.to_string(),
+            Self::Exclusive(inner) => {
+                format!("in exclusive mode, and {}", inner.describe(now, audience))
+            }
+            Self::Withheld(withheld) => withheld.describe(audience),
             Self::Queued(waiter) => {
-                format!("held for {}, who is waiting ahead", waiter.describe(now))
+                format!(
+                    "held for {}, who is waiting ahead",
+                    audience.claim(waiter, now)
+                )
             }
         }
-    }
-}
-
-/// "pid 977 (ben, python serve.py, for 3d04h, 2012 MiB)", or as much of that as is known.
-fn describe_process(process: &Process, lookup: ProcessLookup) -> String {
-    let mut parts = Vec::new();
-    if let Some(seen) = lookup(process) {
-        parts.push(printable(&clip(&seen.user, 32)));
-        parts.push(clip(&short_command_line(&seen.command), 40));
-        parts.extend(seen.age.map(|age| format!("for {}", elapsed(age))));
-    } else {
-        parts.extend(process.name.as_ref().map(|name| printable(&clip(name, 40))));
-    }
-    parts.extend(process.used_memory_mib.map(|mib| format!("{mib} MiB")));
-    match join(parts, ", ") {
-        nothing if nothing.is_empty() => format!("pid {}", process.pid),
-        details => format!("pid {} ({details})", process.pid),
     }
 }
 
@@ -188,7 +167,7 @@ pub enum Reason {
 
 impl Reason {
     /// The words follow one GPU's id or several, so the GPU is never their subject.
-    pub fn describe(&self, gpu: &Gpu) -> String {
+    pub fn describe(&self, gpu: &Gpu, audience: Audience) -> String {
         match self {
             // A launch prefers the earlier vendor unless its profile says otherwise.
             Self::OtherVendor { launch } if *launch < gpu.vendor => {
@@ -199,7 +178,7 @@ impl Reason {
             Self::MayBeAnotherJobs => "may be another job's".into(),
             Self::NotGranted => "not granted to this job".into(),
             Self::Violates(violation) => violation.reason(gpu),
-            Self::Withheld(withheld) => withheld.to_string(),
+            Self::Withheld(withheld) => withheld.describe(audience),
             Self::UnlikeName(earlier) => unlike(&gpu.name, earlier),
             Self::UnlikeArchitecture(earlier) => {
                 format!("architecture is {}", unlike(&gpu.architecture, earlier))

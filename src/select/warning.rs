@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::audience::Audience;
 use super::occupancy::Occupancy;
 use super::plan::Plan;
 use super::shortfall::{Doubt, EmptiedMask, describe_unprobed};
@@ -159,7 +160,7 @@ impl fmt::Display for Warning {
             Self::Intruder { gpu, obstacle } => write!(
                 f,
                 "GPU {gpu} was granted to this job, but is not idle: {}",
-                obstacle.describe(None)
+                obstacle.describe(None, Audience::Report { user: "" })
             ),
             Self::RanksShare(each) => write!(
                 f,

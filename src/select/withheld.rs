@@ -1,8 +1,8 @@
 //! Which GPUs the host file withholds, and how that is said.
 
-use std::fmt;
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::audience::Audience;
 use crate::gpu::{DeviceId, Gpu, Inventory};
 use crate::policy::{HostFile, Withholding};
 use crate::text::{clip, join, printable};
@@ -33,6 +33,23 @@ impl Withheld {
     /// Whether it has no `until`, so that waiting is of no use.
     pub fn is_indefinite(&self) -> bool {
         self.by.until.is_none()
+    }
+
+    /// A report leaves out whom a GPU is reserved for, and with that the reason, which is likely to name them.
+    pub fn describe(&self, audience: Audience) -> String {
+        let doubt = match self.is_in_doubt {
+            true => "its host index is unknown here, so it may be the one ",
+            false => "",
+        };
+        let terms = match (
+            audience.is_report() && !self.by.except.is_empty(),
+            self.end(),
+        ) {
+            (false, _) => self.terms(),
+            (true, Some(end)) => format!(" until {end}"),
+            (true, None) => String::new(),
+        };
+        format!("{doubt}withheld{terms}")
     }
 
     /// What follows the word "withheld": " from all but ana until 2027-01-04T18:00:00Z: paper deadline".
@@ -102,14 +119,4 @@ fn may_name(id: &DeviceId, gpu: &Gpu, inventory: &Inventory) -> bool {
     could_fit
         && gpu.physical_index.is_none()
         && !inventory.of(gpu.vendor).any(|(_, other)| names(id, other))
-}
-
-impl fmt::Display for Withheld {
-    /// "withheld for ana until 2027-01-04T18:00:00Z: paper deadline"
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_in_doubt {
-            f.write_str("its host index is unknown here, so it may be the one ")?;
-        }
-        write!(f, "withheld{}", self.terms())
-    }
 }

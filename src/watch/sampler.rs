@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::handover::Hardware;
-use crate::gpu::{Gpu, Occupants, Owner, Pids, Viewpoint};
+use crate::gpu::{Gpu, Occupants, Owner, Pids, Process, Viewpoint};
 use crate::os::child::{Child, ChildError, Parent};
 use crate::os::process::{Family, Kinship};
 use crate::probe::meter::{self, Counters, Meter};
@@ -178,21 +178,21 @@ impl Sampler<'_> {
     }
 
     fn read(&mut self, gpu: &Gpu, is_granted: bool) -> Option<Reading> {
-        let (mut gpu, drawing) = self.meter.usage(gpu)?;
+        let mut gpu = self.meter.usage(gpu)?;
         // The load is from before the job started, and any that there is now may be the job's own.
         gpu.utilization = None;
-        let processes = gpu.processes.as_mut()?;
-        let pids = processes.iter().chain(&drawing).map(|process| process.pid);
+        let pids = gpu.clients().map(|process| process.pid);
         let kinships: HashMap<u32, Kinship> =
             pids.map(|pid| (pid, self.family.kinship(pid))).collect();
-        // Drawing on another GPU is not straying: a window goes to whichever GPU has the screen.
-        for client in drawing {
-            if is_granted && kinships[&client.pid] == Kinship::Descendant {
-                let own_mib = client.used_memory_mib.unwrap_or(0);
-                gpu.graphics_memory_mib = gpu.graphics_memory_mib.map(|mib| mib - own_mib);
-                processes.push(client);
-            }
+        // On its own GPU, any drawing at all is use.
+        let is_own =
+            |client: &mut Process| is_granted && kinships[&client.pid] == Kinship::Descendant;
+        for client in gpu.drawing_clients.extract_if(.., is_own) {
+            let own_mib = client.used_memory_mib.unwrap_or(0);
+            gpu.graphics_memory_mib = gpu.graphics_memory_mib.map(|mib| mib - own_mib);
+            gpu.processes.as_mut()?.push(client);
         }
+        gpu.processes.as_ref()?;
         Some((gpu, kinships))
     }
 }

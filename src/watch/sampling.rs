@@ -136,7 +136,7 @@ pub enum RunWarning {
     NeverUsed(String),
     #[error(
         "the job ran on {0}, which it was not given, so the report fails verify; \
-         check whether it sets the visible devices itself"
+         it may set the visible devices itself, and --confine would keep it to its own"
     )]
     Strayed(String),
     #[error(

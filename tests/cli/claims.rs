@@ -171,6 +171,64 @@ fn shares_inside_a_share_are_not_counted_twice() {
 }
 
 #[test]
+fn a_claim_whose_shell_has_ended_is_named_by_what_holds_it() {
+    let rig = Rig::of(1, A6000);
+    let job = "exec 9<&0; cat <&9 > /dev/null 2>&1 & echo $! > worker";
+    let mut shell = rig
+        .spawn(&format!("gpurun sh -c '{job}'; echo STARTED; read line"))
+        .started();
+    let worker = rig.read("worker");
+    let worker = worker.trim();
+    eventually("cat", || {
+        rig.sh(&format!("cat /proc/{worker}/comm")).stdout == "cat\n"
+    });
+    rig.launch("")
+        .refuses(121, &format!("claimed by pid {worker} ("))
+        .says("), which sh left running");
+    let listing = rig.sh("gpurun list --json").json();
+    let occupant = &listing["gpus"][0]["occupants"][0];
+    assert_eq!(occupant["pid"].to_string(), worker);
+    assert_eq!(occupant["command"][0], "cat");
+
+    // Another user cannot see who has the claim open, and is told who is on the GPU.
+    rig.set_cards(&cards![A6000 + format!("procs={worker}:900;used=900")]);
+    rig.launch("STANDIN_FAIL=open:/fd:13")
+        .refuses(121, "(sh, which has ended or is out of sight, for ")
+        .says(&format!("and in use by pid {worker} ("));
+    shell.release();
+}
+
+#[test]
+fn a_report_names_no_other_user_or_their_program() {
+    let rig = Rig::of(4, CARD48);
+    rig.script("their-model", "#!/bin/sh\necho STARTED; read line\n");
+    let theirs = "exec env STANDIN_USER=colleague gpurun --no-report";
+    let holder = rig.spawn(&format!("{theirs} -d 0 ./their-model")).started();
+    let _waiter = rig.spawn(&format!("{theirs} -d 0,1 --wait ./their-model"));
+    eventually("a ticket", || {
+        rig.claim_files()
+            .iter()
+            .any(|name| name.ends_with(".ticket"))
+    });
+    let busy = format!("procs={0}:900;graphics={0}:900;used=900", holder.pid());
+    rig.set_cards(&cards![CARD48, CARD48, CARD48 + busy, CARD48]);
+    let withhold = "[[withhold]]\ndevice = 3\nexcept = ['colleague']\nreason = 'for colleague'";
+    rig.write("root/etc/gpurun/host.toml", withhold);
+
+    let refusal = rig.launch("").refuses(121, "claimed by colleague (");
+    (refusal.says("held for colleague").says("their-model")).says("from all but colleague");
+    let reasons = rig.last_report()["passed_over"].take();
+    assert_eq!(reasons[0]["reason"], "claimed by another user");
+    assert_eq!(reasons[3]["reason"], "withheld");
+    // A process whose owner cannot be read is not known to be this user's.
+    let report = rig
+        .launch("STANDIN_FAIL=open:/status:13 -d 2 --memory 1GiB")
+        .report();
+    assert_eq!(report["gpus"][0]["processes"][0]["pid"], holder.pid());
+    (rig.sh("cat gpurun-reports/*.json").hides("colleague")).hides("their-model");
+}
+
+#[test]
 fn an_unusable_folder_is_a_loud_125() {
     let rig = Rig::of(1, A6000);
     rig.write("file", "");

@@ -19,6 +19,8 @@ DISPLAY_SERVERS = {
 MPS_SERVER = "nvidia-cuda-mps-server"
 LARGEST_DESKTOP_PROGRAM_MIB = 512
 SMALLEST_JOB_MIB = 256
+MOST_IDLE_MIB = 4096
+MOST_DESKTOP_DRAWING_MIB = 2048
 LOADED_PERCENT = 50
 PROCESSES_SHOWN = 4
 
@@ -79,7 +81,15 @@ class Usage:
         ]
 
     def verdict(self):
-        return "busy" if any(map(self.is_job, self.processes)) or self.hides_a_job() else "free"
+        is_busy = any(map(self.is_job, self.processes)) or self.has_renderers() or self.hides_a_job()
+        return "busy" if is_busy else "free"
+
+    def is_loaded(self):
+        return self.load is not None and self.load >= LOADED_PERCENT
+
+    def has_renderers(self):
+        held = sum(each.mib or 0 for each in self.processes if each.type == "G" and each.name not in DISPLAY_SERVERS)
+        return held > MOST_DESKTOP_DRAWING_MIB and (self.is_loaded() or held > (self.total or 0) / 2)
 
     def is_job(self, process):
         if process.type == "G" or process.name == MPS_SERVER:
@@ -96,10 +106,10 @@ class Usage:
         over_a_quarter = unexplained > self.total / 4
         # Drivers before 510 do not tell their own share, which a small amount may be.
         could_be_a_job = over_a_quarter or (self.reserved is not None and unexplained > SMALLEST_JOB_MIB)
-        is_loaded = self.load is not None and self.load >= LOADED_PERCENT
         if self.has_ownerless_memory:
-            return could_be_a_job and is_loaded
-        return over_a_quarter or (could_be_a_job and (is_loaded or self.is_exclusive))
+            return could_be_a_job and self.is_loaded()
+        is_large = over_a_quarter or unexplained > MOST_IDLE_MIB
+        return is_large or (could_be_a_job and (self.is_loaded() or self.is_exclusive))
 
     def __str__(self):
         """The evidence, without the programs' names, since it goes into a bug report."""

@@ -70,6 +70,8 @@ const KEPT: &[(&str, &str, Treatment)] = &[
     ("gpus.host_memory", "total_mib available_mib", Keep),
     ("gpus.processes", "pid used_memory_mib graphics", Keep),
     ("gpus.processes", "name", ProgramName),
+    ("gpus.drawing_clients", "pid used_memory_mib graphics", Keep),
+    ("gpus.drawing_clients", "name", ProgramName),
     ("gpus.mig_instance", "index parent_name gpu_instance compute_instance", Keep),
     ("gpus.mig_instance", "parent_uuid legacy_uuid", GpuIds),
     ("passed_over", "vendor id name", Keep),

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::node::{GpuNode, Node, read_clients};
 use super::{KFD, gpu_nodes, load_of};
-use crate::gpu::{Gpu, Process};
+use crate::gpu::Gpu;
 use crate::os::files::read_attribute;
 use crate::probe::bus;
 use crate::probe::meter::{Counters, Meter};
@@ -28,18 +28,17 @@ impl KfdMeter {
 }
 
 impl Meter for KfdMeter {
-    fn usage(&mut self, gpu: &Gpu) -> Option<(Gpu, Vec<Process>)> {
+    fn usage(&mut self, gpu: &Gpu) -> Option<Gpu> {
         let mut nodes = self.nodes.iter();
         let node = nodes.find(|node| Some(node.render_minor) == gpu.minor)?;
         let mut computing = node.processes(&read_clients(Path::new(KFD))?)?;
         // A few pages are no use of a GPU, and must not make a run one that strayed.
         computing.retain(|process| process.used_memory_mib != Some(0));
-        let now = Gpu {
+        Some(Gpu {
             processes: Some(computing),
             used_memory_mib: None,
             ..gpu.clone()
-        };
-        Some((now, Vec::new()))
+        })
     }
 
     fn counters(&mut self, gpu: &Gpu) -> Counters {

@@ -10,7 +10,7 @@ use nvml_wrapper::{Device, EventSet, Nvml};
 use super::faults::FaultLog;
 use super::questions::UsageQuestions;
 use super::{library, raw};
-use crate::gpu::{Driver, Gpu, Process};
+use crate::gpu::{Driver, Gpu};
 use crate::probe::meter::{Counters, Meter};
 
 /// A card in trouble can raise Xids without end.
@@ -72,7 +72,7 @@ fn subscribe(card: &Device<'static>) -> Option<EventSet<'static>> {
 }
 
 impl Meter for NvmlMeter {
-    fn usage(&mut self, gpu: &Gpu) -> Option<(Gpu, Vec<Process>)> {
+    fn usage(&mut self, gpu: &Gpu) -> Option<Gpu> {
         let card = self.card(gpu)?;
         let instance = match &gpu.mig_instance {
             Some(instance) => Some(card.mig_device_by_index(instance.index).ok()?),
@@ -86,9 +86,9 @@ impl Meter for NvmlMeter {
             log: &mut FaultLog::default(),
         };
         usage.read_compute_clients();
-        let drawing = usage.read_graphics_clients();
+        usage.read_graphics_clients();
         usage.read_memory();
-        Some((now, drawing))
+        Some(now)
     }
 
     fn counters(&mut self, gpu: &Gpu) -> Counters {

@@ -274,19 +274,21 @@ impl UsageQuestions<'_> {
         self.gpu.processes = processes;
     }
 
-    /// Marks the compute processes that draw too, and returns the clients that only draw.
-    pub fn read_graphics_clients(&mut self) -> Vec<Process> {
-        let Some(mut clients) = self.list(Clients::Graphics) else {
-            self.gpu.graphics_memory_mib = None;
-            return Vec::new();
-        };
+    /// Marks the compute processes that draw too, and notes the clients that only draw.
+    pub fn read_graphics_clients(&mut self) {
+        let listed = self.list(Clients::Graphics);
+        let is_known = listed.is_some();
+        let mut clients = listed.unwrap_or_default();
         for process in self.gpu.processes.iter_mut().flatten() {
             process.graphics = clients.iter().any(|client| client.pid == process.pid);
             clients.retain(|client| client.pid != process.pid);
         }
+        for client in &mut clients {
+            client.graphics = true;
+        }
         let sizes = clients.iter().filter_map(|client| client.used_memory_mib);
-        self.gpu.graphics_memory_mib = Some(sizes.sum());
-        clients
+        self.gpu.graphics_memory_mib = is_known.then(|| sizes.sum());
+        self.gpu.drawing_clients = named(clients);
     }
 
     fn read_load(&mut self) {

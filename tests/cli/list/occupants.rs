@@ -62,7 +62,7 @@ fn an_outside_process_is_named_on_the_screen_and_not_in_the_report() {
         .says(", for ")
         .says(", 2012 MiB)");
     let report = rig.last_report();
-    let as_ever = format!("in use by pid {} (sh, 2012 MiB)", hog.pid());
+    let as_ever = format!("in use by pid {} (2012 MiB)", hog.pid());
     assert_eq!(report["passed_over"][0]["reason"], as_ever);
     assert!(!report.to_string().contains("STARTED"));
 }

@@ -1,5 +1,6 @@
 //! What makes a GPU busy, and what only looks as if it did. `gpu::occupants` has the whole table.
 
+use crate::rig::watch::IN_A_CONTAINER;
 use crate::rig::*;
 
 const RTX4090: &str = "name=NVIDIA GeForce RTX 4090;total=24564;cc=8.9";
@@ -29,6 +30,42 @@ fn a_desktops_small_programs_are_no_job() {
     Rig::new(&cards![RTX4090 + format!("{desktop};mode=3")])
         .launch("")
         .refuses(121, "in use by pid 9001");
+}
+
+#[test]
+fn clients_that_only_draw_are_a_job_if_they_fill_or_load_the_card() {
+    const CARD: &str = "name=NVIDIA GeForce GTX 1080 Ti;total=11264;cc=6.1";
+    let card = |each: u32, load: u32| {
+        let clients = [9001, 9002, 9003, 9004].map(|pid| format!("{pid}:{each}"));
+        let clients = clients.join(",");
+        format!("{CARD};graphics={clients};used={};load={load}", each * 4)
+    };
+    for (each, load, code) in [
+        (2200, 95, 121),
+        (2200, 0, 121),
+        (1408, 0, 0),
+        (513, 50, 121),
+        (513, 49, 0),
+        (512, 99, 0),
+    ] {
+        Rig::of(1, &card(each, load)).launch("").exits(code);
+    }
+    let rig = Rig::of(1, &card(2200, 95));
+    rig.launch("").says("in use by pid 9001 (2200 MiB)");
+    let listing = rig.sh("gpurun list --json").json();
+    assert_eq!(listing["gpus"][0]["occupants"][3]["pid"], 9004);
+    rig.launch("--allow-busy --watch --report r.json").ok();
+    rig.sh("gpurun verify --require alone r.json")
+        .exits(1)
+        .prints("9001");
+
+    let desktop = program(&rig, "Xorg");
+    let drawing = format!("{CARD};graphics={}:9000;used=9000", desktop.pid());
+    rig.set_cards(&[format!("{drawing};load=99")]);
+    rig.launch("").gets("0");
+    let from_a_container =
+        Rig::of(1, &card(2200, 0)).launch(&format!("STANDIN_PID_NAMESPACE={IN_A_CONTAINER}"));
+    from_a_container.gets("0").says_only_the_launch_line();
 }
 
 #[test]

@@ -178,6 +178,17 @@ fn a_job_that_only_draws_uses_its_gpu() {
 }
 
 #[test]
+fn drawing_on_another_gpu_is_straying_unless_it_is_only_a_window() {
+    for (mib, strayed_to) in [(1450, json!([uuid(0)])), (256, json!([]))] {
+        let rig = Rig::live(&cards![A6000, A6000], "");
+        let script = format!("card 1 procs=$$:900; card 0 graphics=$$:{mib}; sampled");
+        let run = rig.watch("-d 1 --report r.json", &script).ok();
+        assert_eq!(rig.json("r.json")["run"]["strayed_to"], strayed_to);
+        assert_eq!(run.stderr.contains("--confine would keep it"), mib > 256);
+    }
+}
+
+#[test]
 fn xids_are_recorded_and_told_apart() {
     let rig = Rig::live(&cards![A6000], "");
     rig.watch("", "sampled; card 0 xid=31; sampled; card 0 xid=79; exit 1")
