@@ -14,7 +14,7 @@ pub mod write;
 
 pub use read::{Document, is_finder_litter, read_report};
 pub use record::{
-    Code, Confined, Failure, HostFileRecord, HostRecord, MaskRecord, Outcome, Report, Software,
-    Text, is_generated_name, schema,
+    Code, Confined, Container, Failure, HostFileRecord, HostRecord, MaskRecord, Outcome, Report,
+    Software, Text, is_generated_name, schema,
 };
 pub use run::{GpuUsage, Points, RunRecord, RunState, Series, Survivor};

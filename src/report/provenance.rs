@@ -39,6 +39,7 @@ pub fn code(env: &Environment) -> Result<Code, GitError> {
         commit: Some(commit),
         dirty: Some(diff_sha256 != sha256_of(io::empty())?),
         diff_sha256: Some(diff_sha256),
+        ..Code::default()
     })
 }
 
@@ -129,5 +130,6 @@ pub fn software(program: Option<&OsStr>, env: &Environment) -> Software {
     Software {
         python_packages: python::packages(&executable, env),
         executable: Some(executable.as_os_str().into()),
+        ..Software::default()
     }
 }

@@ -168,14 +168,20 @@ impl HostFileRecord {
     }
 }
 
-/// The state of the git repository around the working folder. Only tracked files count.
+/// The state of the git repository that has the command's script, or else the working folder.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Code {
     pub commit: Option<String>,
-    /// Whether any tracked file differs from the commit.
+    /// Whether a tracked file differs from the commit, in a submodule too, or the script is untracked.
     pub dirty: Option<bool>,
     /// Of the patch from the commit to the files. Two dirty runs with one value had the same edits.
     pub diff_sha256: Option<String>,
+    /// The repository's top folder, where the patch applies.
+    pub repository: Option<Text>,
+    /// The script that the command names, from that folder. The path is absolute if it is outside.
+    pub script: Option<Text>,
+    /// Changed files of which the patch has only a hash, so that it cannot restore them.
+    pub left_out: Option<Vec<Text>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -184,6 +190,18 @@ pub struct Software {
     pub executable: Option<Text>,
     /// Each package's version, by name. Null unless the command is Python or a script of its.
     pub python_packages: Option<BTreeMap<String, String>>,
+    /// Null where there is no sign of one.
+    pub container: Option<Container>,
+    /// Those of LD_LIBRARY_PATH, LD_PRELOAD and LOADEDMODULES that the command got.
+    pub variables: Option<BTreeMap<String, Text>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Container {
+    /// `apptainer`, `singularity`, `podman`, `enroot` or `docker`.
+    pub runtime: String,
+    /// The image's path or name. Null where the runtime does not tell those inside.
+    pub image: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

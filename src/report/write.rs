@@ -351,6 +351,11 @@ pub fn leave_copy(folder: &Path, report: &Report) -> Result<(), CopyError> {
     })
 }
 
+/// Where the patch with this hash is kept, for the reports in `folder`.
+pub fn patch_path(folder: &Path, sha256: &str) -> PathBuf {
+    folder.join("patches").join(format!("{sha256}.patch"))
+}
+
 /// The folder that a launch would write its report to.
 pub fn default_folder(env: &Environment) -> PathBuf {
     let chosen = env.setting("GPURUN_REPORT_DIR");
