@@ -15,6 +15,7 @@ fn a6000s() -> Rig {
 pub fn beside_gnu_time() {
     start_and_end();
     while_watching();
+    large_job();
     report_of_a_week();
 }
 
@@ -50,14 +51,7 @@ fn while_watching() {
             ))
             .started();
         std::thread::sleep(Duration::from_millis(500));
-        let children =
-            fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.pid())).unwrap();
-        let command = rig.read("pid");
-        let helpers = children
-            .split_whitespace()
-            .filter(|&pid| pid != command.trim());
-        let mut pids: Vec<String> = helpers.map(String::from).collect();
-        pids.push(job.pid().to_string());
+        let pids = wrapper_pids(&rig, &job);
 
         let before = cpu_seconds(&pids);
         std::thread::sleep(WINDOW);
@@ -68,6 +62,51 @@ fn while_watching() {
             pids.len()
         );
     }
+}
+
+/// The wrapper and its helpers, without the command, which has written its pid to the file `pid`.
+fn wrapper_pids(rig: &Rig, job: &Background) -> Vec<String> {
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.pid())).unwrap();
+    let command = rig.read("pid");
+    let helpers = children
+        .split_whitespace()
+        .filter(|&pid| pid != command.trim());
+    let mut pids: Vec<String> = helpers.map(String::from).collect();
+    pids.push(job.pid().to_string());
+    pids
+}
+
+/// Sixteen processes, each with 3,000 mappings of a library, of which a quarter are code.
+const LARGE_JOB: &str = r#"
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+int main(void) {
+    int file = open("libcudnn.so.9", O_RDONLY);
+    for (int i = 0; i < 3000; i++)
+        if (mmap(0, 4096, i % 4 ? PROT_READ : PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0) == MAP_FAILED) return 1;
+    int is_first = 1;
+    for (int i = 0; i < 15 && is_first; i++) is_first = fork() != 0;
+    if (is_first) puts("STARTED");
+    fflush(stdout);
+    while (getchar() != EOF) {}
+}
+"#;
+
+/// From the job's very start, so that the first look at its libraries counts too.
+fn large_job() {
+    const WINDOW: Duration = Duration::from_secs(60);
+    let rig = a6000s();
+    rig.write("job.c", LARGE_JOB);
+    rig.sh("cc -o job job.c && cp job libcudnn.so.9").ok();
+    let job = rig
+        .spawn("exec gpurun --watch -n 8 sh -c 'echo $$ > pid; exec ./job'")
+        .started();
+    std::thread::sleep(WINDOW);
+    let percent = cpu_seconds(&wrapper_pids(&rig, &job)) / WINDOW.as_secs_f64() * 100.0;
+    assert_eq!(rig.last_run()["libraries"][0]["name"], "libcudnn");
+    println!("watching 16 processes with 3,000 mappings each: {percent:.3}% of a core");
 }
 
 /// Of every thread of these processes.

@@ -7,7 +7,7 @@ use super::lookup::read;
 use crate::os::output::{print, warn};
 use crate::report::Report;
 use crate::report::compare::{
-    Comparison, FieldChange, OPTIONAL_PARTS, blind_spots, compared_parts, is_masked,
+    CODE, Comparison, FieldChange, LIBRARIES, PACKAGES, blind_spots, compared_parts, is_masked,
 };
 use crate::text::{columns, printable};
 
@@ -83,12 +83,15 @@ fn scope(a: &Report, b: &Report, comparison: &Comparison) -> String {
     if !unseen.is_empty() {
         text += &format!("Not compared: {}.\n", printable(&unseen.join(", ")));
     }
-    if OPTIONAL_PARTS.into_iter().any(is_blind_spot) {
+    if is_blind_spot(CODE) || is_blind_spot(PACKAGES) {
         text += if a.software.is_some() && b.software.is_some() {
             "--provenance finds code only with git, and packages only for Python.\n"
         } else {
             "A launch records code and packages with --provenance.\n"
         };
+    }
+    if is_blind_spot(LIBRARIES) && (a.run.is_none() || b.run.is_none()) {
+        text += "A launch records GPU libraries with --watch.\n";
     }
     text
 }

@@ -11,6 +11,7 @@ use super::{AuditError, lookup};
 use crate::environment::Job;
 use crate::gpu::{Gpu, grouped};
 use crate::os::output::print;
+use crate::report::compare::Build;
 use crate::report::{GpuUsage, Points, Report, RunRecord, RunState};
 use crate::text::{columns, counted, elapsed, join, json, or_unknown};
 
@@ -282,6 +283,15 @@ fn add_run(page: &mut LabelledLines, run: &RunRecord, gpus: &[Gpu]) {
     for (gpu, usage) in gpus.iter().zip(&run.gpus) {
         page.lines(&format!("on GPU {}", gpu.label()), usage_lines(usage));
     }
+    let libraries = run.libraries.iter().flatten();
+    let rows = libraries.map(|it| {
+        vec![
+            it.name.clone(),
+            Build::of(it).to_string(),
+            it.path.to_string(),
+        ]
+    });
+    page.lines("libraries", columns(&rows.collect::<Vec<_>>(), &[]));
     page.lines("interrupted by", &run.interrupted_by);
     let survivors = run.left_running.iter().flatten();
     page.lines(

@@ -5,9 +5,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -502,6 +504,57 @@ impl OwnProcess {
         let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid));
         let mut entries = descriptors.into_iter().flatten().flatten();
         entries.any(|entry| fs::read_link(entry.path()).is_ok_and(|open| open == path))
+    }
+
+    /// The files that it has mapped to be run: its program and its libraries. `None` if /proc does not tell, as for
+    /// another user's process.
+    pub fn mapped_code(&self) -> Option<Vec<MappedFile>> {
+        // procfs-core's `MemoryMaps` fails as a whole for one path that is not UTF-8.
+        let mut maps = BufReader::new(fs::File::open(format!("/proc/{}/maps", self.pid)).ok()?);
+        let (mut files, mut line) = (Vec::new(), Vec::new());
+        while maps.read_until(b'\n', &mut line).ok()? > 0 {
+            files.extend(MappedFile::if_code(self.pid, &line));
+            line.clear();
+        }
+        Some(files)
+    }
+}
+
+pub struct MappedFile {
+    pid: u32,
+    pub path: PathBuf,
+    pub inode: u64,
+}
+
+impl MappedFile {
+    /// `line` has the addresses, permissions, offset, device, inode and path of one mapping.
+    fn if_code(pid: u32, line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        if !fields.nth(1)?.contains(&b'x') {
+            return None;
+        }
+        let inode = str::from_utf8(fields.nth(2)?).ok()?.parse().ok()?;
+        let path = fields.next()?.trim_ascii();
+        let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+        path.starts_with(b"/").then(|| Self {
+            pid,
+            path: OsStr::from_bytes(path).into(),
+            inode,
+        })
+    }
+
+    /// The file, and the path that leads to it from here. `None` if it has been deleted or replaced.
+    pub fn open(&self) -> Option<(PathBuf, fs::File)> {
+        // A process in a container has other files under the same paths.
+        let mut in_its_root = OsString::from(format!("/proc/{}/root", self.pid));
+        in_its_root.push(&self.path);
+        // An overlay keeps its layer's number in the high bits of an inode, which the maps can lack.
+        let is_same =
+            |found: fs::Metadata| found.is_file() && found.ino() as u32 == self.inode as u32;
+        let mut paths = [self.path.clone(), in_its_root.into()].into_iter();
+        let path = paths.find(|path| path.metadata().is_ok_and(is_same))?;
+        let file = fs::File::open(&path).ok()?;
+        Some((path, file))
     }
 }
 

@@ -4,12 +4,12 @@
 //! does not compile until it is either listed as a fact or set aside with `_`, under the reason.
 
 use std::borrow::Borrow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::Report;
+use super::{Library, Report};
 use crate::gpu::{Driver, Gpu, Vendor, is_one_model, is_same_name};
 use crate::policy::Weight::{self, Difference, Note};
 use crate::policy::{Policy, REQUEST_KEYS};
@@ -19,7 +19,10 @@ use crate::text::json::{tree, words};
 /// The parts of a run that every full report has.
 const BASIC_PARTS: [&str; 4] = ["hardware", "driver", "recorded variables", "policy"];
 /// The parts of a run that are compared only where both runs recorded them.
-pub const OPTIONAL_PARTS: [&str; 2] = ["code", "Python packages"];
+pub const OPTIONAL_PARTS: [&str; 3] = [CODE, PACKAGES, LIBRARIES];
+pub const CODE: &str = "code";
+pub const PACKAGES: &str = "Python packages";
+pub const LIBRARIES: &str = "GPU libraries";
 
 /// "hardware, driver, ...": the parts of a run that are not, as a whole, blind spots.
 pub fn compared_parts(is_blind_spot: impl Fn(&str) -> bool) -> String {
@@ -35,7 +38,11 @@ pub fn blind_spots(report: &Report) -> Vec<String> {
         let rest = "hardware other than the first GPU's name and memory";
         return parts.chain([&rest]).map(|&part| part.into()).collect();
     }
-    let is_recorded = [report.code.is_some(), report.python_packages().is_some()];
+    let is_recorded = [
+        report.code.is_some(),
+        report.python_packages().is_some(),
+        libraries(report).is_some(),
+    ];
     let parts = OPTIONAL_PARTS.into_iter().zip(is_recorded);
     let lacking = parts.filter(|(_, is_recorded)| !is_recorded);
     let mut spots: Vec<String> = lacking.map(|(part, _)| part.into()).collect();
@@ -58,6 +65,13 @@ pub fn blind_spots(report: &Report) -> Vec<String> {
     }
     let unknown: BTreeSet<&str> = unknown.into_iter().collect();
     spots.extend(unknown.into_iter().map(String::from));
+    let unidentified = (libraries(report).into_iter().flatten()).filter(|it| it.build_id.is_none());
+    let unidentified: BTreeSet<&String> = unidentified.map(|library| &library.name).collect();
+    spots.extend(
+        unidentified
+            .iter()
+            .map(|name| format!("the build of {name}")),
+    );
     let variables =
         (report.variables.iter()).map(|(name, value)| ("variables", name, value.as_str()));
     let env = (report.policy.env.iter()).map(|(name, value)| ("policy.env", name, value.as_str()));
@@ -163,6 +177,7 @@ impl Comparison {
             Compare::WhereRecorded => {
                 return self.compare_entries(field, &a.value, &b.value, Difference);
             }
+            Compare::AsLibraries => return self.compare_libraries(field, &a.value, &b.value),
             Compare::Whole(weight) => weight,
             Compare::AsModelName if have_one_name(gpus) => return,
             Compare::AsModelName => Difference,
@@ -204,12 +219,89 @@ impl Comparison {
         }
     }
 
+    /// Frameworks load a library when they first need it, so one that only one run has is a note.
+    fn compare_libraries(&mut self, field: &str, a: &Value, b: &Value) {
+        let [Ok(a), Ok(b)] = [a, b].map(BuildsByName::deserialize) else {
+            return;
+        };
+        let names: BTreeSet<&String> = a.keys().chain(b.keys()).collect();
+        for name in names {
+            let builds = [a.get(name), b.get(name)];
+            let weight = match builds {
+                [Some(a), Some(b)] if Build::are_known_to_differ(a, b) => Difference,
+                [Some(_), Some(_)] => continue,
+                _ => Note,
+            };
+            let [a, b] =
+                builds.map(|it| it.map_or("not seen".into(), |builds| join(builds, " and ")));
+            self.changes_of(weight).push(FieldChange {
+                field: format!("{field}.{name}"),
+                a,
+                b,
+                both_known: true,
+            });
+        }
+    }
+
     fn changes_of(&mut self, weight: Weight) -> &mut Vec<FieldChange> {
         match weight {
             Difference => &mut self.differences,
             Note => &mut self.notes,
         }
     }
+}
+
+/// A job can load one library in several builds.
+type BuildsByName = BTreeMap<String, BTreeSet<Build>>;
+
+/// What tells one build of a library from another, wherever it is installed.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Build {
+    version: Option<String>,
+    id: Option<String>,
+}
+
+impl Build {
+    pub fn of(library: &Library) -> Self {
+        Self {
+            version: library.version.clone(),
+            id: library.build_id.clone(),
+        }
+    }
+
+    /// Build ids decide, and versions only where an id is unknown.
+    fn are_known_to_differ(a: &BTreeSet<Self>, b: &BTreeSet<Self>) -> bool {
+        let differ_in = |part: fn(&Self) -> Option<&String>| {
+            let [a, b] = [a, b].map(|it| it.iter().map(part).collect::<Option<BTreeSet<_>>>());
+            Some(a? != b?)
+        };
+        let by_id = differ_in(|build| build.id.as_ref());
+        by_id.or_else(|| differ_in(|build| build.version.as_ref())) == Some(true)
+    }
+}
+
+impl std::fmt::Display for Build {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.version, &self.id) {
+            (Some(version), Some(id)) => write!(f, "{version} (build {id:.12})"),
+            (Some(version), None) => write!(f, "{version}"),
+            (None, Some(id)) => write!(f, "build {id:.12}"),
+            (None, None) => write!(f, "an unknown build"),
+        }
+    }
+}
+
+fn libraries(report: &Report) -> Option<&Vec<Library>> {
+    report.run.as_ref()?.libraries.as_ref()
+}
+
+fn builds_by_name(report: &Report) -> Option<BuildsByName> {
+    let mut builds = BuildsByName::new();
+    for library in libraries(report)? {
+        let of_name = builds.entry(library.name.clone()).or_default();
+        of_name.insert(Build::of(library));
+    }
+    Some(builds)
 }
 
 fn have_one_name(gpus: &[&Gpu]) -> bool {
@@ -246,6 +338,8 @@ enum Compare {
     ByEntry(Weight),
     /// A difference, entry by entry, but only if both runs recorded it.
     WhereRecorded,
+    /// A difference for each library that both runs loaded, in different builds.
+    AsLibraries,
     /// A difference, unless the two names are spellings of one.
     AsModelName,
     /// A difference if it makes two models of cards with one name, and otherwise a note.
@@ -414,7 +508,7 @@ fn facts_of_report(report: &Report) -> Vec<Fact> {
         host_file: _,
         attached: _,
         has_only_six_fields: _,
-        // How it went, which is a result and not a condition.
+        // How it went, which is a result and not a condition, but for the libraries that it loaded.
         run: _,
     } = report;
     let command_line = join(command.iter().map(|word| words(&tree(word))), " ");
@@ -426,6 +520,11 @@ fn facts_of_report(report: &Report) -> Vec<Fact> {
         difference("rocm_version", rocm_version),
         fact("variables", variables, Compare::ByEntry(Difference)),
         fact("code", code, Compare::WhereRecorded),
+        fact(
+            "run.libraries",
+            &builds_by_name(report),
+            Compare::AsLibraries,
+        ),
         fact(
             "software.python_packages",
             &report.python_packages(),

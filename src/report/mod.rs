@@ -17,4 +17,4 @@ pub use record::{
     Code, Confined, Container, Failure, HostFileRecord, HostRecord, MaskRecord, Outcome, Report,
     Software, Text, is_generated_name, schema,
 };
-pub use run::{GpuUsage, Points, RunRecord, RunState, Series, Survivor};
+pub use run::{GpuUsage, Library, Points, RunRecord, RunState, Series, Survivor};

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
+use super::Text;
 use crate::gpu::Gpu;
 use crate::text::join;
 
@@ -51,6 +52,8 @@ pub struct RunRecord {
     pub strayed_to: Option<Vec<String>>,
     /// The job's work that outlived the command. Set at the end, and null if it could not be looked for.
     pub left_running: Option<Vec<Survivor>>,
+    /// The GPU libraries that the job was seen to load. Null if none was, and one could have gone unseen.
+    pub libraries: Option<Vec<Library>>,
     /// What gpurun warned of after the launch.
     #[serde(default)]
     pub warnings: Vec<String>,
@@ -62,6 +65,19 @@ pub struct Survivor {
     pub pid: u32,
     /// The file name of its program.
     pub name: String,
+}
+
+/// A GPU library that a process of the job had loaded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Library {
+    /// Such as libcudnn.
+    pub name: String,
+    /// The file, with links followed.
+    pub path: Text,
+    /// From the file's name, or from the wheel of NVIDIA's that installed it.
+    pub version: Option<String>,
+    /// The linker's GNU build id, in hex.
+    pub build_id: Option<String>,
 }
 
 /// What happened on one granted GPU.

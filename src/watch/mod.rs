@@ -4,10 +4,12 @@
 //! becomes the command, so none of that differs under `--watch`. The parent is the watcher.
 
 mod handover;
+mod libraries;
 mod recording;
 mod relay;
 mod sampler;
 mod sampling;
+mod scanner;
 mod survivors;
 mod tally;
 mod witness;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::handover::Handover;
 use super::relay::{Ending, Relay};
 use super::sampling::{RunWarning, Sampling};
+use super::scanner::Scanner;
 use super::survivors;
 use super::tally::to_milliseconds;
 use super::writer::{LastWrite, Writer};
@@ -25,6 +26,7 @@ pub struct Recording {
     report: Report,
     writer: Writer,
     sampling: Option<Sampling>,
+    scanner: Scanner,
     quiet: bool,
     launch_cpu_time: Duration,
     started: Instant,
@@ -42,11 +44,13 @@ impl Recording {
             handover.copy_folder.map(PathBuf::from),
             job,
         );
+        let works_elsewhere = (handover.hardware.as_ref()).is_some_and(|it| it.works_elsewhere);
         let sampling = (handover.hardware).map(|hardware| Sampling::start(hardware, job, started));
         Self {
             report: handover.report,
             writer,
             sampling,
+            scanner: Scanner::start(job, works_elsewhere),
             quiet: handover.quiet,
             launch_cpu_time: handover.launch_cpu_time,
             started,
@@ -60,6 +64,7 @@ impl Recording {
         if let Some(sampling) = &mut self.sampling {
             sampling.collect(time);
         }
+        self.scanner.collect();
         if time >= self.next_report {
             let run = self.run_until(time, host::timestamp());
             self.writer.write_interim(&run);
@@ -76,6 +81,7 @@ impl Recording {
         }
         let left_running =
             survivors::left_running(relay, || self.sampling.as_mut()?.pids_on_gpus());
+        self.scanner.finish(&relay.family);
         let work_left = left_running.clone().filter(|work| !work.is_empty());
         let mut warnings = match &mut self.sampling {
             Some(sampling) => sampling.finish(&self.report, work_left.is_some(), &relay.family),
@@ -106,6 +112,7 @@ impl Recording {
     fn run_until(&self, time: Duration, last_seen: String) -> RunRecord {
         let mut run = RunRecord::starting(&self.report.gpus, last_seen);
         run.seconds = to_milliseconds(time.as_secs_f64());
+        run.libraries = self.scanner.libraries();
         if let Some(sampling) = &self.sampling {
             run.gpus = sampling.tally.usage();
             run.strayed_to = sampling.tally.strayed_to();

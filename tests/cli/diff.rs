@@ -51,8 +51,10 @@ fn moments_are_not_differences_and_another_card_of_the_kind_is_a_note() {
         same_card.stdout,
         "No difference that could change results, in what was compared.\n\n\
          Compared: hardware, driver, recorded variables, policy.\n\
-         Not compared: code (in neither report), Python packages (in neither report).\n\
-         A launch records code and packages with --provenance.\n"
+         Not compared: code (in neither report), Python packages (in neither report), \
+         GPU libraries (in neither report).\n\
+         A launch records code and packages with --provenance.\n\
+         A launch records GPU libraries with --watch.\n"
     );
     against_plain(
         Rig::new(&cards![A6000, A6000 + "name=RTX A6000"]),

@@ -42,6 +42,7 @@ fn ran(report: &mut Value, hours: f64, exit_code: Option<u8>) {
         "seconds": hours * 3600.0,
         "gpus": gpus.collect::<Vec<_>>(),
         "strayed_to": [],
+        "libraries": [],
     });
 }
 

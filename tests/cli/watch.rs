@@ -3,6 +3,7 @@
 mod ending;
 mod files;
 mod harmless;
+mod libraries;
 mod signals;
 mod survivors;
 mod trouble;

@@ -32,7 +32,7 @@ fn a_sound_run_meets_every_check_and_one_that_says_too_little_does_not() {
     assert_eq!(
         after_the_table(rig.sh("gpurun verify -p a6000 --require all --same all good.json")),
         "No two runs have a difference that could change results, in what was compared.\n\
-         Compared: hardware, driver, recorded variables, policy, code, Python packages.\n\
+         Compared: hardware, driver, recorded variables, policy, code, Python packages, GPU libraries.\n\
          OK against profile a6000: 1 passed, 0 failed, 0 skipped\n"
     );
     rig.launch("--report plain.json").ok();
@@ -176,11 +176,13 @@ fn masked_and_unknown_values_are_named_and_never_called_equal() {
             report["command"] = json!(["train", "--api-key", "***"]);
         });
     }
-    rig.sh("gpurun report diff res/a.json res/b.json").ok().prints(
-        "Not compared: code.diff_sha256 (in neither report), power_limit_watts (in neither report), \
+    rig.sh("gpurun report diff res/a.json res/b.json")
+        .ok()
+        .prints(
+            "code.diff_sha256 (in neither report), power_limit_watts (in neither report), \
          the masked value of policy.env.HF_TOKEN (in neither report), \
          the masked values of the command (in neither report).",
-    );
+        );
     rig.sh("gpurun verify --same all res").ok().prints(
         "power_limit_watts (unknown in 2 runs), the masked value of policy.env.HF_TOKEN (unknown in 2 runs).",
     );
@@ -365,7 +367,7 @@ fn same_all_agrees_with_diff_on_every_pair() {
         .prints("software.python_packages.torch  2.5 -> 2.6");
     rig.sh("gpurun verify --same all 0.json 4.json")
         .ok()
-        .prints("Not compared: code (unknown in 1 run), Python packages (unknown in 1 run).");
+        .prints("code (unknown in 1 run), Python packages (unknown in 1 run)");
     let result = rig.sh("gpurun verify --json --same all 0.json 4.json 5.json");
     let groups = &result.exits(1).json()["same"][0]["groups"];
     assert_eq!(groups[0]["runs"], 1);
@@ -376,11 +378,17 @@ fn same_all_agrees_with_diff_on_every_pair() {
 fn diff_says_what_it_compared() {
     let rig = Rig::of(1, A6000);
     launch_as(&rig, "", "plain.json", |_| {});
-    launch_as(&rig, "", "clean.json", |it| built_from(it, false, "2.5"));
-    launch_as(&rig, "", "dirty.json", |it| built_from(it, true, "2.5"));
+    launch_as(&rig, "", "clean.json", |it| {
+        finished(it);
+        built_from(it, false, "2.5")
+    });
+    launch_as(&rig, "", "dirty.json", |it| {
+        finished(it);
+        built_from(it, true, "2.5")
+    });
     rig.sh("gpurun report diff plain.json clean.json")
         .ok()
-        .prints("Not compared: code (only in the second)")
+        .prints("code (only in the second)")
         .prints("records code and packages with --provenance");
     launch_as(&rig, "--provenance", "no-git.json", |_| {});
     rig.sh("gpurun report diff no-git.json clean.json")
@@ -388,7 +396,9 @@ fn diff_says_what_it_compared() {
     let both_have_all = rig.sh("gpurun report diff clean.json dirty.json").exits(1);
     assert_eq!(
         both_have_all.prints("false -> true").stdout.lines().last(),
-        Some("Compared: hardware, driver, recorded variables, policy, code, Python packages.")
+        Some(
+            "Compared: hardware, driver, recorded variables, policy, code, Python packages, GPU libraries."
+        )
     );
 }
 

@@ -41,6 +41,9 @@ fn swept() -> Rig {
         let path = format!("results/{name}.json");
         let mut report = rig.json(&path);
         report["time"] = format!("2027-01-0{number}T09:00:00.000Z").into();
+        report["run"]["libraries"] = json!([{
+            "name": "libcudnn", "path": "/opt/lib/libcudnn.so.9", "version": "9.1.0.70", "build_id": "5c".repeat(20),
+        }]);
         report["run"]["seconds"] = (hours * 3600.0).into();
         report["run"]["gpus"][0]["energy_joules"] = ((hours * 3600.0 * 250.0) as u64).into();
         rig.write(&path, report.to_string());
