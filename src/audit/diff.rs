@@ -7,12 +7,13 @@ use super::lookup::read;
 use crate::os::output::{print, warn};
 use crate::report::Report;
 use crate::report::compare::{
-    CODE, Comparison, FieldChange, LIBRARIES, PACKAGES, blind_spots, compared_parts, is_masked,
+    CODE, Comparison, FieldChange, LIBRARIES, MOST_MINOR_PACKAGES, PACKAGES, blind_spots,
+    compared_parts, is_masked, is_minor_package,
 };
-use crate::text::{columns, printable};
+use crate::text::{columns, join, printable};
 
-/// Prints the comparison, and says whether the runs have a difference.
-pub fn run(path_a: &Path, path_b: &Path) -> Result<bool, AuditError> {
+/// Prints the comparison, and says whether the runs have a difference. `verbose` lists every package.
+pub fn run(path_a: &Path, path_b: &Path, verbose: bool) -> Result<bool, AuditError> {
     let a = read(path_a)?;
     let b = read(path_b)?;
     let are_full = !a.has_only_six_fields && !b.has_only_six_fields;
@@ -24,10 +25,7 @@ pub fn run(path_a: &Path, path_b: &Path) -> Result<bool, AuditError> {
     };
     let differ = !comparison.differences.is_empty();
     let mut text = if differ {
-        table(
-            "Differences that could change results:",
-            &comparison.differences,
-        )
+        differences(&comparison.differences, verbose)
     } else {
         "No difference that could change results, in what was compared.\n".into()
     };
@@ -43,9 +41,24 @@ pub fn run(path_a: &Path, path_b: &Path) -> Result<bool, AuditError> {
     Ok(differ)
 }
 
+/// Two environments can differ in hundreds of packages, which would bury all else.
+fn differences(changes: &[FieldChange], verbose: bool) -> String {
+    let heading = "Differences that could change results:";
+    let (major, minor) =
+        changes.split_at(changes.partition_point(|it| !is_minor_package(&it.field)));
+    if verbose || minor.len() <= MOST_MINOR_PACKAGES {
+        return table(heading, changes);
+    }
+    let count = minor.len();
+    table(heading, major)
+        + &format!("  {count} Python packages that are no GPU framework; -v lists them\n")
+}
+
 fn table(heading: &str, changes: &[FieldChange]) -> String {
     let rows: Vec<_> = changes.iter().map(row).collect();
-    format!("{heading}\n  {}\n", columns(&rows, &[]).join("\n  "))
+    let lines = columns(&rows, &[]);
+    let lines = lines.iter().map(|line| format!("  {line}\n"));
+    format!("{heading}\n{}", join(lines, ""))
 }
 
 fn row(change: &FieldChange) -> Vec<String> {

@@ -30,6 +30,8 @@ pub enum AuditError {
     NotARunId(PathBuf),
     #[error("{} records no command", shown(.0))]
     NoCommand(PathBuf),
+    #[error("{} records no Python packages; a launch of Python records them with --provenance", shown(.0))]
+    NoPackages(PathBuf),
     #[error("cannot export an artifact that has been altered: {path}: {1}", path = shown(.0))]
     Altered(PathBuf, Problem),
     #[error("cannot anonymize these reports: {0}")]

@@ -16,9 +16,10 @@ use super::anonymize::{Anonymizer, NameSurvey};
 use super::files::{Content, EXPORT_DRAFT_PREFIX, Finder, Found, MANIFEST_NAME, Origin};
 use super::manifest::{self, Manifest, REPORTS};
 use super::output::FileCounter;
+use super::overview::Overview;
 use super::study::Study;
 use super::table::Table;
-use super::totals::{Totals, statement};
+use super::totals::{Totals, sentence, statement};
 use super::verify::Requirements;
 use crate::os::files::{InputError, read_input};
 use crate::os::output::{say, warn};
@@ -46,6 +47,7 @@ pub fn run(
     let mut artifact = Artifact::new(out)?;
     let mut names = ArtifactNames::new(paths, anonymizer.as_ref());
     let mut study = Study::default();
+    let mut overview = Overview::default();
     let mut counter = FileCounter::new("wrote", env);
     for source in &sources {
         let mut bytes = read_input("report", &source.path, json::MAX_BYTES)?;
@@ -56,6 +58,7 @@ pub fn run(
         let report = parse_report(&source.path, &bytes)?;
         let name = names.choose(&source.path, &source.root, &report);
         artifact.add(&name, &bytes)?;
+        overview.add(&report);
         study.add(&name.to_string_lossy(), report);
         counter.count_file();
     }
@@ -74,7 +77,7 @@ pub fn run(
     let totals = Totals::of(&runs);
     artifact.add(
         "summary.txt".as_ref(),
-        summary(&totals, anonymize).as_bytes(),
+        summary(&totals, &overview.text(&runs), anonymize).as_bytes(),
     )?;
     artifact.finish()?;
 
@@ -167,14 +170,17 @@ fn parse_report(path: &Path, bytes: &[u8]) -> Result<Report, InputError> {
     report.map_err(|cause| InputError::of_report(path, cause))
 }
 
-fn summary(totals: &Totals, anonymize: bool) -> String {
+fn summary(totals: &Totals, overview: &str, anonymize: bool) -> String {
     let version = env!("CARGO_PKG_VERSION");
+    let for_paper = sentence(totals).map(|it| format!("For a paper:\n  {it}\n\n"));
+    let for_paper = for_paper.unwrap_or_default();
     let totals = statement(totals).join("\n");
     let mut text = format!(
-        "GPU runs, exported by gpurun {version}\n\n{totals}\n\n\
-         reports/ has a report of each launch, and runs.csv a row for each run.\n\
-         {MANIFEST_NAME} lists every file. To check them and the reports, with no GPU:\n\n    \
-         gpurun verify .\n"
+        "GPU runs, exported by gpurun {version}\n\n{totals}\n\n{for_paper}{overview}\
+         reports/ has a report of each launch, and runs.csv a row for each run, with its command.\n\
+         {MANIFEST_NAME} lists every file. Neither check needs a GPU:\n\n    \
+         sha256sum -c {MANIFEST_NAME}   # the files are unchanged\n    \
+         gpurun verify .              # and each run met its profile\n"
     );
     if anonymize {
         text += "\nThese reports are anonymized. They keep only the fields that are known to be safe.\n\

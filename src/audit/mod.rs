@@ -3,7 +3,7 @@
 //!     files -> runs -> filter -> table, verdict or artifact
 //!
 //! `files` finds the reports, `study` makes runs of them, and `field` says what value a run has.
-//! `list`, `show`, `repeat`, `diff`, `verify` and `export` are what a user can then ask for.
+//! `list`, `show`, `repeat`, `requirements`, `diff`, `verify` and `export` are what a user can then ask for.
 
 pub mod anonymize;
 pub mod diff;
@@ -16,8 +16,10 @@ pub mod list;
 pub mod lookup;
 pub mod manifest;
 mod output;
+mod overview;
 mod problem;
 pub mod repeat;
+pub mod requirements;
 pub mod show;
 pub mod study;
 pub mod table;

@@ -178,6 +178,16 @@ fn add_provenance(page: &mut LabelledLines, report: &Report) {
         let packages = report.python_packages();
         let packages = packages.map(|packages| counted(packages.len(), "Python package"));
         page.phrases("software", [executable, packages]);
+        if let Some(container) = &software.container {
+            page.phrases(
+                "container",
+                [Some(container.runtime.clone()), container.image.clone()],
+            );
+        }
+        page.lines(
+            "loader",
+            software.variables.iter().flatten().map(assignment),
+        );
     }
     let host = &report.host;
     let cpus = host.cpu_count.map(|count| counted(count as usize, "CPU"));

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::study::{End, Ending, GrantedGpu, Run};
 use crate::gpu::PlainName;
 use crate::report::RunState;
-use crate::text::{Align, columns, counted, or_unknown};
+use crate::text::{Align, columns, counted, join, or_unknown, printable};
 
 const JOULES_IN_A_KWH: f64 = 3.6e6;
 
@@ -187,6 +187,40 @@ pub fn statement(totals: &Totals) -> Vec<String> {
         lines.push("Only a launch with --watch records its end, time and energy.".into());
     }
     lines
+}
+
+/// A sentence for a paper. `None` if no run's time on a GPU is known.
+pub fn sentence(totals: &Totals) -> Option<String> {
+    let hours = totals
+        .gpu_hours
+        .filter(|_| !totals.gpu_hours_by_model.is_empty())?;
+    let bound = |left_out: usize| match left_out + totals.still_running {
+        0 => "",
+        _ => "at least ",
+    };
+    let models: Vec<_> = totals.gpu_hours_by_model.iter().collect();
+    let models = match models[..] {
+        [(model, _)] => format!("on {model}"),
+        _ => {
+            let each =
+                (models.iter()).map(|&(model, &hours)| format!("{} on {model}", figure(hours)));
+            format!("({})", join(each, ", "))
+        }
+    };
+    let runs = counted(totals.runs - totals.simulated, "run");
+    let mut text = format!(
+        "The {runs} took {}{} GPU-hours {models}",
+        bound(totals.without_hours),
+        figure(hours)
+    );
+    if let Some(energy) = totals.energy_kwh {
+        text += &format!(
+            ", and the GPUs drew {}{} kWh",
+            bound(totals.without_energy),
+            figure(energy)
+        );
+    }
+    Some(printable(&text) + ".")
 }
 
 /// "12 runs: 8 finished, 3 failed, 1 unknown; 2 more never started."

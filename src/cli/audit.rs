@@ -6,7 +6,7 @@ use super::args::{self, ListRunsArgs, ReportAction, VerifyArgs};
 use crate::audit::filter::Filter;
 use crate::audit::list::{self, ListFormat};
 use crate::audit::verify::{self, Check, Requirements};
-use crate::audit::{AuditError, diff, export, lookup, repeat, show};
+use crate::audit::{AuditError, diff, export, lookup, repeat, requirements, show};
 use crate::error::{CHECK_FAILED, Error};
 use crate::os::Environment;
 use crate::os::output::print;
@@ -21,12 +21,14 @@ pub fn report(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
             let (path, study) = lookup::find(args.report.as_deref(), &args.paths, env)?;
             if args.command {
                 repeat::run(&path, env)?;
+            } else if args.requirements {
+                requirements::run(&path)?;
             } else {
                 show::run(&path, &study)?;
             }
         }
-        ReportAction::Diff { a, b } => {
-            if diff::run(a, b)? {
+        ReportAction::Diff { a, b, verbose } => {
+            if diff::run(a, b, *verbose)? {
                 return Ok(CHECK_FAILED);
             }
         }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Library, Report};
+use super::{Code, Library, Report, Software};
 use crate::gpu::{Driver, Gpu, Vendor, is_one_model, is_same_name};
 use crate::policy::Weight::{self, Difference, Note};
 use crate::policy::{Policy, REQUEST_KEYS};
@@ -72,12 +72,35 @@ pub fn blind_spots(report: &Report) -> Vec<String> {
             .iter()
             .map(|name| format!("the build of {name}")),
     );
+    let container = (report.software.as_ref()).and_then(|it| it.container.as_ref());
+    if container.is_some_and(|it| it.image.is_none()) {
+        spots.push(IMAGE.into());
+    }
     let variables =
         (report.variables.iter()).map(|(name, value)| ("variables", name, value.as_str()));
     let env = (report.policy.env.iter()).map(|(name, value)| ("policy.env", name, value.as_str()));
     let masked = variables.chain(env).filter(|(.., value)| is_masked(value));
     spots.extend(masked.map(|(table, name, _)| format!("the masked value of {table}.{name}")));
     spots
+}
+
+const IMAGE: &str = "software.container.image";
+const PACKAGE_TABLE: &str = "software.python_packages";
+
+/// The Python packages that compute on a GPU. A long list of packages is cut down to these.
+const FRAMEWORKS: &str = "bitsandbytes cupy deepspeed flash-attn jax jaxlib keras onnxruntime-gpu sglang tensorflow \
+    tensorrt torch transformers triton vllm xformers";
+
+/// A list with more of the other packages than this gives only their number.
+pub const MOST_MINOR_PACKAGES: usize = 5;
+
+/// Whether `field` is the version of a Python package that is no GPU framework.
+pub fn is_minor_package(field: &str) -> bool {
+    let name = (field.strip_prefix(PACKAGE_TABLE)).and_then(|rest| rest.strip_prefix('.'));
+    // CuPy has a package for each CUDA, such as cupy-cuda12x.
+    name.is_some_and(|name| {
+        !name.starts_with("cupy-") && !FRAMEWORKS.split(' ').any(|it| it == name)
+    })
 }
 
 const ONLY_AMD: [&str; 2] = ["partition_mode", "rocm_version"];
@@ -126,6 +149,8 @@ impl Comparison {
             let (fact_a, fact_b) = (fact_a.borrow(), fact_b.borrow());
             self.compare_facts(fact_a.field, fact_a, fact_b, &[]);
         }
+        // The facts are listed by how much they matter, but the packages come by name.
+        (self.differences).sort_by_key(|change| is_minor_package(&change.field));
         self
     }
 
@@ -173,9 +198,9 @@ impl Comparison {
             Compare::ByEntry(weight) => {
                 return self.compare_entries(field, &a.value, &b.value, weight);
             }
-            Compare::WhereRecorded if a.value.is_null() || b.value.is_null() => return,
-            Compare::WhereRecorded => {
-                return self.compare_entries(field, &a.value, &b.value, Difference);
+            Compare::WhereRecorded(_) if a.value.is_null() || b.value.is_null() => return,
+            Compare::WhereRecorded(weight) => {
+                return self.compare_entries(field, &a.value, &b.value, weight);
             }
             Compare::AsLibraries => return self.compare_libraries(field, &a.value, &b.value),
             Compare::Whole(weight) => weight,
@@ -336,8 +361,8 @@ enum Compare {
     Whole(Weight),
     /// As a table, entry by entry, in which a missing entry means unset.
     ByEntry(Weight),
-    /// A difference, entry by entry, but only if both runs recorded it.
-    WhereRecorded,
+    /// The same, but only if both runs recorded it.
+    WhereRecorded(Weight),
     /// A difference for each library that both runs loaded, in different builds.
     AsLibraries,
     /// A difference, unless the two names are spellings of one.
@@ -351,6 +376,62 @@ pub fn deciding_facts(report: &Report) -> Vec<Fact> {
     deciding(facts_of_report(report))
 }
 
+/// All that a run is known to have had and that could change its results, for telling many runs' at once.
+#[derive(Default, Serialize)]
+pub struct Conditions {
+    /// Each field with its value in words, in the order of a comparison. A field of a GPU comes once for each.
+    pub values: Vec<(String, String)>,
+    /// The recorded tables. An entry that one of these lacks is unset, and any other missing field unknown.
+    pub tables: Vec<&'static str>,
+    pub blind_spots: Vec<String>,
+}
+
+impl Conditions {
+    pub fn of(report: &Report) -> Self {
+        let mut conditions = Self {
+            blind_spots: blind_spots(report),
+            ..Self::default()
+        };
+        for fact in report.gpus.iter().flat_map(deciding_facts_of_gpu) {
+            conditions.add(format!("gpus.{}", fact.field), &fact.value);
+        }
+        conditions.add("driver_version".into(), &tree(&report.driver_version));
+        conditions.add("cuda_version".into(), &tree(&report.cuda_version));
+        if report.has_only_six_fields {
+            return conditions;
+        }
+        for Fact {
+            field,
+            value,
+            comparison,
+        } in deciding_facts(report)
+        {
+            if matches!(comparison, Compare::AsLibraries) {
+                for (name, builds) in builds_by_name(report).unwrap_or_default() {
+                    conditions.add(format!("{field}.{name}"), &join(builds, " and ").into());
+                }
+            } else {
+                conditions.tables.extend(value.is_object().then_some(field));
+                conditions.add(field.into(), &value);
+            }
+        }
+        conditions
+    }
+
+    fn add(&mut self, field: String, value: &Value) {
+        match value {
+            Value::Null => {}
+            Value::Array(items) if items.is_empty() => {}
+            Value::Object(entries) => {
+                for (key, entry) in entries {
+                    self.add(format!("{field}.{key}"), entry);
+                }
+            }
+            _ => self.values.push((field, words(value))),
+        }
+    }
+}
+
 /// GPUs that agree in these have no difference.
 pub fn deciding_facts_of_gpu(gpu: &Gpu) -> Vec<Fact> {
     deciding(facts_of_gpu(gpu))
@@ -360,7 +441,7 @@ fn deciding(mut facts: Vec<Fact>) -> Vec<Fact> {
     facts.retain(|fact| {
         !matches!(
             fact.comparison,
-            Compare::Whole(Note) | Compare::ByEntry(Note)
+            Compare::Whole(Note) | Compare::ByEntry(Note) | Compare::WhereRecorded(Note)
         )
     });
     facts
@@ -455,7 +536,7 @@ fn facts_of_gpu(gpu: &Gpu) -> Vec<Fact> {
     ]
 }
 
-/// The facts of a run other than its GPUs and its driver.
+/// The facts of a run other than its GPUs and its driver, with those that matter most first.
 fn facts_of_report(report: &Report) -> Vec<Fact> {
     let Report {
         outcome,
@@ -512,27 +593,64 @@ fn facts_of_report(report: &Report) -> Vec<Fact> {
         run: _,
     } = report;
     let command_line = join(command.iter().map(|word| words(&tree(word))), " ");
+    let code = code.as_ref().map(|code| {
+        let Code {
+            commit,
+            dirty,
+            diff_sha256,
+            // Where the code is, and what its hash already covers.
+            repository: _,
+            script: _,
+            left_out: _,
+        } = code;
+        json!({"commit": commit, "dirty": dirty, "diff_sha256": diff_sha256})
+    });
+    let unrecorded = Software::default();
+    let Software {
+        executable,
+        python_packages,
+        container,
+        variables: loader_variables,
+    } = software.as_ref().unwrap_or(&unrecorded);
+    // Releases that looked for no container did not record these variables either.
+    let no_container = loader_variables.as_ref().map(|_| "no container");
+    let (runtime, image) = match container {
+        Some(container) => (Some(container.runtime.as_str()), container.image.as_deref()),
+        None => (no_container, no_container),
+    };
+    let loader_variables = loader_variables.as_ref().map(|table| {
+        let readable = table.iter().map(|(name, value)| (name, value.as_str()));
+        readable.collect::<BTreeMap<_, _>>()
+    });
     vec![
         difference("outcome", outcome),
         difference("simulated", simulated),
         difference("device", device),
-        note("confined", confined),
         difference("rocm_version", rocm_version),
-        fact("variables", variables, Compare::ByEntry(Difference)),
-        fact("code", code, Compare::WhereRecorded),
+        fact("code", &code, Compare::WhereRecorded(Difference)),
+        fact(IMAGE, &image, Compare::WhereRecorded(Difference)),
         fact(
             "run.libraries",
             &builds_by_name(report),
             Compare::AsLibraries,
         ),
         fact(
-            "software.python_packages",
-            &report.python_packages(),
-            Compare::WhereRecorded,
+            PACKAGE_TABLE,
+            python_packages,
+            Compare::WhereRecorded(Difference),
         ),
-        note(
-            "software.executable",
-            &software.as_ref().map(|it| &it.executable),
+        fact("variables", variables, Compare::ByEntry(Difference)),
+        note("confined", confined),
+        note("software.executable", executable),
+        fact(
+            "software.container.runtime",
+            &runtime,
+            Compare::WhereRecorded(Note),
+        ),
+        fact(
+            "software.variables",
+            &loader_variables,
+            Compare::WhereRecorded(Note),
         ),
         note("job.shards", &job.as_ref().and_then(|job| job.shards)),
         note(

@@ -1,5 +1,7 @@
 //! `gpurun report show`, `diff` and `schema`.
 
+use serde_json::{Value, json};
+
 use crate::rig::*;
 
 /// Diffs a launch on a plain A6000 with a launch on `rig`.
@@ -101,6 +103,75 @@ fn a_request_is_a_difference_or_a_note_as_it_is_declared() {
     .ok()
     .prints("policy.request.ignore_processes  unset -> ollama")
     .prints("policy.request.check_cuda");
+}
+
+/// Saves the report of a launch with `software` in it.
+fn save_with_software(rig: &Rig, path: &str, software: Value) {
+    let mut report = rig.launch("").report();
+    report["software"] = software;
+    rig.write(path, report.to_string());
+}
+
+#[test]
+fn another_image_is_a_difference_and_the_loader_s_variables_are_notes() {
+    let rig = Rig::of(1, A6000);
+    let inside = |runtime: &str, image: Option<&str>| json!({"container": {"runtime": runtime, "image": image}, "variables": {}});
+    save_with_software(&rig, "a.json", inside("podman", Some("torch:24.01")));
+    let mut with_modules = inside("podman", Some("torch:24.01"));
+    with_modules["variables"]["LOADEDMODULES"] = "cuda/12.4".into();
+    let cases = [
+        (
+            inside("podman", Some("torch:24.05")),
+            1,
+            "software.container.image  torch:24.01 -> torch:24.05",
+        ),
+        (json!({"variables": {}}), 1, "torch:24.01 -> no container"),
+        (
+            inside("docker", None),
+            0,
+            "software.container.image (only in the first)",
+        ),
+        (
+            with_modules,
+            0,
+            "Notes:\n  software.variables.LOADEDMODULES  unset -> cuda/12.4",
+        ),
+        // An older release did not look for a container.
+        (json!({}), 0, "No difference"),
+    ];
+    for (software, code, line) in cases {
+        save_with_software(&rig, "b.json", software);
+        rig.sh("gpurun report diff a.json b.json")
+            .exits(code)
+            .prints(line);
+        rig.sh("gpurun verify --same all a.json b.json").exits(code);
+    }
+}
+
+#[test]
+fn a_long_list_of_packages_is_folded_behind_what_matters() {
+    let rig = Rig::of(1, A6000);
+    for version in ["1", "2"] {
+        let mut software = json!({"container": {"runtime": "podman", "image": version}});
+        for name in ["a", "b", "c", "d", "e", "f", "torch"] {
+            software["python_packages"][name] = version.into();
+        }
+        save_with_software(&rig, &format!("{version}.json"), software);
+    }
+    let first_lines = "results:\n  software.container.image        1 -> 2\n  software.python_packages.torch  1 -> 2\n";
+    rig.sh("gpurun report diff 1.json 2.json")
+        .exits(1)
+        .prints(&format!(
+            "{first_lines}  6 Python packages that are no GPU framework; -v lists them\n\n"
+        ));
+    for line in [
+        "gpurun report diff -v 1.json 2.json",
+        "gpurun report -v diff 1.json 2.json",
+    ] {
+        rig.sh(line).exits(1).prints(&format!(
+            "{first_lines}  software.python_packages.a      1 -> 2\n"
+        ));
+    }
 }
 
 #[test]

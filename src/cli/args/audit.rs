@@ -50,11 +50,15 @@ pub enum ReportAction {
     /// Show one report for a person to read
     Show(ShowArgs),
     /// Show what differs between two runs; exit 1 if it could change results
+    ///
+    /// A long list of Python packages is cut down to the GPU frameworks and a count, unless -v is given.
     Diff {
         /// The report to compare with
         a: PathBuf,
         /// The report whose differences are shown
         b: PathBuf,
+        #[arg(from_global)]
+        verbose: bool,
     },
     /// Make a folder to publish: the reports, a table, a summary and checksums
     Export(ExportArgs),
@@ -86,9 +90,12 @@ pub struct ListRunsArgs {
 
 #[derive(Args)]
 pub struct ShowArgs {
-    /// Print a shell line that repeats the run
+    /// Print a shell line that repeats the run, and how to restore its code
     #[arg(long)]
     pub command: bool,
+    /// Print the run's Python packages, for pip install -r
+    #[arg(long, conflicts_with = "command")]
+    pub requirements: bool,
     /// A file, a run id or its start, or a folder for its latest report [default: the latest]
     #[arg(value_name = "REPORT|RUN_ID")]
     pub report: Option<PathBuf>,

@@ -243,3 +243,77 @@ fn reports_of_one_name_and_of_odd_names_all_arrive() {
     rig.sh("cd deep/out; sha256sum -c gpurun.sha256 && gpurun verify .")
         .ok();
 }
+
+#[test]
+fn the_summary_tells_a_reviewer_what_was_the_same_and_what_varied() {
+    let rig = Rig::of(1, A6000);
+    for (day, line) in [(1, ""), (2, ""), (3, "OMP_NUM_THREADS=4")] {
+        launch_as(&rig, line, &format!("res/{day}.json"), |report| {
+            report["time"] = format!("2027-01-0{day}T09:00:00.000Z").into();
+            finished(report);
+            built_from(report, false, "2.5.1");
+            for name in ["a", "b", "c", "d", "e", "f"] {
+                report["software"]["python_packages"][name] = "1".into();
+            }
+            if day == 3 {
+                report["code"]["commit"] = "ab".repeat(20).into();
+                report["run"]["libraries"] = Value::Null;
+            } else {
+                report["run"]["libraries"] =
+                    json!([{"name": "libnccl", "path": "/x", "build_id": "77"}]);
+            }
+        });
+    }
+    rig.sh("gpurun -p h100 --report res/refused.json true")
+        .exits(122);
+    rig.write("res/patches/d1.patch", "unpublished");
+    rig.sh("gpurun report export out res").ok();
+    assert_eq!(
+        rig.files("out/reports"),
+        ["1.json", "2.json", "3.json", "refused.json"]
+    );
+
+    let summary = rig.read("out/summary.txt");
+    println!("{summary}");
+    let paragraph = |heading: &str| {
+        let found = summary
+            .split("\n\n")
+            .find_map(|it| it.strip_prefix(heading));
+        found
+            .unwrap()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(
+        paragraph("For a paper:"),
+        "The 3 runs took 3.00 GPU-hours on NVIDIA RTX A6000, and the GPUs drew 1.50 kWh."
+    );
+    let same = paragraph("The same in every run:");
+    for part in [
+        "gpus.name NVIDIA RTX A6000",
+        "torch 2.5.1",
+        "Python packages 6 that",
+    ] {
+        assert!(same.contains(part), "{same}");
+    }
+    assert_eq!(
+        paragraph("The same in every run that recorded it:"),
+        "run.libraries.libnccl build 77 (2 runs)"
+    );
+    assert_eq!(
+        paragraph("Varied:"),
+        format!(
+            "code.commit {COMMIT} (2 runs) {} (1 run) variables.OMP_NUM_THREADS unset (2 runs) 4 (1 run)",
+            "ab".repeat(20)
+        )
+    );
+    assert_eq!(
+        paragraph("Unknown, so it may have varied:"),
+        "GPU libraries in 1 run"
+    );
+
+    rig.launch("--report res/unwatched.json").ok();
+    rig.sh("gpurun report export more res; cat more/summary.txt")
+        .prints("The 4 runs took at least 3.00 GPU-hours");
+}

@@ -83,3 +83,25 @@ fn what_the_line_cannot_repeat_is_said() {
     rig.sh("gpurun report show --command six.json")
         .refuses(125, "six.json records no command");
 }
+
+#[test]
+fn the_packages_are_printed_for_pip_and_nothing_else_is() {
+    let rig = Rig::of(1, A6000);
+    launch_as(&rig, "", "r.json", |report| {
+        built_from(report, false, "2.5.1+cu124");
+        let packages = &mut report["software"]["python_packages"];
+        packages["our-lab"] = "0.1".into();
+        packages["--index-url"] = "1".into();
+        packages["odd"] = "1\n-e .".into();
+    });
+    let listed = rig.sh("gpurun report show --requirements r.json").ok();
+    let listed = listed
+        .says("left out --index-url")
+        .says("left out odd")
+        .says("not on PyPI");
+    assert_eq!(listed.stdout, "our-lab==0.1\ntorch==2.5.1+cu124\n");
+    let line = "gpurun report export --anonymize out r.json; gpurun report show --requirements out/reports";
+    assert_eq!(rig.sh(line).ok().stdout, "torch==2.5.1\n");
+    rig.sh("gpurun true; gpurun report show --requirements")
+        .refuses(125, "records no Python packages");
+}
