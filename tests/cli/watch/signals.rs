@@ -132,13 +132,13 @@ fn sent_to_all_that_are_called_gpurun() {
         (read("comm") + &read("cmdline")).contains("gpurun")
     };
     let mut namesakes = Vec::new();
-    // The sampler and the writer are left, which are deaf to signals.
+    // The sampler, the writer and the scanner are left, which are deaf to signals.
     eventually("the witness's new name", || {
         namesakes = children(job.pid())
             .into_iter()
             .filter(is_called_gpurun)
             .collect();
-        namesakes.len() <= 2
+        namesakes.len() <= 3
     });
     send(SIGUSR1, format!("{} {}", namesakes.join(" "), job.pid()));
     assert_eq!(all_signals(&rig), [SIGUSR1]);
