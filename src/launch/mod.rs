@@ -31,7 +31,7 @@ use crate::select::{Launch, Refusal};
 use crate::watch::{self, Hardware, Watcher};
 use confine::Confinement;
 use grant::Grant;
-use provenance::{Provenance, Search};
+use provenance::Search;
 use reporter::{Circumstances, Reporter, common_report, report_of_grant};
 
 /// A launch whose report is on disk, and that has only to start its command.
@@ -103,15 +103,13 @@ pub fn run(mut launch: Launch) -> Result<(), Error> {
             waited: Some(waiter.as_ref().map_or(Duration::ZERO, Waiter::waited)),
             ..at_start.clone()
         };
-        // Only the first attempt uses the search that ran beside it. The code may be edited during a wait.
-        let search = search.take();
         // A waiter keeps its place through this too, since the driver or the disk can still fail.
         let error = match granted.and_then(|grant| {
             get_ready(
                 &launch,
                 grant,
                 machine,
-                search,
+                &mut search,
                 watcher.is_some(),
                 &mut reporter,
                 &mut circumstances,
@@ -127,6 +125,7 @@ pub fn run(mut launch: Launch) -> Result<(), Error> {
         let Some(waiting) = &mut waiter else {
             return Err(reporter.fail(&launch, common_report(&launch, &circumstances), error));
         };
+        search.pause();
         match waiting.wait(&launch, error, inventory.gpus.len()) {
             Ok(setback) => patience = patience_after(setback, patience, &launch, &inventory),
             Err(error) => {
@@ -176,7 +175,7 @@ fn get_ready(
     launch: &Launch,
     mut grant: Grant,
     machine: &mut Machine,
-    search: Option<Search>,
+    search: &mut Search,
     is_watched: bool,
     reporter: &mut Reporter,
     circumstances: &mut Circumstances,
@@ -187,9 +186,9 @@ fn get_ready(
     // This comes after `check_cuda`, which should find the cards awake.
     machine.probe.dismiss();
     reporter.warn(circumstances, &setup.warnings);
-    let search = search.or_else(|| Search::start(launch));
-    let mut provenance = search.map_or_else(Provenance::default, Search::finish);
-    reporter.warn(circumstances, provenance.warning.take());
+    let mut provenance = search.finish(launch);
+    reporter.warn(circumstances, &provenance.warnings);
+    let patch = provenance.patch.take();
     let replaced = match &launch.attach {
         Some(attach) => attach::take_over(attach, launch, grant.claim.as_mut(), &setup.changes)?,
         None => Vec::new(),
@@ -202,6 +201,9 @@ fn get_ready(
         let closed = machine.probe.close();
         closed.map_err(|fault| Refusal::of_driver(&fault).into())
     })?;
+    if let Some(patch) = patch {
+        reporter.save_patch(&report, &patch);
+    }
     Ok(Ready {
         hardware: is_watched
             .then(|| prepare::hardware(launch, &grant, machine.inventory()))

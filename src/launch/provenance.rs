@@ -1,24 +1,24 @@
 //! `--provenance`: finding out the code, the software and the host that a command starts with.
 //!
-//! A child does the work while gpurun probes the GPUs. Whatever goes wrong there, including a file
+//! Two children do the work while gpurun probes the GPUs. Whatever goes wrong there, including a file
 //! system that hangs, costs a value and never the launch.
 #![allow(unsafe_code)]
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use nix::sys::signal::{SigHandler, Signal, killpg, signal};
-use nix::unistd::setsid;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use crate::os::child::{Child, ChildError, Parent};
+use crate::os::child::{Child, ChildError, Parent, run_apart};
 use crate::os::describe;
-use crate::report::provenance::{self, GitError};
-use crate::report::{Code, HostRecord, Software};
+use crate::report::git::{self, GitError};
+use crate::report::python::{Packages, Python, PythonError};
+use crate::report::{Code, HostRecord, Software, provenance, script};
 use crate::select::Launch;
 
-/// How long a launch waits for the software, and then for git, once it has its GPUs.
+/// How long a launch waits for git and Python, once it has its GPUs.
 const DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -27,99 +27,214 @@ pub struct Provenance {
     pub host: HostRecord,
     pub software: Option<Software>,
     pub code: Option<Code>,
-    pub warning: Option<Gap>,
+    pub patch: Option<Vec<u8>>,
+    pub warnings: Vec<Warning>,
 }
 
-/// Why a part is null.
 #[derive(Debug, thiserror::Error)]
-pub enum Gap {
+pub enum Warning {
     #[error("provenance has no code: {0}")]
-    Git(GitError),
-    #[error("provenance has no code: git {}", no_answer(.0))]
-    NoAnswerFromGit(ChildError),
-    #[error("provenance has no software or code: the search for them {}", no_answer(.0))]
-    NoAnswer(ChildError),
+    NoCode(String),
+    #[error("provenance has the commit but no patch: {0}")]
+    NoPatch(String),
+    #[error("provenance has no software: the search for it {0}")]
+    NoSoftware(NoAnswer),
+    #[error("provenance has no packages: {0}")]
+    NoPackages(String),
+    #[error("the code changed while this launch waited; the command starts with the new code")]
+    CodeChanged,
 }
 
-fn no_answer(error: &ChildError) -> String {
-    match error {
-        ChildError::CannotStart(cause) => format!("could not start: {}", describe(cause)),
-        ChildError::Silent(time) => format!("took longer than {}s", time.as_secs()),
-        _ => "ended without an answer".into(),
+#[derive(Debug, thiserror::Error)]
+pub enum NoAnswer {
+    #[error("could not start: {0}")]
+    CannotStart(String),
+    #[error("took longer than {}s", DEADLINE.as_secs())]
+    Late,
+    #[error("ended without an answer")]
+    Ended,
+}
+
+impl From<&ChildError> for NoAnswer {
+    fn from(error: &ChildError) -> Self {
+        match error {
+            ChildError::CannotStart(cause) => Self::CannotStart(describe(cause)),
+            ChildError::Silent(_) => Self::Late,
+            _ => Self::Ended,
+        }
     }
 }
 
-/// The search, while it is under way.
-pub struct Search(Result<Searcher, ChildError>);
+/// A launch's search, over all its attempts to start.
+pub struct Search {
+    /// `None` without `provenance`, and during a wait.
+    searchers: Option<Searchers>,
+    /// The code as the first attempt found it.
+    first_code: Option<Code>,
+}
 
 impl Search {
+    pub fn start(launch: &Launch) -> Self {
+        Self {
+            searchers: Searchers::start(launch),
+            first_code: None,
+        }
+    }
+
+    /// Before a wait. What has been found so far would be out of date after it.
+    pub fn pause(&mut self) {
+        if let Some(mut searchers) = self.searchers.take() {
+            let mut found = Provenance::default();
+            receive_code(&mut searchers.code, Instant::now() + DEADLINE, &mut found);
+            self.first_code = found.code;
+        }
+    }
+
+    pub fn finish(&mut self, launch: &Launch) -> Provenance {
+        let mut found = Provenance::default();
+        let Some(mut searchers) = self.searchers.take().or_else(|| Searchers::start(launch)) else {
+            return found;
+        };
+        let deadline = Instant::now() + DEADLINE;
+        receive_code(&mut searchers.code, deadline, &mut found);
+        let gap = receive_software(&mut searchers.software, deadline, &mut found).err();
+        found.warnings.extend(gap);
+        if let Some(now) = &found.code
+            && has_changed(self.first_code.get_or_insert_with(|| now.clone()), now)
+        {
+            found.warnings.push(Warning::CodeChanged);
+        }
+        found
+    }
+}
+
+/// What is unknown on either side is no change.
+fn has_changed(before: &Code, now: &Code) -> bool {
+    let hashes = before.diff_sha256.as_ref().zip(now.diff_sha256.as_ref());
+    before.commit != now.commit
+        || before.dirty.zip(now.dirty).is_some_and(|(a, b)| a != b)
+        || hashes.is_some_and(|(a, b)| a != b)
+}
+
+struct Searchers {
+    code: Searcher,
+    software: Searcher,
+}
+
+impl Searchers {
     /// `None` if the launch has not asked for provenance.
-    pub fn start(launch: &Launch) -> Option<Self> {
+    fn start(launch: &Launch) -> Option<Self> {
         if launch.request().provenance != Some(true) {
             return None;
         }
         let running = (launch.attach.as_ref()).map(|attach| attach.process.command_line());
-        let program = match &running {
-            // What a bare name meant when that process started cannot be known now.
-            Some(words) => words.first().filter(|word| Path::new(word).is_absolute()),
-            None => launch.command.first(),
-        };
-        let program = program.map(AsRef::as_ref);
-        // SAFETY: a launch has one thread; only its forked children start others.
-        let child = unsafe { Child::fork(|parent| search(parent, program, launch)) };
-        Some(Self(child.map(|child| Searcher(Some(child)))))
-    }
-
-    pub fn finish(self) -> Provenance {
-        let mut provenance = Provenance::default();
-        provenance.warning = self.receive_into(&mut provenance).err();
-        provenance
-    }
-
-    fn receive_into(self, provenance: &mut Provenance) -> Result<(), Gap> {
-        let mut searcher = self.0.map_err(Gap::NoAnswer)?;
-        provenance.host = searcher.receive().map_err(Gap::NoAnswer)?;
-        provenance.software = searcher.receive().map_err(Gap::NoAnswer)?;
-        let code: Result<Code, GitError> = searcher.receive().map_err(Gap::NoAnswerFromGit)?;
-        provenance.code = Some(code.map_err(Gap::Git)?);
-        Ok(())
+        let command = running.as_ref().unwrap_or(&launch.command);
+        Some(Self {
+            code: Searcher::start(|parent| send_code(parent, command, launch)),
+            software: Searcher::start(|parent| send_software(parent, command, launch)),
+        })
     }
 }
 
-/// The child, which is `None` only while this is dropped.
-struct Searcher(Option<Child>);
+/// Each part is sent once it is known, so that a slow patch loses only its hash.
+#[derive(Serialize, Deserialize)]
+enum FromGit {
+    SoFar(Code),
+    Done {
+        code: Code,
+        patch_in_hex: Option<String>,
+    },
+    Failed(GitError),
+}
+
+fn send_code(parent: &Parent, command: &[OsString], launch: &Launch) {
+    let script = script::named_by(command, &launch.command_env());
+    let so_far = |code| parent.send(&FromGit::SoFar(code));
+    // git is gpurun's tool and not the command's, so no profile has a say in which one runs.
+    let found = git::code_and_patch(".".as_ref(), script.as_deref(), &launch.env, &so_far);
+    parent.send(&match found {
+        Ok((code, patch)) => FromGit::Done {
+            code,
+            patch_in_hex: patch.map(hex::encode),
+        },
+        Err(error) => FromGit::Failed(error),
+    });
+}
+
+fn receive_code(searcher: &mut Searcher, deadline: Instant, found: &mut Provenance) {
+    let why = loop {
+        match searcher.receive(deadline) {
+            Ok(FromGit::SoFar(code)) => found.code = Some(code),
+            Ok(FromGit::Done { code, patch_in_hex }) => {
+                found.code = Some(code);
+                found.patch = patch_in_hex.and_then(|patch| hex::decode(patch).ok());
+                return;
+            }
+            Ok(FromGit::Failed(error)) => break error.to_string(),
+            Err(no_answer) => break format!("git {no_answer}"),
+        }
+    };
+    found.warnings.push(match found.code {
+        Some(_) => Warning::NoPatch(why),
+        None => Warning::NoCode(why),
+    });
+}
+
+fn send_software(parent: &Parent, command: &[OsString], launch: &Launch) {
+    let env = launch.command_env();
+    // What a bare name meant when a running process started cannot be known now.
+    let is_known = |word: &&OsString| launch.attach.is_none() || Path::new(word).is_absolute();
+    let program = command.first().filter(is_known);
+    let executable = program.and_then(|program| provenance::executable(program, &env));
+    let software = provenance::software(executable.as_deref(), &env);
+    parent.send(&(provenance::host(), software));
+
+    // A dry run starts nothing of the command's.
+    let executable = executable.filter(|_| !launch.dry_run);
+    let python = executable.and_then(|path| Python::of(&path, &command[1..], &env));
+    let script = script::named_by(command, &env);
+    parent.send(&python.map(|python| python.packages(script.as_deref(), &env)));
+}
+
+fn receive_software(
+    searcher: &mut Searcher,
+    deadline: Instant,
+    found: &mut Provenance,
+) -> Result<(), Warning> {
+    let (host, software) = searcher.receive(deadline).map_err(Warning::NoSoftware)?;
+    found.host = host;
+    let software = found.software.insert(software);
+    let answer: Option<Result<Packages, PythonError>> = searcher
+        .receive(deadline)
+        .map_err(|no_answer| Warning::NoPackages(format!("Python {no_answer}")))?;
+    software.python_packages =
+        (answer.transpose()).map_err(|error| Warning::NoPackages(error.to_string()))?;
+    Ok(())
+}
+
+struct Searcher(Result<Child, ChildError>);
 
 impl Searcher {
-    fn receive<T: DeserializeOwned>(&mut self) -> Result<T, ChildError> {
-        let child = self.0.as_mut().ok_or(ChildError::Vanished)?;
-        child.receive(DEADLINE)
+    fn start(work: impl FnOnce(&Parent)) -> Self {
+        // SAFETY: a launch has one thread, and so has its new child.
+        Self(unsafe { Child::fork(|parent| run_apart(parent, || work(parent))) })
+    }
+
+    fn receive<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T, NoAnswer> {
+        // An answer that is waiting is still read once the other searcher has used up the time.
+        const TIME_TO_READ: Duration = Duration::from_millis(100);
+        let left = deadline.saturating_duration_since(Instant::now());
+        let child = self.0.as_mut().map_err(|error| NoAnswer::from(&*error))?;
+        (child.receive(left.max(TIME_TO_READ))).map_err(|error| NoAnswer::from(&error))
     }
 }
 
 impl Drop for Searcher {
-    /// Killing the child would leave git behind. Hanging up lets the child end them both.
+    /// Killing the child would leave git or Python behind. Hanging up lets it end them all.
     fn drop(&mut self) {
         const TIME_TO_END: Duration = Duration::from_millis(500);
-        if let Some(child) = self.0.take() {
+        if let Ok(child) = std::mem::replace(&mut self.0, Err(ChildError::Vanished)) {
             let _ = child.join(TIME_TO_END);
         }
     }
-}
-
-/// The child's work. Each part is sent once it is known, so that a slow git loses only the code.
-fn search(parent: &'static Parent, program: Option<&OsStr>, launch: &Launch) {
-    // With SIGCHLD ignored, as a caller may have left it, git's exit status would be lost.
-    // SAFETY: this sets the default action, and no handler.
-    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
-    // In a session of its own, git cannot prompt on the terminal, and ends with all that it started.
-    if let Ok(group) = setsid() {
-        let _ = std::thread::Builder::new().spawn(move || {
-            parent.receive::<()>();
-            let _ = killpg(group, Signal::SIGKILL);
-        });
-    }
-    parent.send(&provenance::host());
-    parent.send(&provenance::software(program, &launch.command_env()));
-    // git is gpurun's tool and not the command's, so no profile has a say in which one runs.
-    parent.send(&provenance::code(&launch.env));
 }

@@ -13,8 +13,10 @@ use crate::error::Error;
 use crate::gpu::{Driver, Gpu, masks};
 use crate::os::output::{print, say, warn};
 use crate::os::process::Details;
-use crate::os::{Changes, host, shown};
-use crate::report::write::{Destination, Written, leave_copy};
+use crate::os::signals::interruptibly;
+use crate::os::{Changes, describe, host, shown};
+use crate::report::durable::parent;
+use crate::report::write::{Destination, Written, leave_copy, save_patch};
 use crate::report::{Failure, HostFileRecord, HostRecord, MaskRecord, Outcome, Report, RunRecord};
 use crate::select::Launch;
 use crate::text::{join, json, or_unknown};
@@ -97,6 +99,20 @@ impl Reporter {
             warn(&error.to_string());
         }
         Ok(())
+    }
+
+    /// Saves a dirty run's patch beside the report that has been written. A failure costs only that.
+    pub fn save_patch(&self, report: &Report, patch: &[u8]) {
+        let sha256 = report
+            .code
+            .as_ref()
+            .and_then(|code| code.diff_sha256.as_ref());
+        if let Some((path, sha256)) = self.path().zip(sha256)
+            && let Err(error) =
+                interruptibly(|| save_patch(parent(path), sha256, patch, &report.run_id))
+        {
+            warn(&format!("the patch was not saved: {}", describe(&error)));
+        }
     }
 
     /// Reports a refusal or a failed exec, and hands the error back to be printed where gpurun exits.

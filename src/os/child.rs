@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigHandler, Signal, kill, killpg, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::{ForkResult, Pid, fork, setpgid, setsid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -239,6 +239,45 @@ impl Drop for Child {
             {
                 stragglers.push(pid);
             }
+        }
+    }
+}
+
+/// For a `Child` whose `work` starts other programs. They all end when the parent hangs up, and the
+/// memory and time that they used are never added to the parent's, which a watched job inherits.
+///
+/// # Safety
+///
+/// This process must have only one thread.
+pub unsafe fn run_apart(parent: &Parent, work: impl FnOnce()) {
+    // In a session of their own they cannot prompt on the terminal.
+    let _ = setsid();
+    #[cfg(target_os = "linux")]
+    {
+        // This process must outlive a parent that is killed, to end the others.
+        let _ = nix::sys::prctl::set_pdeathsig(None);
+        let _ = nix::sys::prctl::set_child_subreaper(true);
+    }
+    // The kernel discards the usage of children whose parent ignores SIGCHLD.
+    // SAFETY: this sets no handler.
+    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) };
+    // SAFETY: the caller has promised that there is one thread.
+    match unsafe { fork() } {
+        Err(_) => {}
+        Ok(ForkResult::Child) => {
+            let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
+            // SAFETY: this sets the default action, without which no exit status could be read.
+            let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
+            work();
+            // While this process lives, no other group can get its number.
+            parent.receive::<()>();
+        }
+        Ok(ForkResult::Parent { child }) => {
+            let _ = setpgid(child, child);
+            parent.receive::<()>();
+            let _ = killpg(child, Signal::SIGKILL);
+            // With SIGCHLD ignored, this returns once no child is left.
+            let _ = waitpid(None, None);
         }
     }
 }

@@ -2,13 +2,16 @@
 //! and comparing it with another.
 
 pub mod compare;
+mod container;
 pub mod durable;
+pub mod git;
 pub mod provenance;
 pub mod python;
 mod read;
 mod record;
 mod redact;
 mod run;
+pub mod script;
 pub mod secrets;
 pub mod write;
 

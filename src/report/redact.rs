@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::secrets::{KnownSecrets, mask_command, mask_text, mask_value};
-use super::{Failure, MaskRecord, Report, Text};
+use super::{Failure, MaskRecord, Report, Software, Text};
 use crate::policy::Policy;
 use crate::text::join;
 
@@ -32,6 +32,7 @@ impl Report {
             policy: mask_policy(report.policy),
             labels: mask_table(report.labels),
             variables: report.variables.into_iter().map(mask_variable).collect(),
+            software: report.software.map(mask_software),
             masks: report.masks.map(|masks| MaskRecord {
                 inherited: mask_table(masks.inherited),
                 set: masks.set,
@@ -45,7 +46,6 @@ impl Report {
             user: report.user,
             job: report.job,
             code: report.code,
-            software: report.software,
             // What the driver said.
             gpus: report.gpus,
             physical_gpu_index: report.physical_gpu_index,
@@ -111,6 +111,16 @@ fn mask_policy(policy: Policy) -> Policy {
         request: policy.request,
         unset_env: policy.unset_env,
         unknown_rules: policy.unknown_rules,
+    }
+}
+
+fn mask_software(software: Software) -> Software {
+    Software {
+        variables: (software.variables).map(|all| all.into_iter().map(mask_variable).collect()),
+        // Paths and names, which an audit needs exactly.
+        executable: software.executable,
+        python_packages: software.python_packages,
+        container: software.container,
     }
 }
 

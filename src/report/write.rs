@@ -356,6 +356,27 @@ pub fn patch_path(folder: &Path, sha256: &str) -> PathBuf {
     folder.join("patches").join(format!("{sha256}.patch"))
 }
 
+/// Saves the patch of a report in `folder`, unless an earlier run has. Only its owner can read it,
+/// since nothing masks the secrets in a source file.
+pub fn save_patch(folder: &Path, sha256: &str, patch: &[u8], run_id: &str) -> io::Result<()> {
+    let path = patch_path(folder, sha256);
+    if path.exists() {
+        return Ok(());
+    }
+    let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
+    let patches = parent(&path);
+    create_if_shared(patches, run_id)?;
+    create_folder(patches)?;
+    let mut draft = tempfile::Builder::new()
+        .prefix(DRAFT_PREFIX)
+        .permissions(Permissions::from_mode(0o600))
+        .tempfile_in(patches)?;
+    draft.write_all(patch)?;
+    sync(draft.as_file())?;
+    move_if_free(draft.path(), &path)?;
+    sync_folder(patches)
+}
+
 /// The folder that a launch would write its report to.
 pub fn default_folder(env: &Environment) -> PathBuf {
     let chosen = env.setting("GPURUN_REPORT_DIR");

@@ -111,10 +111,184 @@ fn a_launch_that_waited_records_the_code_that_it_starts_with() {
     eventually("a place in the queue", || {
         waiter.stderr().contains("in the queue")
     });
-    rig.sh("sleep 0.5; echo edited > repo/train.py").ok();
+    rig.sh("echo edited > repo/train.py").ok();
+    holder.release();
+    waiter
+        .ended()
+        .ok()
+        .says("the code changed while this launch waited");
+    assert_eq!(rig.json("r.json")["code"]["dirty"], true);
+
+    let mut holder = rig.hold("");
+    let mut waiter = rig.spawn("cd repo; gpurun --provenance --wait --report ../r.json true");
+    eventually("a place in the queue", || {
+        waiter.stderr().contains("in the queue")
+    });
     holder.release();
     waiter.ended().ok();
-    assert_eq!(rig.json("r.json")["code"]["dirty"], true);
+    assert_eq!(rig.json("r.json")["warnings"], json!([]));
+}
+
+/// The code that a launch of `command` in `folder` records. Its report and patch are in `out`.
+fn code_of(rig: &Rig, folder: &str, command: &str) -> Value {
+    let line =
+        format!("out=$PWD/out; cd {folder}; gpurun --provenance --report $out/r.json -- {command}");
+    rig.sh(&line).ok().says_only_the_launch_line();
+    rig.json("out/r.json")["code"].take()
+}
+
+fn patch_of(code: &Value) -> String {
+    format!(
+        "out/patches/{}.patch",
+        code["diff_sha256"].as_str().unwrap()
+    )
+}
+
+#[test]
+#[ignore = "needs git"]
+fn the_script_decides_the_repository_and_counts_though_untracked() {
+    let rig = repository();
+    rig.sh(&format!(
+        "git init -q results; cd results; {GIT} commit -q --allow-empty -m results"
+    ))
+    .ok();
+    rig.write("repo/train.py", "edited\n");
+    let code = code_of(&rig, "results", "true --seed 1 ../repo/train.py");
+    assert_eq!(
+        pick(&code, &["commit", "dirty", "script"]),
+        json!([head_of(&rig, "repo"), true, "train.py"])
+    );
+
+    rig.script("bin/wrapper.sh", "#!/bin/sh\n");
+    let mut digests = Vec::new();
+    for (script, command) in [
+        ("results/train_v2.py", "true train_v2.py"),
+        ("results/new/main.py", "true -m new.main"),
+        ("results/a.py", "sh -c 'true a.py'"),
+        ("results/b.py", "../bin/wrapper.sh b.py"),
+        ("results/job", "./job"),
+        ("spool/slurm_script", "../spool/slurm_script"),
+    ] {
+        for text in ["#!/bin/sh\n# one\n", "#!/bin/sh\n# two\n"] {
+            rig.script(script, text);
+            let code = code_of(&rig, "results", command);
+            let expected = json!([head_of(&rig, "results"), true]);
+            assert_eq!(pick(&code, &["commit", "dirty"]), expected, "{command}");
+            assert!(!digests.contains(&code["diff_sha256"]), "{command}");
+            digests.push(code["diff_sha256"].clone());
+        }
+    }
+    assert_eq!(code_of(&rig, "results", "true")["dirty"], false);
+}
+
+#[test]
+#[ignore = "needs git"]
+fn the_patch_restores_a_submodules_edits_and_an_untracked_script() {
+    let rig = repository();
+    let git = format!("{GIT} -c protocol.file.allow=always");
+    rig.sh(&format!(
+        "git clone -q repo lib; cd repo; {git} submodule -q add ../lib vendor/lib && {git} commit -qm lib"
+    ))
+    .ok();
+    let mut code = code_of(&rig, "repo", "true");
+    assert_eq!(code["dirty"], false);
+    assert!(!rig.path("out/patches").exists());
+    for edit in [
+        format!("echo committed >> train.py; {git} commit -qam moved"),
+        "echo one >> sub/model.py".into(),
+        "printf '\\0two' >> sub/model.py".into(),
+    ] {
+        rig.sh(&format!("cd repo/vendor/lib; {edit}")).ok();
+        let edited = code_of(&rig, "repo", "true");
+        assert_eq!(edited["dirty"], true, "{edit}");
+        assert_ne!(edited["diff_sha256"], code["diff_sha256"], "{edit}");
+        code = edited;
+    }
+
+    rig.write("repo/sub/new é.py", "new");
+    rig.sh("rm repo/train.py; git config --file repo/.git/config diff.noprefix true")
+        .ok();
+    let code = code_of(&rig, "repo/sub", "true 'new é.py'");
+    let patch = patch_of(&code);
+    rig.sh(&format!("stat -c %a {patch}; sha256sum < {patch}"))
+        .prints(&format!("600\n{}", code["diff_sha256"].as_str().unwrap()));
+    rig.sh(&format!(
+        "{git} clone -q --recursive repo fresh && git -C fresh apply ../{patch} && diff -r -x .git repo fresh"
+    ))
+    .ok();
+    let restored = code_of(&rig, "fresh/sub", "true 'new é.py'");
+    assert_eq!(restored["diff_sha256"], code["diff_sha256"]);
+}
+
+#[test]
+#[ignore = "needs git and git-lfs"]
+fn lfs_files_and_large_binaries_are_only_hashed() {
+    let rig = repository();
+    let fill = |file: &str| format!("head -c 3000000 /dev/urandom > {file}");
+    rig.sh(&format!(
+        "cd repo; git lfs install --local && git lfs track '*.pt' && {} && {} && git add . && {GIT} commit -qm data",
+        fill("model.pt"),
+        fill("data.bin")
+    ))
+    .ok();
+    let state = "ls -lRai --full-time repo/.git | grep -v ' \\.\\.$'";
+    let before = rig.sh(state).stdout;
+    rig.sh("touch -d 2001-01-01 repo/model.pt repo/data.bin")
+        .ok();
+    assert_eq!(code_of(&rig, "repo", "true")["dirty"], false);
+
+    rig.write("repo/train.py", "edited\n");
+    let mut code = code_of(&rig, "repo", "true");
+    for file in ["model.pt", "model.pt", "data.bin", "data.bin"] {
+        rig.sh(&format!("cd repo; {}", fill(file))).ok();
+        let edited = code_of(&rig, "repo", "true");
+        assert_ne!(edited["diff_sha256"], code["diff_sha256"], "{file}");
+        code = edited;
+    }
+    assert_eq!(code["left_out"], json!(["model.pt", "data.bin"]));
+    assert_eq!(rig.sh(state).stdout, before);
+    let patch = patch_of(&code);
+    rig.sh(&format!(
+        "cd repo; git checkout -q train.py && git apply ../{patch}"
+    ))
+    .ok();
+    assert_eq!(rig.read("repo/train.py"), "edited\n");
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_long_patch_is_not_saved_and_a_slow_one_costs_only_its_hash() {
+    let rig = repository();
+    rig.sh("seq 300000 > repo/train.py").ok();
+    assert!(!rig.path(&patch_of(&code_of(&rig, "repo", "true"))).exists());
+
+    rig.write("repo/.git/info/attributes", "*.py filter=slow\n");
+    rig.sh("cd repo; git config filter.slow.clean 'sleep 600'; gpurun --provenance --report ../r.json true")
+        .ok()
+        .says("has the commit but no patch: git took longer than 5s");
+    assert_eq!(
+        pick(
+            &rig.json("r.json")["code"],
+            &["commit", "dirty", "diff_sha256"]
+        ),
+        json!([head_of(&rig, "repo"), null, null])
+    );
+}
+
+#[test]
+fn the_image_and_the_library_variables_are_recorded() {
+    let rig = Rig::of(1, A6000).with("APPTAINER_CONTAINER", "/images/torch.sif");
+    rig.write("root/.singularity.d/runscript", "");
+    rig.profile(
+        "paper",
+        "provenance = true\n[env]\nLOADEDMODULES = 'cuda/12.4'",
+    );
+    let software = rig.launch("-p paper").report()["software"].take();
+    let container = json!({"runtime": "apptainer", "image": "/images/torch.sif"});
+    assert_eq!(software["container"], container);
+    assert_eq!(software["variables"]["LOADEDMODULES"], "cuda/12.4");
+    let preload = rig.sh("printf %s $LD_PRELOAD").stdout;
+    assert_eq!(software["variables"]["LD_PRELOAD"], preload);
 }
 
 #[track_caller]
