@@ -15,13 +15,10 @@ card 0 procs=$$:18640; sampled; card 0 procs=
 fn swept() -> Rig {
     let rig = Rig::live(&cards![A6000 + "watts=250"], "");
     rig.job(TRAINING);
-    // A shell plays the Python of a virtual environment.
-    rig.sh("install -D /bin/sh bin/python").ok();
-    rig.write("pyvenv.cfg", "version = 3.12.3\n");
-    rig.write(
-        "lib/python3.12/site-packages/torch-2.5.1.dist-info/METADATA",
-        "Name: torch\nVersion: 2.5.1\n",
-    );
+    // A shell plays Python, and has one package when gpurun asks.
+    let packages = r#"[["torch-2.5.1.dist-info", "Name: torch\nVersion: 2.5.1"]]"#;
+    let python = format!("#!/bin/sh\n[ $1 = -B ] || exec sh \"$@\"\nprintf %s '{packages}'\n");
+    rig.script("bin/python", &python);
     rig.write("train.py", ". ./job\n");
     let commit = "git -c user.name=a -c user.email=a@example.org commit -qm first";
     rig.sh(&format!("git init -q && git add train.py && {commit}"))
@@ -44,6 +41,8 @@ fn swept() -> Rig {
         report["run"]["libraries"] = json!([{
             "name": "libcudnn", "path": "/opt/lib/libcudnn.so.9", "version": "9.1.0.70", "build_id": "5c".repeat(20),
         }]);
+        // The tests themselves may run in a container.
+        report["software"]["container"] = Value::Null;
         report["run"]["seconds"] = (hours * 3600.0).into();
         report["run"]["gpus"][0]["energy_joules"] = ((hours * 3600.0 * 250.0) as u64).into();
         rig.write(&path, report.to_string());
