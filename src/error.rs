@@ -39,6 +39,10 @@ pub enum Error {
          restart it, and attach before it first uses a GPU; or name the GPU that it will use with --device"
     )]
     AttachedTooLate(u32),
+    #[error(
+        "pid {0} is gpurun itself, so its claim would end at once\nwrite eval \"$(gpurun --attach $$)\""
+    )]
+    AttachedToItself(u32),
     #[error(transparent)]
     Mask(#[from] ScopeError),
     #[error(transparent)]

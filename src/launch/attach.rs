@@ -23,10 +23,6 @@ pub(super) enum AttachWarning {
          and the variables reach only what it starts"
     )]
     Late(u32),
-    #[error(
-        "pid {0} is gpurun itself, so the claim ends at once; use eval \"$(gpurun --attach $$)\""
-    )]
-    Itself(u32),
     #[error("{0} did nothing: with --attach, gpurun starts no command")]
     NeedsCommand(&'static str),
     #[error("printing the variables sets none of them; write eval \"$(gpurun --attach PID)\"")]
@@ -42,6 +38,9 @@ pub fn find(
     env: &Environment,
     simulated: bool,
 ) -> Result<(Attach, Environment), Error> {
+    if pid == std::process::id() {
+        return Err(Error::AttachedToItself(pid));
+    }
     let process = OwnProcess::find(pid).map_err(|why| Error::Attach(pid, why))?;
     let mut undo = Changes::default();
     // Elsewhere, as in a job's step, the same mask would be somebody else's.
@@ -64,9 +63,6 @@ pub fn find(
 /// What is amiss before any GPU has been looked at.
 pub(super) fn slips(attach: &Attach, policy: &Policy) -> Vec<AttachWarning> {
     let mut warnings = Vec::new();
-    if attach.process.pid == std::process::id() {
-        warnings.push(AttachWarning::Itself(attach.process.pid));
-    }
     if !attach.as_json && std::io::stdout().is_terminal() {
         warnings.push(AttachWarning::NotRead);
     }

@@ -273,6 +273,14 @@ fn a_process_that_is_on_a_gpu_gets_that_one_or_a_refusal() {
 }
 
 #[test]
+fn a_shell_that_has_become_gpurun_is_refused() {
+    Rig::of(1, A6000)
+        .sh("exec gpurun --attach $$")
+        .exits(125)
+        .says("is gpurun itself");
+}
+
+#[test]
 fn what_needs_a_command_warns_and_fallback_needs_no_claim() {
     let rig = Rig::of(1, A6000);
     rig.profile("p", "watch = true\nbind_cpus = true");
