@@ -20,6 +20,7 @@ mod overview;
 mod problem;
 pub mod repeat;
 pub mod requirements;
+mod restore;
 pub mod show;
 pub mod study;
 pub mod table;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{AuditError, lookup};
+use super::{AuditError, lookup, restore};
 use crate::environment::recorded;
 use crate::os::Environment;
 use crate::os::output::{print, warn};
@@ -41,6 +41,7 @@ pub fn run(path: &Path, env: &Environment) -> Result<(), AuditError> {
     {
         warn(&format!("the run was started in {folder}"));
     }
+    restore::warn_of_other_code(&report, path, env);
     Ok(print(line + "\n")?)
 }
 

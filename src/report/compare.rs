@@ -411,7 +411,9 @@ impl Conditions {
                     conditions.add(format!("{field}.{name}"), &join(builds, " and ").into());
                 }
             } else {
-                conditions.tables.extend(value.is_object().then_some(field));
+                // What the code's record lacks could not be read.
+                let is_table = value.is_object() && field != CODE;
+                conditions.tables.extend(is_table.then_some(field));
                 conditions.add(field.into(), &value);
             }
         }

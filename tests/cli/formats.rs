@@ -162,3 +162,28 @@ fn claims_and_tickets_are_honoured_while_they_are_locked() {
         rig.launch("").gets("0");
     }
 }
+
+#[test]
+fn a_run_with_its_interruption_survivors_libraries_and_container_opens_whole() {
+    let rig = Rig::bare();
+    rig.write(
+        "old.json",
+        document("tests/formats/1-in-full/interrupted.json"),
+    );
+    assert_eq!(schema_errors(&rig.json("old.json")), None);
+    let mut shown = rig.sh("gpurun report show old.json").ok();
+    for part in [
+        "exit 0 on SIGTERM",
+        "left running",
+        "libcudart  12.4.127 (build 85e010b7ac7b)",
+        "namespace",
+        "docker",
+        "LOADEDMODULES=cuda/12.4",
+    ] {
+        shown = shown.prints(part);
+    }
+    rig.sh("gpurun verify old.json && gpurun report export --anonymize out old.json")
+        .ok();
+    rig.sh("gpurun verify --require used,clean old.json").ok();
+    rig.sh("gpurun verify --require finished old.json").exits(1);
+}

@@ -28,6 +28,8 @@ fn planted() -> Vec<String> {
         "wren-owners",
         "finch-claims",
         "plover-sweep",
+        "merlin",
+        "b1d0b1d0",
         "secret-project",
         &COMMIT[..7],
         &COMMIT[20..],
@@ -45,8 +47,15 @@ fn plant(report: &mut Value) {
     report["user"] = USER.into();
     report["working_directory"] = format!("{HOME}/secret-project").into();
     report["software"]["executable"] = format!("{HOME}/venv/bin/python").into();
+    report["software"]["container"] =
+        json!({"runtime": "podman", "image": "registry.example/merlin:1"});
+    report["software"]["variables"] =
+        json!({"LOADEDMODULES": "merlin/1", "LD_PRELOAD": "/merlin.so"});
+    report["code"]["repository"] = "/srv/merlin".into();
+    report["code"]["script"] = "merlin.py".into();
+    report["code"]["left_out"] = json!(["merlin.bin"]);
     report["command"] = json!([
-        "python", format!("--data=/scratch/{USER}/data"), "--master=KESTREL-07:29500", format!("{HOME}/secret-project2/x"), "--seed", "7",
+        "python", format!("--data=/scratch/{USER}/data"), "--master=KESTREL-07:29500", format!("{HOME}/secret-project2/x"), "--seed", "7", "/srv/merlin/x",
         {"text": format!("{USER}\u{fffd}"), "hex": hex::encode(USER) + "ff"},
     ]);
     report["labels"][format!("{USER}_note")] =
@@ -93,6 +102,9 @@ fn study() -> Rig {
     launch_as(&rig, "-d 0", "res/strayed.json", |report| {
         finished(report);
         report["run"]["strayed_to"] = json!([uuid(1)]);
+        report["run"]["libraries"] = json!([{
+            "name": "libnccl", "path": "/merlin/libnccl.so.2", "version": "2.21.5+merlin", "build_id": "b1d0".repeat(10),
+        }]);
     });
     rig.launch("-p t4 --report res/refused.json").exits(122);
     rig

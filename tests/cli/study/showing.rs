@@ -105,3 +105,48 @@ fn the_packages_are_printed_for_pip_and_nothing_else_is() {
     rig.sh("gpurun true; gpurun report show --requirements")
         .refuses(125, "records no Python packages");
 }
+
+#[test]
+#[ignore = "needs git"]
+fn the_printed_lines_restore_a_dirty_run_in_a_fresh_clone() {
+    let rig = Rig::of(1, A6000);
+    rig.write(
+        "home/.gitconfig",
+        "[user]\nname = a\nemail = a@example.org\n[protocol \"file\"]\nallow = always\n[apply]\nwhitespace = fix\n",
+    );
+    rig.sh(r#"set -e
+        git init -q part; cd part; echo one > model.py; git add .; git commit -qm first; cd ..
+        git init -q lab; cd lab; mkdir src; echo a > src/util.py; echo b > gone; echo c > tool
+        git submodule -q add ../part part; git add .; git commit -qm first
+        echo 'edited  ' >> src/util.py; rm gone; chmod +x tool; echo two >> part/model.py
+        printf '\0\1\2' > weights; git add weights; echo true > src/train_v2.sh
+        cd src; gpurun --provenance --report ../../res/r.json -- sh train_v2.sh"#)
+        .ok();
+    let in_place = rig.sh("cd lab/src; gpurun report show --command ../../res/r.json");
+    assert_eq!(in_place.ok().stderr, "");
+
+    rig.sh(
+        "git clone -q lab \"a 'fresh' clone\"; cd a*clone; git commit -q --allow-empty -m later",
+    )
+    .ok();
+    let show = "cd a*clone; gpurun report show --command ../res/r.json";
+    let shown = rig.sh(show).ok().says("the code here is not the run's");
+    let (_, lines) = shown.stderr.split_once("in a new worktree:\n").unwrap();
+    let (lines, repeat) = (lines.trim_end(), shown.stdout.trim_end());
+    let again = rig.path("again.json").display().to_string();
+    let repeat = repeat.replace("gpurun ", &format!("gpurun --report {again} "));
+    rig.sh(&format!("{lines} && {repeat}")).ok();
+    rig.sh("diff -r -x .git lab a*clone-* && test -x a*clone-*/tool")
+        .ok();
+    let code = |path: &str| {
+        pick(
+            &rig.json(path)["code"],
+            &["commit", "dirty", "diff_sha256", "script"],
+        )
+    };
+    assert_eq!(code("again.json"), code("res/r.json"));
+
+    rig.sh("for patch in res/patches/*.patch; do chmod u+w $patch; echo >> $patch; done")
+        .ok();
+    rig.sh(show).ok().says("only its commit can be restored");
+}
