@@ -170,8 +170,7 @@ impl<'a> Tree<'a> {
 
     fn add_edits(&self, patch: &mut Patch) -> Result<(), GitError> {
         let in_lfs = self.touched_files(":(attr:filter=lfs)")?;
-        let mut large = self.touched_files(":(exclude,attr:filter=lfs)")?;
-        large.retain(|path| is_large_binary(&self.root.join(path)));
+        let large = self.large_among(self.touched_files(":(exclude,attr:filter=lfs)")?)?;
 
         let mut diff = self.diff_index();
         diff.args(["--patch", "--binary", "--full-index"])
@@ -201,6 +200,28 @@ impl<'a> Tree<'a> {
         Ok(entries(&names).map(path_of).collect())
     }
 
+    /// git would take seconds to pack these into a patch that is too long to keep. A large text file
+    /// that is still there is not one, since its patch has only the changed lines.
+    fn large_among(&self, touched: Vec<PathBuf>) -> Result<Vec<PathBuf>, GitError> {
+        let (mut large, deleted): (Vec<_>, Vec<_>) =
+            (touched.into_iter()).partition(|path| self.root.join(path).symlink_metadata().is_ok());
+        large.retain(|path| is_large_binary(&self.root.join(path)));
+        if deleted.is_empty() {
+            return Ok(large);
+        }
+        let listing = output_of(&mut self.git(&["ls-tree", "-r", "--long", "-z", &self.base]))?;
+        for (details, path) in entries(&listing).filter_map(details_and_path) {
+            let size = details
+                .rsplit(' ')
+                .next()
+                .and_then(|size| size.parse::<usize>().ok());
+            if size > Some(LARGEST_PATCH) && deleted.contains(&path) {
+                large.push(path);
+            }
+        }
+        Ok(large)
+    }
+
     /// Whether the base has a file with this hash at `path`, or LFS's pointer to one.
     fn has_committed(&self, path: &Path, sha256: Option<&str>) -> bool {
         let blob = output_of(self.git(&["cat-file", "blob"]).arg(self.in_base(path)));
@@ -215,9 +236,9 @@ impl<'a> Tree<'a> {
     /// Those that are checked out, each against the commit that the base records for it.
     fn submodules(&self) -> Result<Vec<Self>, GitError> {
         let index = output_of(&mut self.git(&["ls-files", "--stage", "-z"]))?;
-        let links = entries(&index).filter(|entry| entry.starts_with(b"160000 "));
-        let names = links.filter_map(|entry| entry.splitn(2, |&byte| byte == b'\t').nth(1));
-        let mut paths: BTreeSet<PathBuf> = names.map(path_of).collect();
+        let files = entries(&index).filter_map(details_and_path);
+        let links = files.filter(|(details, _)| details.starts_with("160000 "));
+        let mut paths: BTreeSet<PathBuf> = links.map(|(_, path)| path).collect();
         paths.retain(|path| self.root.join(path).join(".git").exists());
         let submodule = |path: PathBuf| {
             let recorded = output_of(
@@ -318,7 +339,6 @@ fn refusal(stderr: &[u8]) -> GitError {
     GitError::Refused(clip(line, 200))
 }
 
-/// git would take seconds to pack such a file into a patch that is too long to keep.
 fn is_large_binary(path: &Path) -> bool {
     // git takes a file for binary if it has a NUL among this many first bytes.
     const SAMPLE: usize = 8000;
@@ -341,6 +361,15 @@ fn sha256_of_file(path: &Path) -> Result<Option<String>, GitError> {
 fn entries(list: &[u8]) -> impl Iterator<Item = &[u8]> {
     let entries = list.split(|&byte| byte == 0);
     entries.filter(|entry| !entry.is_empty())
+}
+
+/// For an entry of `ls-files --stage` or `ls-tree`.
+fn details_and_path(entry: &[u8]) -> Option<(&str, PathBuf)> {
+    let tab = entry.iter().position(|&byte| byte == b'\t')?;
+    Some((
+        str::from_utf8(&entry[..tab]).ok()?,
+        path_of(&entry[tab + 1..]),
+    ))
 }
 
 fn path_of(bytes: &[u8]) -> PathBuf {

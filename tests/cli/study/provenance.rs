@@ -253,6 +253,11 @@ fn lfs_files_and_large_binaries_are_only_hashed() {
     ))
     .ok();
     assert_eq!(rig.read("repo/train.py"), "edited\n");
+
+    rig.sh("rm repo/model.pt repo/data.bin").ok();
+    let deleted = code_of(&rig, "repo", "true");
+    assert_eq!(deleted["left_out"], code["left_out"]);
+    assert_ne!(deleted["diff_sha256"], code["diff_sha256"]);
 }
 
 #[test]
