@@ -25,7 +25,7 @@ fn work_that_starts_elsewhere_is_refused_on_any_machine_and_before_any_wait() {
         ("sh -c 'tmux new -d job'", "tmux ... gpurun -- COMMAND"),
         ("docker run -d image", "keep it in the foreground"),
         ("ray job submit -- python t.py", "ray start --head --block"),
-        ("ollama run llama3", "in front of the server"),
+        ("ollama run llama3", "in front of its server"),
     ] {
         for options in ["", "--wait", "--dry-run", "--watch"] {
             rig.sh(&format!("gpurun {options} -- {command}"))
@@ -38,7 +38,11 @@ fn work_that_starts_elsewhere_is_refused_on_any_machine_and_before_any_wait() {
     (login_node.sh("gpurun --dry-run -- sbatch job.sh")).refuses(125, ELSEWHERE);
 }
 
-const LOSING_THE_MASK: [(&str, &str); 8] = [
+const LOSING_THE_MASK: [(&str, &str); 9] = [
+    (
+        "sh -c 'CUDA_VISIBLE_DEVICES=$PPID env'",
+        "the command replaces",
+    ),
     ("env CUDA_VISIBLE_DEVICES=0 env", "env replaces"),
     ("env -i /usr/bin/env", "env drops"),
     ("sudo -E job", "write sudo --preserve-env=CUDA_"),
@@ -137,6 +141,7 @@ fn each_cure_is_accepted_and_a_longer_script_is_left_alone() {
     for line in [
         format!("gpurun {}", cure_of("sudo job", "sudo --preserve-env")),
         cure_of("docker run image", "gpurun -- sh"),
+        cure_of("env -i job", "gpurun -- sh").replace("image", "/usr/bin/env"),
         cure_of("apptainer exec -e a.sif job", "gpurun -- sh").replace("image", "exec -e a.sif"),
         "gpurun sh -c 'true; sudo shutdown -h now'".into(),
         "gpurun sh -c 'sudo job; true'".into(),

@@ -21,6 +21,7 @@ Usage: gpurun [OPTIONS] [--] COMMAND [ARG]...
       --memory SIZE      Share a GPU that has this much room, such as 10GiB
       --wait[=TIME]      Queue until GPUs are free
       --watch            Also record how the run ended and what it used
+      --confine          Keep the command from opening any other GPU
       --label KEY=VALUE  Add a label to the report
       --attach PID       Claim for a running process, in place of COMMAND
       --simulate lab     Try it on made-up GPUs

@@ -13,7 +13,7 @@ use crate::gpu::{GpuPosition, Inventory, Vendor, masks};
 use crate::os::Changes;
 use crate::select::{Launch, Plan};
 use arguments::{Arguments, is_among, simple_command};
-use programs::{ENV, Effect, INSIDE, PROGRAMS, Program, Then};
+use programs::{ENV, Effect, INSIDE, LEAVE_OUT, PROGRAMS, Program, Then};
 
 /// A command can hold a secret, so this repeats only words that the table has.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -28,7 +28,7 @@ pub struct Escape {
 enum Harm {
     #[error("starts its work elsewhere, where these GPUs, their claim and the report do not apply")]
     Elsewhere,
-    #[error("drops or replaces {0}, so the command could run on a GPU that it was not given")]
+    #[error("drops {0}, so the command could run on a GPU that it was not given")]
     Drops(String),
     #[error("replaces {0}, so the command would not see the GPUs that it was given")]
     Replaces(String),
@@ -161,10 +161,7 @@ impl Route {
             && launch.request().confines()
             && has_others
         {
-            return Err(Escape {
-                cure: INSIDE,
-                ..step.escape(Harm::ChangesUser)
-            });
+            return Err(step.escape(Harm::ChangesUser));
         }
         let changes = self.changes();
         if changes.is_empty() || self.keeps(given, &changes, launch, inventory) {
@@ -227,8 +224,12 @@ impl Step {
     fn escape(&self, harm: Harm) -> Escape {
         Escape {
             program: self.name.clone(),
+            cure: match harm {
+                Harm::Elsewhere | Harm::Drops(_) => self.program.cure,
+                Harm::Replaces(_) => LEAVE_OUT,
+                Harm::ChangesUser => INSIDE,
+            },
             harm,
-            cure: self.program.cure,
         }
     }
 

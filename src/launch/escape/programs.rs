@@ -23,7 +23,7 @@ pub struct Program {
 pub enum Effect {
     /// The work starts on another host, in another job, or outside the claim.
     Elsewhere,
-    /// A mask that is dropped, or replaced by something unknown, is unset in these.
+    /// What it does to the masks. A value that a shell has yet to expand is as it was typed.
     Sets(Changes),
 }
 
@@ -41,9 +41,9 @@ pub enum Then {
 }
 
 pub const INSIDE: &str = "gpurun belongs inside it: {} ... gpurun -- COMMAND";
-const IN_FRONT_OF_SERVER: &str = "put gpurun in front of the server, and run its client without";
-const LEAVE_OUT_FLAG: &str =
-    "leave out its own choice of GPUs, and make that with gpurun --gpus N or --device ID";
+const IN_FRONT_OF_SERVER: &str = "it is only a client: put gpurun in front of its server instead";
+pub const LEAVE_OUT: &str =
+    "leave that out, and choose the GPUs with gpurun --gpus N or --device ID";
 const HAND_TO_DOCKER: &str = r#"keep it in the foreground, and hand the GPUs on: gpurun -- sh -c 'exec docker run --gpus "\"device=$GPURUN_UUIDS\"" ...'"#;
 
 const DOCKER_SWITCHES: &str = "-d --detach -i --interactive -t --tty -P --publish-all -q --quiet \
@@ -95,7 +95,7 @@ const fn launcher(
 /// It also stands for the assignments with which a shell's command can start.
 pub const ENV: Program = Program {
     effect: env,
-    cure: "leave that out, and ask for GPUs with gpurun --device ID or --gpus N; env -i belongs before gpurun",
+    cure: "leave that out, or hand the masks on: gpurun -- sh -c 'exec env -i $(env | grep -e _VISIBLE_DEVICES= -e ^CUDA_DEVICE_ORDER=) ...'",
     ..wrapper(
         &["env"],
         Valued("-u --unset -C --chdir -S --split-string"),
@@ -128,7 +128,7 @@ pub static PROGRAMS: &[Program] = &[
     client(&["vllm", "chat complete"], IN_FRONT_OF_SERVER),
     client(&["vllm", "bench", "serve"], IN_FRONT_OF_SERVER),
     client(&["sglang.bench_serving"], IN_FRONT_OF_SERVER),
-    Program { effect: |it| elsewhere_unless(it.has("--block")), ..client(&["ray", "start"], "add --block") },
+    Program { effect: |it| elsewhere_unless(it.has("--block")), ..client(&["ray", "start"], "add --block, which keeps Ray in the foreground") },
     // With -D -m it does not fork.
     Program { effect: |it| elsewhere_unless(it.has("-D") && it.has("-m")), options: Valued("-S -c"), ..client(&["screen"], INSIDE) },
     Program { effect: |it| elsewhere_unless(it.has("--scope")), ..client(&["systemd-run"], INSIDE) },
@@ -148,13 +148,13 @@ pub static PROGRAMS: &[Program] = &[
     Program { through_daemon: true, ..launcher(&["docker", "compose", "up run"], Switches(DOCKER_SWITCHES), compose, INSIDE) },
     Program { through_daemon: true, ..launcher(&["podman", "run"], Switches(DOCKER_SWITCHES), docker, INSIDE) },
     launcher(&["apptainer", "exec run shell"], Switches(APPTAINER_SWITCHES), apptainer,
-        "hand the GPUs on: gpurun -- sh -c 'APPTAINERENV_CUDA_VISIBLE_DEVICES=$GPURUN_UUIDS exec apptainer ...'"),
+        "leave its variables as they are or, on NVIDIA, hand the GPUs on: gpurun -- sh -c 'APPTAINERENV_CUDA_VISIBLE_DEVICES=$GPURUN_UUIDS exec apptainer ...'"),
     launcher(&["singularity", "exec run shell"], Switches(APPTAINER_SWITCHES), apptainer,
-        "hand the GPUs on: gpurun -- sh -c 'SINGULARITYENV_CUDA_VISIBLE_DEVICES=$GPURUN_UUIDS exec singularity ...'"),
+        "leave its variables as they are or, on NVIDIA, hand the GPUs on: gpurun -- sh -c 'SINGULARITYENV_CUDA_VISIBLE_DEVICES=$GPURUN_UUIDS exec singularity ...'"),
 
-    launcher(&["deepspeed ds deepspeed.launcher.runner"], Switches(DEEPSPEED_SWITCHES), deepspeed, LEAVE_OUT_FLAG),
-    launcher(&["accelerate", "launch"], Switches(ACCELERATE_SWITCHES), accelerate, LEAVE_OUT_FLAG),
-    launcher(&["accelerate-launch accelerate.commands.launch"], Switches(ACCELERATE_SWITCHES), accelerate, LEAVE_OUT_FLAG),
+    launcher(&["deepspeed ds deepspeed.launcher.runner"], Switches(DEEPSPEED_SWITCHES), deepspeed, LEAVE_OUT),
+    launcher(&["accelerate", "launch"], Switches(ACCELERATE_SWITCHES), accelerate, LEAVE_OUT),
+    launcher(&["accelerate-launch accelerate.commands.launch"], Switches(ACCELERATE_SWITCHES), accelerate, LEAVE_OUT),
 ];
 
 const APPTAINER_SWITCHES: &str = "-e --cleanenv -c --contain -C --containall --compat --nv --rocm \
@@ -195,7 +195,7 @@ fn assigning<'a>(
 ) -> Effect {
     for (name, value) in assignments {
         if masks::all().any(|mask| mask == name) {
-            changes.put(name, (!value.contains('$')).then(|| value.into()));
+            changes.set(name, value);
         }
     }
     Effect::Sets(changes)

@@ -96,7 +96,6 @@ fn masks_that_are_dropped() {
             "env -u CUDA_VISIBLE_DEVICES job",
             "env -uCUDA_VISIBLE_DEVICES job",
             "env --unset=CUDA_VISIBLE_DEVICES job",
-            "sh -c 'CUDA_VISIBLE_DEVICES=$LOCAL_RANK job'",
             "sh -c 'deepspeed --num_gpus $GPURUN_GPU_COUNT t.py'",
             "deepspeed -e localhost:0 t.py",
         ],
@@ -106,6 +105,7 @@ fn masks_that_are_dropped() {
 
 #[test]
 fn masks_that_are_replaced() {
+    all_read_as("mask=$RANK", &["sh -c 'CUDA_VISIBLE_DEVICES=$RANK job'"]);
     all_read_as(
         "mask=0,1",
         &[
