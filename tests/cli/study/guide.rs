@@ -66,10 +66,16 @@ fn without_ids(text: &str) -> String {
 #[ignore = "needs git and ssh-keygen"]
 fn the_study_goes_as_the_guide_shows() {
     let rig = swept();
+    // The guide has its own names for the repository and for the worktree of the run that crashed.
+    let repository = rig.path("").canonicalize().unwrap().display().to_string();
+    let crashed = rig.json("results/method/1.json");
+    let worktree = format!("{repository}-{:.12}", crashed["run_id"].as_str().unwrap());
     let mut unlike_the_guide = String::new();
     for transcript in code_blocks(GUIDE, "console") {
         let (command, shown) = transcript.split_once('\n').unwrap();
         let printed = rig.sh(&format!("{} 2>&1", &command[2..])).stdout;
+        let printed = printed.replace(&worktree, "/work/lab-2fa6f5d010c8");
+        let printed = printed.replace(&repository, "/work/lab");
         if without_ids(&printed) != without_ids(shown) {
             unlike_the_guide += &format!("\n```console\n{command}\n{printed}```\n");
         }
