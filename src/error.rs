@@ -7,13 +7,14 @@ use nix::errno::Errno;
 use crate::audit::AuditError;
 use crate::claims::ClaimError;
 use crate::environment::ScopeError;
-use crate::launch::{Escape, Unconfinable};
+use crate::escape::Escape;
 use crate::os::exec::ExecError;
 use crate::os::files::InputError;
 use crate::os::process::NotOwn;
 use crate::policy::RequestError;
 use crate::policy::load::{HostFileError, LookupError};
 use crate::report::write::WriteError;
+use crate::select::confinable::Unconfinable;
 use crate::select::{PlanError, Refusal, Retry};
 use crate::text::{elapsed, join};
 

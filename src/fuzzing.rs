@@ -23,10 +23,10 @@ use crate::audit::{repeat, show};
 use crate::claims::record::{Name, Record};
 use crate::cli::args::Cli;
 use crate::environment::{Placement, Portion, Rank, Scope, expose_gpus, exposes};
+use crate::escape::Route;
 use crate::gpu::{
     Architecture, CpuList, DeviceId, Inventory, PciAddress, Size, Vendor, VersionRange, masks,
 };
-use crate::launch::Route;
 use crate::os::{Changes, Environment};
 use crate::policy::{Count, NamePattern, Policy, Request, Wait};
 use crate::probe::{Properties, snapshot};

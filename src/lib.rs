@@ -40,6 +40,9 @@ mod audit;
 mod report;
 
 #[forbid(unsafe_code)]
+mod escape;
+
+#[forbid(unsafe_code)]
 mod select;
 
 #[forbid(unsafe_code)]

@@ -11,7 +11,7 @@ use crate::gpu::Gpu;
 use crate::os::{host, process};
 use crate::policy::Wait;
 use crate::report::secrets::mask_value;
-use crate::select::{Ancestor, Booking, Bookings, Launch, Plan, Sibling, Sightings, Waiting};
+use crate::select::{Ancestor, Booking, Bookings, Launch, Plan, Sibling, Survey, Waiting};
 use crate::text::{clip, json};
 
 /// A ticket should stay within one block of its file system.
@@ -133,10 +133,10 @@ fn ancestor(pid: u32) -> Ancestor {
 
 /// The ancestry of every process on a GPU, which tells the claim that it runs under, and the claims
 /// that are missing from `bookings`.
-pub fn sightings(plan: &Plan, me: &Booking, bookings: &Bookings) -> Sightings {
+pub fn survey(plan: &Plan, me: &Booking, bookings: &Bookings) -> Survey {
     let gpus = plan.inventory.gpus.iter();
     let processes = gpus.flat_map(Gpu::clients);
-    Sightings {
+    Survey {
         lineages: processes
             .map(|found| (found.pid, lineage(found.pid)))
             .collect(),

@@ -1,13 +1,13 @@
 //! Choosing GPUs and claiming them, in one step as far as other launches can tell.
 
-use super::escape::Route;
 use super::machine::Machine;
-use super::{attach, booking, confine, fallback};
+use super::{attach, booking, fallback};
 use crate::claims::{Claim, ClaimError, LOCK_PATIENCE, Ledger, LedgerReading, unseen_claims};
 use crate::environment::Device;
 use crate::error::Error;
+use crate::escape::Route;
 use crate::queue::Waiter;
-use crate::select::{self, Booking, Choice, Launch, Occupancy, Plan, Sightings, Warning};
+use crate::select::{self, Booking, Choice, Launch, Occupancy, Plan, Survey, Warning, confinable};
 
 /// What a launch got.
 pub struct Grant {
@@ -44,7 +44,7 @@ pub fn choose(
 
     let will_try_again = waiter.as_deref().is_some_and(Waiter::has_time);
     let booked = machine.plan(launch).and_then(|plan| {
-        confine::check_gpus(launch, &plan.inventory.at(plan.pool()), plan.inventory)?;
+        confinable::check_gpus(launch, &plan.inventory.at(plan.pool()), plan.inventory)?;
         route.check_masks(&plan)?;
         if let Some(attach) = &launch.attach {
             attach::check_in_time(attach, &plan)?;
@@ -64,8 +64,8 @@ pub fn choose(
     let taken = machine.inventory().identities(&grant.choice.gpus);
     if has_learned_more || !unseen_claims(&taken, launch, &me, &reading.bookings).is_empty() {
         let again = machine.plan(launch).and_then(|plan| {
-            let sightings = booking::sightings(&plan, &me, &reading.bookings);
-            choose_from(&plan, &me, &sightings, &reading)
+            let survey = booking::survey(&plan, &me, &reading.bookings);
+            choose_from(&plan, &me, &survey, &reading)
         });
         match again {
             Ok(choice) if choice.gpus == grant.choice.gpus => grant.choice = choice,
@@ -85,22 +85,15 @@ fn book(
     if launch.dry_run {
         let reading = Ledger::peek(&launch.env, launch.is_simulated())?;
         let me = booking::own(plan, &reading.bookings);
-        let sightings = booking::sightings(plan, &me, &reading.bookings);
-        let choice = choose_from(plan, &me, &sightings, &reading)?;
+        let survey = booking::survey(plan, &me, &reading.bookings);
+        let choice = choose_from(plan, &me, &survey, &reading)?;
         return Ok((Grant::of_gpus(choice, None), me, reading));
     }
     let ledger = Ledger::open_or_create(&launch.env, launch.is_simulated())?;
     let mut reading = ledger.read(waiter.as_deref().and_then(Waiter::ticket_name))?;
     let me = own_booking(plan, &reading, waiter.as_deref());
-    let sightings = booking::sightings(plan, &me, &reading.bookings);
-    let claimed = claim(
-        plan,
-        me,
-        &sightings,
-        &ledger,
-        &mut reading,
-        waiter.as_deref(),
-    );
+    let survey = booking::survey(plan, &me, &reading.bookings);
+    let claimed = claim(plan, me, &survey, &ledger, &mut reading, waiter.as_deref());
     match (claimed, waiter) {
         (Ok((grant, me)), _) => Ok((grant, me, reading)),
         (
@@ -108,7 +101,7 @@ fn book(
             Some(waiter),
         ) => {
             let me = own_booking(plan, &reading, Some(waiter));
-            waiter.join(plan, &me, &sightings, &ledger, reading)?;
+            waiter.join(plan, &me, &survey, &ledger, reading)?;
             Err(error)
         }
         (Err(error), _) => Err(error),
@@ -119,20 +112,20 @@ fn book(
 fn claim(
     plan: &Plan,
     mut me: Booking,
-    sightings: &Sightings,
+    survey: &Survey,
     ledger: &Ledger,
     reading: &mut LedgerReading,
     waiter: Option<&Waiter>,
 ) -> Result<(Grant, Booking), Error> {
     // In a crowd most launches are refused, and that needs no lock.
-    let mut choice = choose_from(plan, &me, sightings, reading)?;
+    let mut choice = choose_from(plan, &me, survey, reading)?;
 
     // Every other launch that could start waits for this lock, so nothing slow is done while it is held.
     let locked = ledger.lock(waiter.map_or(LOCK_PATIENCE, Waiter::lock_patience))?;
     let before = std::mem::replace(reading, locked.read(waiter.and_then(Waiter::ticket_name))?);
     if (&reading.bookings, &reading.garbled) != (&before.bookings, &before.garbled) {
         me = own_booking(plan, reading, waiter);
-        choice = choose_from(plan, &me, sightings, reading)?;
+        choice = choose_from(plan, &me, survey, reading)?;
     }
     let occupancy = Occupancy::new(plan.launch, &me, &reading.bookings);
     let booking = Booking {
@@ -157,10 +150,10 @@ fn own_booking(plan: &Plan, reading: &LedgerReading, waiter: Option<&Waiter>) ->
 fn choose_from(
     plan: &Plan,
     me: &Booking,
-    sightings: &Sightings,
+    survey: &Survey,
     reading: &LedgerReading,
 ) -> Result<Choice, Error> {
-    let occupancy = Occupancy::new(plan.launch, me, &reading.bookings).with_sightings(sightings);
+    let occupancy = Occupancy::new(plan.launch, me, &reading.bookings).with_survey(survey);
     let mut choice = select::choose(plan, &occupancy)?;
     choice
         .warnings

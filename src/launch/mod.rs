@@ -3,7 +3,6 @@
 pub mod attach;
 pub mod booking;
 mod confine;
-mod escape;
 mod fallback;
 mod grant;
 mod machine;
@@ -12,8 +11,6 @@ mod provenance;
 mod reporter;
 mod typo;
 
-pub use confine::Unconfinable;
-pub use escape::{Escape, Route};
 pub use machine::Machine;
 
 use std::ffi::OsString;
@@ -22,12 +19,13 @@ use std::time::Duration;
 use crate::claims::Attachment;
 use crate::environment::{REPORT, RUN_ID};
 use crate::error::Error;
+use crate::escape::Route;
 use crate::gpu::Inventory;
 use crate::os::{Changes, describe, exec};
 use crate::probe::Patience;
 use crate::queue::{Setback, Waiter};
 use crate::report::Report;
-use crate::select::{Launch, Refusal};
+use crate::select::{Launch, Refusal, confinable};
 use crate::watch::{self, Hardware, Watcher};
 use confine::Confinement;
 use grant::Grant;
@@ -50,7 +48,7 @@ struct Ready {
 pub fn run(mut launch: Launch) -> Result<(), Error> {
     let route = Route::of(&launch.command);
     route.check_place()?;
-    confine::check_request(&launch)?;
+    confinable::check_request(&launch)?;
     let mut reporter = Reporter::new(&launch)?;
     let mut at_start = Circumstances::default();
     // Under `--watch` this forks, and all that follows happens in the child.

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use nix::errno::Errno;
 
 use super::confine::Confinement;
-use super::escape::Route;
 use super::grant::Grant;
 use super::typo::Typo;
 use crate::environment::{Device, expose_gpus, expose_no_gpu};
 use crate::error::Error;
+use crate::escape::Route;
 use crate::gpu::{CpuList, Gpu, Inventory, Vendor, masks, renumbered};
 use crate::os::exec::{self, ExecError};
 use crate::os::{Changes, Environment, affinity};
@@ -20,7 +20,7 @@ use crate::text::join;
 use crate::watch::Hardware;
 
 /// What the command will start with.
-pub(super) struct Setup {
+pub(super) struct CommandSetup {
     /// In the command's order.
     pub gpus: Vec<Gpu>,
     pub changes: Changes,
@@ -91,7 +91,7 @@ pub(super) fn command_setup(
     launch: &Launch,
     grant: &Grant,
     inventory: &Inventory,
-) -> Result<Setup, Error> {
+) -> Result<CommandSetup, Error> {
     let gpus = inventory.at(&grant.choice.gpus);
     let confinement = Confinement::find(launch, &gpus, inventory)?;
     let changes = if confinement.as_ref().is_some_and(Confinement::denies_any) {
@@ -101,7 +101,7 @@ pub(super) fn command_setup(
     } else {
         changes_for(launch, grant.device, &gpus, inventory)
     };
-    let mut setup = Setup {
+    let mut setup = CommandSetup {
         gpus: gpus.iter().copied().cloned().collect(),
         changes,
         confinement,
@@ -149,7 +149,7 @@ fn changes_for(
     changes
 }
 
-fn check_cuda(launch: &Launch, gpus: &[&Gpu], setup: &mut Setup) -> Result<(), Refusal> {
+fn check_cuda(launch: &Launch, gpus: &[&Gpu], setup: &mut CommandSetup) -> Result<(), Refusal> {
     let steers_loader = launch.policy.env.keys().any(|name| name.starts_with("LD_"));
     match gpus[0].vendor {
         _ if launch.is_simulated() => setup.warnings.push(SetupWarning::CudaIsSimulated),

@@ -28,11 +28,11 @@ pub struct Provenance {
     pub software: Option<Software>,
     pub code: Option<Code>,
     pub patch: Option<Vec<u8>>,
-    pub warnings: Vec<Warning>,
+    pub warnings: Vec<ProvenanceWarning>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Warning {
+pub enum ProvenanceWarning {
     #[error("provenance has no code: {0}")]
     NoCode(String),
     #[error("provenance has the commit but no patch: {0}")]
@@ -102,7 +102,7 @@ impl Search {
         if let Some(now) = &found.code
             && has_changed(self.first_code.get_or_insert_with(|| now.clone()), now)
         {
-            found.warnings.push(Warning::CodeChanged);
+            found.warnings.push(ProvenanceWarning::CodeChanged);
         }
         found
     }
@@ -175,8 +175,8 @@ fn receive_code(searcher: &mut Searcher, deadline: Instant, found: &mut Provenan
         }
     };
     found.warnings.push(match found.code {
-        Some(_) => Warning::NoPatch(why),
-        None => Warning::NoCode(why),
+        Some(_) => ProvenanceWarning::NoPatch(why),
+        None => ProvenanceWarning::NoCode(why),
     });
 }
 
@@ -200,15 +200,17 @@ fn receive_software(
     searcher: &mut Searcher,
     deadline: Instant,
     found: &mut Provenance,
-) -> Result<(), Warning> {
-    let (host, software) = searcher.receive(deadline).map_err(Warning::NoSoftware)?;
+) -> Result<(), ProvenanceWarning> {
+    let (host, software) = searcher
+        .receive(deadline)
+        .map_err(ProvenanceWarning::NoSoftware)?;
     found.host = host;
     let software = found.software.insert(software);
     let answer: Option<Result<Packages, PythonError>> = searcher
         .receive(deadline)
-        .map_err(|no_answer| Warning::NoPackages(format!("Python {no_answer}")))?;
+        .map_err(|no_answer| ProvenanceWarning::NoPackages(format!("Python {no_answer}")))?;
     software.python_packages =
-        (answer.transpose()).map_err(|error| Warning::NoPackages(error.to_string()))?;
+        (answer.transpose()).map_err(|error| ProvenanceWarning::NoPackages(error.to_string()))?;
     Ok(())
 }
 

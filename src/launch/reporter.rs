@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::grant::Grant;
-use super::prepare::Setup;
+use super::prepare::CommandSetup;
 use super::provenance::Provenance;
 use crate::environment::{RUN_ID, recorded};
 use crate::error::Error;
@@ -219,7 +219,7 @@ pub fn report_of_grant(
     common: Report,
     launch: &Launch,
     grant: &Grant,
-    setup: &Setup,
+    setup: &CommandSetup,
     provenance: Provenance,
     is_watched: bool,
 ) -> Report {

@@ -58,8 +58,8 @@ pub fn run(launch: &Launch, as_json: bool, width: Option<u16>, verbose: bool) ->
 fn verdicts(launch: &Launch, machine: &Machine, bookings: &Bookings) -> Result<Verdicts, Error> {
     let plan = machine.plan(launch)?;
     let me = booking::own(&plan, bookings);
-    let sightings = booking::sightings(&plan, &me, bookings);
-    let occupancy = Occupancy::new(launch, &me, bookings).with_sightings(&sightings);
+    let survey = booking::survey(&plan, &me, bookings);
+    let occupancy = Occupancy::new(launch, &me, bookings).with_survey(&survey);
     Ok(select::verdicts(&plan, &occupancy))
 }
 

@@ -25,7 +25,7 @@ use crate::os::is_disk_full;
 use crate::policy::load::HostFileFollower;
 use crate::policy::{HostFile, Wait};
 use crate::report::write::WriteError;
-use crate::select::{Booking, EndOfWait, Launch, Occupancy, Plan, Retry, Sightings};
+use crate::select::{Booking, EndOfWait, Launch, Occupancy, Plan, Retry, Survey};
 use place::Place;
 use schedule::{FIRST_RECHECK, LastAttempt, NextStep};
 use situation::Situation;
@@ -183,15 +183,14 @@ impl Waiter {
         &mut self,
         plan: &Plan,
         me: &Booking,
-        sightings: &Sightings,
+        survey: &Survey,
         ledger: &Ledger,
         reading: LedgerReading,
     ) -> Result<(), ClaimError> {
         if !self.has_time() {
             return Ok(());
         }
-        let occupancy =
-            Occupancy::new(plan.launch, me, &reading.bookings).with_sightings(sightings);
+        let occupancy = Occupancy::new(plan.launch, me, &reading.bookings).with_survey(survey);
         self.status.note_attempt(plan, &occupancy);
         match &mut self.state {
             State::Queued(queued) => {

@@ -107,7 +107,7 @@ fn with_occupancy<T>(
             claims: claims.into(),
             queue: queue.into(),
         },
-        sightings: &Sightings::default(),
+        survey: &Survey::default(),
     })
 }
 
@@ -367,7 +367,7 @@ impl Lab {
             request: &me.request(),
             host: &Default::default(),
             bookings,
-            sightings: &Sightings::default(),
+            survey: &Survey::default(),
         })
     }
 

@@ -253,7 +253,7 @@ pub struct Bookings {
 
 /// What one look at the host shows beyond the driver and the claim folder.
 #[derive(Default)]
-pub struct Sightings {
+pub struct Survey {
     pub lineages: Lineages,
     pub unseen_claims: Vec<Booking>,
 }

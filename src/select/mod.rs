@@ -5,6 +5,7 @@
 mod advice;
 mod audience;
 mod booking;
+pub mod confinable;
 mod launch;
 mod occupancy;
 pub mod order;
@@ -22,7 +23,7 @@ mod withheld;
 
 pub use audience::{Audience, Lookup};
 pub use booking::{
-    Ancestor, Booking, Bookings, Lineages, Reach, Sibling, Sightings, UNSEEN_HOLDER, Waiting,
+    Ancestor, Booking, Bookings, Lineages, Reach, Sibling, Survey, UNSEEN_HOLDER, Waiting,
 };
 pub use launch::{Attach, Launch, Like};
 pub use occupancy::{Occupancy, occupants};

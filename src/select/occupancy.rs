@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::booking::{Booking, Bookings, Lineages, Sightings};
+use super::booking::{Booking, Bookings, Lineages, Survey};
 use super::launch::Launch;
 use super::verdict::{Free, Obstacle};
 use super::withheld::Withheld;
@@ -20,12 +20,12 @@ pub struct Occupancy<'a> {
     pub request: &'a Request,
     pub host: &'a HostFile,
     pub bookings: &'a Bookings,
-    pub sightings: &'a Sightings,
+    pub survey: &'a Survey,
 }
 
 impl<'a> Occupancy<'a> {
     pub fn new(launch: &'a Launch, me: &'a Booking, bookings: &'a Bookings) -> Self {
-        static NONE: Sightings = Sightings {
+        static NONE: Survey = Survey {
             lineages: Lineages::new(),
             unseen_claims: Vec::new(),
         };
@@ -34,13 +34,13 @@ impl<'a> Occupancy<'a> {
             request: launch.request(),
             host: &launch.host,
             bookings,
-            sightings: &NONE,
+            survey: &NONE,
         }
     }
 
     /// Without them, no process is known to run under any claim.
-    pub fn with_sightings(self, sightings: &'a Sightings) -> Self {
-        Self { sightings, ..self }
+    pub fn with_survey(self, survey: &'a Survey) -> Self {
+        Self { survey, ..self }
     }
 
     /// Whether processes that gpurun did not start keep this launch off a GPU.
@@ -81,7 +81,7 @@ impl<'a> Occupancy<'a> {
     }
 
     pub fn claims_on(&self, identity: &GpuIdentity) -> impl Iterator<Item = &'a Booking> {
-        let claims = (self.bookings.claims.iter()).chain(&self.sightings.unseen_claims);
+        let claims = (self.bookings.claims.iter()).chain(&self.survey.unseen_claims);
         claims.filter(move |claim| claim.covers(identity))
     }
 
@@ -164,7 +164,7 @@ impl<'a> Occupancy<'a> {
     /// The claim that a process descends from. A process that is being attached is this launch's.
     fn claim_of(&self, process: &Process) -> Option<&'a Booking> {
         let attached = (self.me.attaching_to == Some(process.pid)).then_some(self.me);
-        attached.or_else(|| self.bookings.owner(process.pid, &self.sightings.lineages))
+        attached.or_else(|| self.bookings.owner(process.pid, &self.survey.lineages))
     }
 
     /// The processes on a GPU that are known to run under a claim, each with that claim.
