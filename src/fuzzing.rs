@@ -156,7 +156,7 @@ fn python(bytes: &[u8]) {
         assert!(text.lines().take(2).any(|line| line.contains(named)));
     }
     let (stem, described) = text.split_once('\n').unwrap_or((&text, ""));
-    if let Some((name, version)) = python::package(stem, || Some(described.into())) {
+    if let Some((name, version)) = python::package(stem, described) {
         assert!(!name.contains(['_', '.', '\n']) && text.contains(&version));
     }
 }

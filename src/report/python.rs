@@ -87,7 +87,7 @@ impl Python {
         // The list is reversed so that, as in Python, an earlier folder hides a later one.
         let listed = listed.into_iter().rev();
         Ok(listed
-            .filter_map(|(folder, metadata)| package(&folder, || metadata))
+            .filter_map(|(folder, metadata)| package(&folder, &metadata?))
             .collect())
     }
 }
@@ -145,18 +145,14 @@ impl<'a> Interpreter<'a> {
 }
 
 /// The name and version of the package that a `.dist-info` or `.egg-info` folder describes.
-pub fn package(
-    folder: &str,
-    metadata: impl FnOnce() -> Option<String>,
-) -> Option<(String, String)> {
+pub fn package(folder: &str, metadata: &str) -> Option<(String, String)> {
     // An interrupted pip leaves the old version behind as "~orch-2.1.dist-info".
     if folder.starts_with('~') {
         return None;
     }
-    let metadata = metadata()?;
     // Package indexes compare names in this form.
-    let name = setting(&metadata, "Name", ':')?
+    let name = setting(metadata, "Name", ':')?
         .to_lowercase()
         .replace(['_', '.'], "-");
-    Some((name, setting(&metadata, "Version", ':')?.into()))
+    Some((name, setting(metadata, "Version", ':')?.into()))
 }
