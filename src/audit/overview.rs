@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
-use super::study::{Pool, Run, fingerprint};
+use super::study::{Interner, Run, fingerprint};
 use crate::report::Report;
 use crate::report::compare::{Conditions, MOST_MINOR_PACKAGES, is_masked, is_minor_package};
 use crate::text::{columns, counted, join};
@@ -15,7 +15,7 @@ const MOST_VALUES_OF_A_FIELD: usize = 10;
 pub struct Overview {
     /// For each entry of the study, in their order.
     of_entries: Vec<Rc<Conditions>>,
-    pool: Pool<Conditions>,
+    pool: Interner<Conditions>,
 }
 
 /// The number of runs that had each value of one field.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::handover::Handover;
-use super::relay::{Ending, Relay};
+use super::relay::{Relay, Termination};
 use super::sampling::{RunWarning, Sampling};
 use super::scanner::Scanner;
 use super::survivors;
@@ -73,7 +73,7 @@ impl Recording {
         self.started + self.next_report.min(time + COLLECT_EVERY)
     }
 
-    pub fn finish(mut self, ending: &Ending, relay: &mut Relay) -> LastWrite {
+    pub fn finish(mut self, ending: &Termination, relay: &mut Relay) -> LastWrite {
         let time = ending.time.saturating_duration_since(self.started);
         let last_seen = host::timestamp();
         if let Some(sampling) = &mut self.sampling {

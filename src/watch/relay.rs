@@ -25,7 +25,7 @@ const GRACE: Duration = Duration::from_millis(100);
 const INTERRUPTIONS: [Signal; 3] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP];
 
 #[derive(Clone, Copy)]
-pub struct Ending {
+pub struct Termination {
     pub status: ExitStatus,
     pub interrupted_by: Option<Signal>,
     pub time: Instant,
@@ -50,7 +50,7 @@ pub struct Relay {
     pub family: Family,
     totals: ResourceUsage,
     interrupted_by: Option<Signal>,
-    ending: Option<Ending>,
+    ending: Option<Termination>,
     /// When the watcher itself was first told to end, which can only be after the command has.
     pub told_to_end: Option<Instant>,
 }
@@ -82,7 +82,7 @@ impl Relay {
         received
     }
 
-    pub fn until_end(&mut self) -> Ending {
+    pub fn until_end(&mut self) -> Termination {
         loop {
             if let Some(ending) = self.ending {
                 return ending;
@@ -91,7 +91,7 @@ impl Relay {
         }
     }
 
-    pub fn ending(&self) -> Option<Ending> {
+    pub fn ending(&self) -> Option<Termination> {
         self.ending
     }
 
@@ -186,7 +186,7 @@ impl Relay {
             None => {
                 // The signal that ended the command may have come only since the last look.
                 self.take_signals();
-                self.ending = Some(Ending {
+                self.ending = Some(Termination {
                     status,
                     interrupted_by: self.interrupted_by,
                     time: Instant::now(),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::getpid;
 
-use super::relay::{Ending, Relay};
+use super::relay::{Relay, Termination};
 use crate::os::child::{Child, Parent};
 use crate::os::output::{say, warn};
 use crate::os::process::Family;
@@ -158,7 +158,7 @@ pub struct LastWrite {
 
 impl LastWrite {
     /// Waits for as long as it takes, unless somebody wants the job gone.
-    pub fn wait(self, ending: &Ending, relay: &mut Relay) {
+    pub fn wait(self, ending: &Termination, relay: &mut Relay) {
         let started = Instant::now();
         let after_interruption =
             (ending.interrupted_by).map(|_| started + PATIENCE_AFTER_AN_INTERRUPTION);

@@ -205,7 +205,7 @@ fn the_python_is_tidy_and_typed() {
         rig.write(&format!("block{number}.py"), code);
     }
     rig.write("gpu.py", block("python", "def claim_gpu"));
-    rig.write("ruff.toml", document("tests/hardware/ruff.toml"));
+    rig.write("ruff.toml", document("ruff.toml"));
     rig.sh("ruff check . && ruff format --check .").ok();
     // The trackers are not installed, and the others' own modules would take a minute to check.
     rig.sh("mypy --disallow-untyped-defs --ignore-missing-imports --no-site-packages *.py")

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Ending, Pool, fingerprint};
+use super::{Ending, Interner, fingerprint};
 use crate::environment::Rank;
 use crate::gpu::{Gpu, Vendor};
 use crate::report::{GpuUsage, Outcome, Report, RunState};
@@ -232,7 +232,7 @@ fn shared_words(report: &Report, rank: &Rank) -> Vec<String> {
 pub(super) fn keep(
     report: &Report,
     paths: &[Vec<String>],
-    pool: &mut Pool<Vec<Value>>,
+    pool: &mut Interner<Vec<Value>>,
 ) -> Vec<Rc<Vec<Value>>> {
     if paths.is_empty() {
         return Vec::new();

@@ -2,12 +2,12 @@
 
 mod end;
 mod entry;
-mod pool;
+mod interner;
 mod ranks;
 
 pub use end::{End, Ending};
 pub use entry::{Entry, GrantedGpu};
-pub use pool::{Pool, fingerprint};
+pub use interner::{Interner, fingerprint};
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -30,7 +30,7 @@ pub struct Study {
     by_run_id: HashMap<String, usize>,
     /// The paths in a report whose values each entry keeps.
     kept_paths: Vec<Vec<String>>,
-    kept_values: Pool<Vec<Value>>,
+    kept_values: Interner<Vec<Value>>,
     /// How many reports had a run id that was there already.
     pub copies: usize,
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use serde_with::skip_serializing_none;
 
 use crate::audit::field::Field;
-use crate::audit::study::{Entry, Pool, Run, RunGroup, fingerprint, group};
+use crate::audit::study::{Entry, Interner, Run, RunGroup, fingerprint, group};
 use crate::gpu::{Driver, Gpu, is_one_model};
 use crate::report::Report;
 use crate::report::compare::{
@@ -169,8 +169,8 @@ pub struct Setups {
     /// The setup of each entry of the study, in their order.
     of_entries: Vec<usize>,
     /// Setups that differ in one variable share their packages and all else.
-    facts: Pool<Fact>,
-    hardware: Pool<(Vec<Gpu>, Driver)>,
+    facts: Interner<Fact>,
+    hardware: Interner<(Vec<Gpu>, Driver)>,
 }
 
 /// All of a run that could be a difference.

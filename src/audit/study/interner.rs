@@ -7,15 +7,15 @@ use std::rc::Rc;
 use serde::Serialize;
 
 /// Values by their fingerprints.
-pub struct Pool<T>(HashMap<u64, Rc<T>>);
+pub struct Interner<T>(HashMap<u64, Rc<T>>);
 
-impl<T> Default for Pool<T> {
+impl<T> Default for Interner<T> {
     fn default() -> Self {
         Self(HashMap::new())
     }
 }
 
-impl<T> Pool<T> {
+impl<T> Interner<T> {
     /// The first value that was given with this fingerprint.
     pub fn share(&mut self, fingerprint: u64, value: T) -> Rc<T> {
         let shared = self.0.entry(fingerprint);
