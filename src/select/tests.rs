@@ -106,7 +106,11 @@ fn choose(cards: &[Card], mask: &[usize], request: &Request) -> Result<Vec<usize
         request: request.clone(),
         ..Policy::parse("p", "p", b"allowed_device_names = ['A', 'B']").unwrap()
     };
-    let env: Environment = [(masks::CUDA, join(mask, ","))].into_iter().collect();
+    let variables = [
+        (masks::CUDA, join(mask, ",")),
+        (masks::CUDA_ORDER, "PCI_BUS_ID".into()),
+    ];
+    let env: Environment = variables.into_iter().collect();
 
     let launch = Launch {
         env,
@@ -135,7 +139,7 @@ fn acceptable(cards: &[Card], mask: &[usize], request: &Request) -> Vec<Vec<usiz
                 && card.used + card.claim.flatten().unwrap_or(0) + size.0 <= TOTAL
         }
         (_, Some(_)) => card.claim.is_none(),
-        _ => card.claim.is_none() && !card.has_process && card.used <= TOTAL / 4,
+        _ => card.claim.is_none() && !card.has_process && card.used <= (TOTAL / 4).min(4096),
     };
     let usable: Vec<usize> = mask
         .iter()
