@@ -139,7 +139,7 @@ fn acceptable(cards: &[Card], mask: &[usize], request: &Request) -> Vec<Vec<usiz
                 && card.used + card.claim.flatten().unwrap_or(0) + size.0 <= TOTAL
         }
         (_, Some(_)) => card.claim.is_none(),
-        _ => card.claim.is_none() && !card.has_process && card.used <= (TOTAL / 4).min(4096),
+        _ => card.claim.is_none() && !card.has_process && card.used <= TOTAL / 4,
     };
     let usable: Vec<usize> = mask
         .iter()
