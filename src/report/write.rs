@@ -18,11 +18,12 @@ use super::{Outcome, Report};
 use crate::environment::Rank;
 use crate::os::files::present_path;
 use crate::os::signals::{SuppressedSignal, interruptibly};
-use crate::os::{Environment, describe, host, shown};
+use crate::os::{Environment, describe, host, is_disk_full, shown};
 use crate::text::json;
 
 /// The default folder, within a working folder that several users may share.
 const PROJECT_FOLDER: &str = "gpurun-reports";
+const GIT_IGNORE: &str = ".gitignore";
 const DRAFT_PREFIX: &str = ".gpurun-";
 
 #[derive(Debug, thiserror::Error)]
@@ -90,7 +91,15 @@ impl Destination {
         create_folder(folder)?;
         // Only a new folder gets one, so that it stays away once a user has deleted it.
         if is_new && (folder.ends_with(PROJECT_FOLDER) || folder.ends_with(own_project_folder())) {
-            let _ = hide_from_git(folder);
+            match hide_from_git(folder) {
+                // The folder goes again, so that a later launch makes it with the whole file.
+                Err(error) if is_disk_full(&error) => {
+                    let _ = fs::remove_file(folder.join(GIT_IGNORE));
+                    let _ = fs::remove_dir(folder);
+                    return Err(error);
+                }
+                _ => {}
+            }
         }
         HiddenFile::new(folder, report)
     }
@@ -402,7 +411,7 @@ fn own_project_folder() -> PathBuf {
 
 /// Keeps `git add -A` from staging the reports, and `git clean -fd` from deleting them.
 fn hide_from_git(folder: &Path) -> io::Result<()> {
-    let mut file = File::create_new(folder.join(".gitignore"))?;
+    let mut file = File::create_new(folder.join(GIT_IGNORE))?;
     file.write_all(b"*\n")?;
     // Whatever this user's umask, git has to read it for everyone who shares the folder.
     file.set_permissions(Permissions::from_mode(0o644))

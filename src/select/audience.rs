@@ -16,7 +16,7 @@ pub enum Audience<'a> {
 #[derive(Clone, Copy)]
 pub struct Lookup {
     pub particulars: fn(&Process) -> Option<Particulars>,
-    /// The process that keeps a claim alive after the one that was launched has ended.
+    /// The process that keeps a claim alive, where the one that was launched has ended or is in a container.
     pub holder: fn(&Booking) -> Option<Process>,
 }
 
@@ -37,7 +37,7 @@ impl Audience<'_> {
             Self::Terminal(lookup) => match (lookup.holder)(claim) {
                 Some(holder) => {
                     let launched = printable(&clip(&claim.command, 40));
-                    format!("{}, which {launched} left running", self.process(&holder))
+                    format!("{}, from a launch of {launched}", self.process(&holder))
                 }
                 None => claim.describe(now),
             },

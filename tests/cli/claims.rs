@@ -184,7 +184,7 @@ fn a_claim_whose_shell_has_ended_is_named_by_what_holds_it() {
     });
     rig.launch("")
         .refuses(121, &format!("claimed by pid {worker} ("))
-        .says("), which sh left running");
+        .says("), from a launch of sh");
     let listing = rig.sh("gpurun list --json").json();
     let occupant = &listing["gpus"][0]["occupants"][0];
     assert_eq!(occupant["pid"].to_string(), worker);

@@ -282,7 +282,11 @@ fn watch_step(rig: &Rig) -> Run {
 fn by_default_it_also_watches_a_run_on_a_free_gpu() {
     for_watching("watts=250", "")
         .sh(&format!("{SCRIPT} gpurun"))
-        .ok()
+        // The stand-in's CUDA opens no device file, so nothing confines it. In tests/nvidia that step passes.
+        .exits(1)
+        .prints("FAIL  nvidia 0: --confine leaves CUDA no other GPU")
+        .prints("FAIL  nvidia 1: --confine leaves CUDA no other GPU")
+        .prints("checks passed and 2 failed")
         .prints(&agreed("0", "busy"))
         .prints("ok    nvidia 1 watched: the job was seen on its GPU")
         .prints("ok    nvidia 1 watched: the job did not stray")

@@ -49,6 +49,10 @@ fn another_containers_pids_are_not_offered_to_kill() {
     let waiter = rig.spawn(&format!("{container} gpurun --wait {HOLD}"));
     eventually("a place", || waiter.stderr().contains("in the queue"));
     rig.sh("gpurun list")
-        .prints("pid ?")
         .prints("pid unknown (1 in another container)");
+    rig.sh(&as_user(61001, "gpurun list")).prints("pid ?");
+    // Root can see which process has the claim open, and is given its number on the host.
+    let pid = &rig.sh("gpurun list --json").json()["gpus"][0]["occupants"][0]["pid"];
+    rig.sh(&format!("grep NSpid /proc/{pid}/status"))
+        .prints(&format!("{pid}\t1\n"));
 }
