@@ -74,8 +74,8 @@ fn the_study_goes_as_the_guide_shows() {
     for transcript in code_blocks(GUIDE, "console") {
         let (command, shown) = transcript.split_once('\n').unwrap();
         let printed = rig.sh(&format!("{} 2>&1", &command[2..])).stdout;
-        let printed = printed.replace(&worktree, "/work/lab-2fa6f5d010c8");
-        let printed = printed.replace(&repository, "/work/lab");
+        let printed = printed.replace(&worktree, "/srv/lab-2fa6f5d010c8");
+        let printed = printed.replace(&repository, "/srv/lab");
         if without_ids(&printed) != without_ids(shown) {
             unlike_the_guide += &format!("\n```console\n{command}\n{printed}```\n");
         }
