@@ -105,7 +105,7 @@ pub const ENV: Program = Program {
 
 #[rustfmt::skip]
 pub static PROGRAMS: &[Program] = &[
-    wrapper(&["nohup exec command setsid"], Valued(""), 0),
+    wrapper(&["nohup exec setsid"], Valued(""), 0),
     wrapper(&["nice"], Valued("-n --adjustment"), 0),
     wrapper(&["ionice"], Valued("-c --class -n --classdata"), 0),
     wrapper(&["time"], Valued("-f --format -o --output"), 0),

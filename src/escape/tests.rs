@@ -144,6 +144,7 @@ fn what_is_harmless_or_uncertain() {
             "deepspeed --num_nodes 1 t.py",
             "accelerate launch --gpu_ids all t.py",
             "sh job.sh sudo",
+            "sh -c 'command -v srun'",
             "sh -c 'python t.py; sudo shutdown -h now'",
             "sh -c 'sudo python t.py; echo done'",
             "sh -c 'ssh store cat data | job'",
