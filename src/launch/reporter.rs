@@ -5,19 +5,24 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nix::libc::{STDERR_FILENO, STDOUT_FILENO};
+
 use super::grant::Grant;
 use super::prepare::CommandSetup;
 use super::provenance::Provenance;
 use crate::environment::{RUN_ID, recorded};
 use crate::error::Error;
 use crate::gpu::{Driver, Gpu, masks};
+use crate::os::files::path_behind;
 use crate::os::output::{print, say, warn};
 use crate::os::process::Details;
 use crate::os::signals::interruptibly;
 use crate::os::{Changes, describe, host, shown};
 use crate::report::durable::parent;
 use crate::report::write::{Destination, Written, leave_copy, save_patch};
-use crate::report::{Failure, HostFileRecord, HostRecord, MaskRecord, Outcome, Report, RunRecord};
+use crate::report::{
+    Failure, HostFileRecord, HostRecord, MaskRecord, Outcome, Output, Report, RunRecord,
+};
 use crate::select::Launch;
 use crate::text::{join, json, or_unknown};
 
@@ -173,6 +178,12 @@ pub fn common_report(launch: &Launch, circumstances: &Circumstances) -> Report {
         .filter_map(|name| Some((name.into(), launch.env.get(name)?.into())));
     let process = launch.attach.as_ref().map(|attach| &attach.process);
     let command = process.map_or_else(|| launch.command.clone(), |process| process.command_line());
+    let output_file = |descriptor| {
+        // A container's /proc can be that of another pid namespace, where only `self` is right.
+        let owner = process.map_or("self".into(), |process| process.pid.to_string());
+        let path = path_behind(&owner, descriptor).filter(|path| path.is_file())?;
+        Some(path.as_os_str().into())
+    };
     let mut report = Report {
         schema_version: Report::VERSION,
         simulated: launch.is_simulated(),
@@ -189,6 +200,10 @@ pub fn common_report(launch: &Launch, circumstances: &Circumstances) -> Report {
         working_directory: std::env::current_dir()
             .ok()
             .map(|folder| folder.as_os_str().into()),
+        output: Some(Output {
+            stdout: output_file(STDOUT_FILENO),
+            stderr: output_file(STDERR_FILENO),
+        }),
         labels: launch.labels.iter().cloned().collect(),
         host: HostRecord {
             name: host::name(),

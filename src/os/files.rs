@@ -1,8 +1,9 @@
 //! Reading files of any size within a limit, hashing them, and finding an open one again.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -73,6 +74,14 @@ pub fn read_attribute(path: &Path) -> io::Result<String> {
 
 /// Where an open file is now. `None` if it has been deleted, or there is no /proc to say.
 pub fn present_path(file: &File) -> Option<PathBuf> {
-    let path = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
-    path.exists().then_some(path)
+    path_behind("self", file.as_raw_fd())
+}
+
+/// As `present_path`, for a descriptor of the process with this name in /proc.
+pub fn path_behind(process: &str, descriptor: RawFd) -> Option<PathBuf> {
+    let link = format!("/proc/{process}/fd/{descriptor}");
+    let path = fs::read_link(&link).ok()?;
+    // A file that was opened outside a container can have a name that means another file inside.
+    let (open, named) = (fs::metadata(&link).ok()?, fs::metadata(&path).ok()?);
+    ((open.dev(), open.ino()) == (named.dev(), named.ino())).then_some(path)
 }

@@ -590,6 +590,8 @@ fn facts_of_report(report: &Report) -> Vec<Fact> {
         claim_folder: _,
         host_file: _,
         attached: _,
+        detached: _,
+        output: _,
         has_only_six_fields: _,
         // How it went, which is a result and not a condition, but for the libraries that it loaded.
         run: _,

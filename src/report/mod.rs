@@ -17,7 +17,7 @@ pub mod write;
 
 pub use read::{Document, is_finder_litter, read_report};
 pub use record::{
-    Code, Confined, Container, Failure, HostFileRecord, HostRecord, MaskRecord, Outcome, Report,
-    Software, Text, is_generated_name, schema,
+    Code, Confined, Container, Failure, HostFileRecord, HostRecord, MaskRecord, Outcome, Output,
+    Report, Software, Text, is_generated_name, schema,
 };
 pub use run::{GpuUsage, Library, Points, RunRecord, RunState, Series, Survivor};

@@ -204,6 +204,13 @@ pub struct Container {
     pub image: Option<String>,
 }
 
+/// Where the command's output went. Each is an absolute path, and null unless it was a regular file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Output {
+    pub stdout: Option<Text>,
+    pub stderr: Option<Text>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub exit_code: u8,
@@ -258,6 +265,7 @@ pub struct Report {
     #[serde(default)]
     pub command: Vec<Text>,
     pub working_directory: Option<Text>,
+    pub output: Option<Output>,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
     #[serde(default)]
@@ -290,6 +298,9 @@ pub struct Report {
     /// `--attach` gave the GPUs to a running process, whose `command` and `pid` these are. Left out otherwise.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub attached: bool,
+    /// The launch had `--detach`. Left out otherwise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub detached: bool,
     /// Left out unless the host has a file that asks for something.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_file: Option<HostFileRecord>,

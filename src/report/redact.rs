@@ -40,6 +40,7 @@ impl Report {
             // Paths and names of places, which an audit needs exactly.
             hardware_profile: report.hardware_profile,
             working_directory: report.working_directory,
+            output: report.output,
             claim_folder: report.claim_folder,
             host: report.host,
             host_file: report.host_file,
@@ -73,6 +74,7 @@ impl Report {
             parent_run_id: report.parent_run_id,
             anonymized: report.anonymized,
             attached: report.attached,
+            detached: report.detached,
             waited_ms: report.waited_ms,
             bound_cpus: report.bound_cpus,
             cuda_checked: report.cuda_checked,

@@ -39,7 +39,7 @@ use Treatment::*;
 const KEPT: &[(&str, &str, Treatment)] = &[
     ("", "schema_version outcome simulated physical_gpu_index physical_gpu_name total_memory_mib run_id parent_run_id \
           like time device driver_version cuda_version nvml_version rocm_version pid waited_ms bound_cpus cuda_checked confined \
-          gpurun_version attached", Keep),
+          gpurun_version attached detached", Keep),
     ("", "hardware_profile", ProfileName),
     ("", "cuda_visible_devices physical_gpu_uuid", GpuIds),
     ("", "warnings claim_folder", Blank),

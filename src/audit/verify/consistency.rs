@@ -65,6 +65,8 @@ pub(super) fn check_consistency(report: &Report, problems: &mut Problems) {
         host: _,
         host_file: _,
         attached: _,
+        detached: _,
+        output: _,
         user: _,
         uid: _,
         pid: _,
