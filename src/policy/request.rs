@@ -9,7 +9,7 @@
 //! - `conflicts`: each `Conflict` that it takes part in
 //! - `in_diff`: whether `report diff` counts a change in it as a `Difference` or a `Note`
 //!
-//! docs/install.md says how to regenerate the man pages after a change.
+//! docs/architecture.md says how to regenerate the man pages after a change.
 
 use clap::Arg;
 use strum::VariantArray;

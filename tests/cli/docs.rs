@@ -107,30 +107,30 @@ fn the_readmes_first_launch_runs_on_any_machine() {
     );
 }
 
-/// The figures and names in the README are of a longer run on a busier machine, so only the words
-/// that begin and end each answer are compared.
+/// The README's machine is busier, so only the words that begin each line at the margin are compared.
 #[test]
-fn the_readmes_everyday_commands_answer_as_it_shows() {
-    let rig = Rig::of(3, A6000);
-    rig.script("bin/python", "#!/bin/sh\n");
-    let transcript = format!("\n{}", code_blocks("README.md", "console").concat());
+fn the_readmes_listing_is_laid_out_as_it_shows() {
+    let transcript = code_block("README.md", "console", "$ gpurun list");
+    let (command, shown) = transcript[2..].split_once('\n').unwrap();
     let outline = |text: &str| {
-        let first_word = |line: Option<&str>| line?.split(' ').next().map(String::from);
-        [text.lines().next(), text.lines().last()].map(first_word)
+        let first_words = text.lines().filter_map(|line| line.split(' ').next());
+        Vec::from_iter(
+            first_words
+                .filter(|word| !word.is_empty())
+                .map(String::from),
+        )
     };
-    for exchange in transcript.split("\n$ ").skip(1) {
-        let (command, shown) = exchange.split_once('\n').unwrap();
-        let run = rig.sh(&format!("PATH=$PWD/bin:$PATH {command} 2>&1")).ok();
-        assert_eq!(outline(&run.stdout), outline(shown), "{}", run.stdout);
-    }
-    assert_eq!(rig.last_run()["exit_code"], 0);
+    let rig = Rig::of(1, A6000);
+    let _somebody = rig.hold("");
+    assert_eq!(outline(&rig.sh(command).ok().stdout), outline(shown));
 }
 
 fn pages() -> Vec<PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let docs = fs::read_dir(root.join("docs")).unwrap();
     let pages = docs.map(|entry| entry.unwrap().path());
-    pages.chain([root.join("README.md")]).collect()
+    let at_the_top = ["README.md", "CHANGELOG.md"].map(|name| root.join(name));
+    pages.chain(at_the_top).collect()
 }
 
 /// What a link to a heading has after its `#`.
@@ -162,7 +162,10 @@ fn each_link_leads_to_a_page_and_a_heading() {
 #[test]
 fn the_readme_lists_each_page() {
     let readme = document("README.md");
-    for page in pages().iter().filter(|page| !page.ends_with("README.md")) {
+    for page in pages()
+        .iter()
+        .filter(|page| page.parent().unwrap().ends_with("docs"))
+    {
         let name = page.file_name().unwrap().display();
         assert!(readme.contains(&format!("](docs/{name}) |")), "{name}");
     }

@@ -21,7 +21,7 @@ fn the_guides_job_is_recorded() {
     let run = qsub(
         &rig,
         "-A physics",
-        &code_blocks("docs/schedulers.md", "sh")[0],
+        &code_block("docs/clusters.md", "sh", "#$ -l"),
     )
     .ok()
     .says("python train.py");

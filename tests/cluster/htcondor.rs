@@ -17,7 +17,7 @@ fn submit(rig: &Rig, file: &str) -> Run {
 
 /// The guide's submit file, with other arguments for `env`, and `settings` in place of its last line.
 fn submit_command(rig: &Rig, command: &str, settings: &str) -> Run {
-    let guide = code_blocks("docs/schedulers.md", "condor").remove(0);
+    let guide = code_blocks("docs/clusters.md", "condor").remove(0);
     let guide = guide.strip_suffix("queue\n").unwrap();
     submit(rig, &format!("{guide}arguments = {command}\n{settings}\n"))
 }
@@ -48,7 +48,7 @@ fn returned(rig: &Rig) -> Vec<Value> {
 #[ignore = "needs HTCondor"]
 fn the_guides_job_brings_its_report_back() {
     let rig = nodes_of(H100);
-    let run = submit(&rig, &code_blocks("docs/schedulers.md", "condor")[0])
+    let run = submit(&rig, &code_blocks("docs/clusters.md", "condor")[0])
         .ok()
         .says("python train.py");
     // condor_submit has printed the first and last job's ids.

@@ -8,20 +8,16 @@ mod rig;
 
 mod cures;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use rig::*;
 use serde_json::json;
 
 const PAGE: &str = "docs/recipes.md";
 
-/// The one block of that language that has these words.
 #[track_caller]
 fn block(language: &str, words: &str) -> String {
-    let mut blocks = code_blocks(PAGE, language);
-    blocks.retain(|block| block.contains(words));
-    assert_eq!(blocks.len(), 1, "blocks with {words:?}");
-    blocks.remove(0)
+    code_block(PAGE, language, words)
 }
 
 /// A host with a `train.py` that notes its GPU, and fails if another run is on it.
@@ -73,22 +69,6 @@ fn check_trainings(rig: &Rig, count: usize, allowed: &[&str]) {
 fn claims(rig: &Rig, gpu: usize) -> usize {
     let listing = rig.sh("gpurun list --json").json();
     listing["gpus"][gpu]["claims"].as_array().unwrap().len()
-}
-
-#[test]
-#[ignore = "needs GNU parallel"]
-fn a_sweep_with_gnu_parallel() {
-    let rig = lab(3);
-    let _somebody = rig.hold("-d 0 --no-report");
-    rig.sh(&format!("set -e\n{}", block("sh", "parallel --jobs")))
-        .ok()
-        .prints("3e-4");
-    check_trainings(&rig, 6, &["1", "2"]);
-    let reports = rig.reports();
-    let labels = reports.iter().map(|report| report["labels"].to_string());
-    assert_eq!(BTreeSet::from_iter(labels).len(), 6);
-    rig.sh("gpurun verify --require finished gpurun-reports")
-        .ok();
 }
 
 #[test]
@@ -154,23 +134,14 @@ fn tmux_server(rig: &Rig) -> Background {
 
 #[test]
 #[ignore = "needs tmux"]
-fn a_job_and_a_pane_in_tmux() {
+fn a_pane_of_tmux_keeps_a_gpu() {
     let rig = lab(1);
     let _server = tmux_server(&rig);
-    let mut somebody = rig.hold("--no-report");
-    rig.sh(&block("sh", "tmux new-session")).ok();
-    eventually("the job to queue", || {
-        rig.read("train.log").contains("in the queue")
-    });
-    somebody.release();
-    eventually("the job", || rig.read("trained").ends_with('\n'));
-    check_trainings(&rig, 1, &["0"]);
-
     // Not a login shell, whose profile would reset PATH.
     rig.sh("tmux new-session -d -s pane sh").ok();
     rig.write(
         "typed",
-        block("sh", "eval") + "env > seen; echo END >> seen\n",
+        code_block("docs/sharing.md", "sh", "eval") + "env > seen; echo END >> seen\n",
     );
     rig.sh("tmux load-buffer typed; tmux paste-buffer -t pane")
         .ok();

@@ -335,3 +335,12 @@ pub fn code_blocks(path: &str, language: &str) -> Vec<String> {
     assert!(!blocks.is_empty());
     blocks
 }
+
+/// The one block of that language that has these words.
+#[track_caller]
+pub fn code_block(path: &str, language: &str, words: &str) -> String {
+    let mut blocks = code_blocks(path, language);
+    blocks.retain(|block| block.contains(words));
+    assert_eq!(blocks.len(), 1, "blocks of {path} with {words:?}");
+    blocks.remove(0)
+}

@@ -147,16 +147,13 @@ fn the_guides_scripts_run_with_the_variables_of_flux_pbs_and_lsf() {
         "bin/flux",
         "#!/bin/sh\nshift 3; FLUX_JOB_ID=f2 FLUX_TASK_LOCAL_ID=0 exec \"$@\"\n",
     );
-    // The first is Grid Engine's, which tests/cluster submits.
-    let scripts = &code_blocks("docs/schedulers.md", "sh")[1..];
     let jobs = [
-        ("flux", "FLUX_ENCLOSING_ID=f1"),
-        ("pbs", "PBS_JOBID=7 PBS_O_WORKDIR=."),
-        ("lsf", "LSB_JOBID=7"),
+        ("flux", "#flux", "FLUX_ENCLOSING_ID=f1"),
+        ("pbs", "#PBS", "PBS_JOBID=7 PBS_O_WORKDIR=."),
+        ("lsf", "#BSUB", "LSB_JOBID=7"),
     ];
-    assert_eq!(scripts.len(), jobs.len());
-    for (script, (scheduler, variables)) in scripts.iter().zip(jobs) {
-        rig.write("job.sh", script);
+    for (scheduler, directive, variables) in jobs {
+        rig.write("job.sh", code_block("docs/clusters.md", "sh", directive));
         let run = rig.sh(&format!("PATH=bin:$PATH {variables} sh job.sh"));
         assert_eq!(run.gets("1").report()["job"]["scheduler"], scheduler);
     }

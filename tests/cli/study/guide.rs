@@ -1,8 +1,8 @@
-//! The study of docs/audit.md, from its sweep to its signed artifact.
+//! The study of docs/auditing.md, from its sweep to its signed artifact.
 
 use super::*;
 
-const GUIDE: &str = "docs/audit.md";
+const GUIDE: &str = "docs/auditing.md";
 
 /// Stands for `python train.py --arm ARM --seed SEED`. One run crashes, and somebody edits the code
 /// before the last.
@@ -107,7 +107,7 @@ fn the_study_goes_as_the_guide_shows() {
 
 #[test]
 fn the_reference_names_every_column() {
-    let reference = document("docs/studies.md");
+    let reference = document("docs/reports.md");
     let csv = Rig::bare().sh("gpurun report list --csv").ok().stdout;
     for column in csv.trim().split(',') {
         assert!(reference.contains(&format!("`{column}`")), "{column}");

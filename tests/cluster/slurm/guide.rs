@@ -1,4 +1,4 @@
-//! The job scripts of docs/slurm.md, as they stand.
+//! The job scripts of docs/clusters.md, as they stand.
 
 use serde_json::json;
 
@@ -6,19 +6,22 @@ use super::{await_empty_queue, cluster, sbatch};
 use crate::cards_of;
 use crate::rig::*;
 
-fn script(number: usize) -> String {
-    let scripts = code_blocks("docs/slurm.md", "sh");
-    assert_eq!(scripts.len(), 6, "each script needs a test");
-    scripts[number].clone()
+fn script(words: &str) -> String {
+    let scripts = code_blocks("docs/clusters.md", "sh");
+    let for_slurm = scripts.iter().filter(|script| script.contains("#SBATCH"));
+    assert_eq!(for_slurm.count(), 6, "each script needs a test");
+    code_block("docs/clusters.md", "sh", words)
 }
 
 #[test]
 #[ignore = "needs Slurm"]
 fn one_gpu_and_torchrun_on_a_node() {
     let rig = cluster(H100);
-    sbatch(&rig, "", &script(0)).ok().says("python train.py");
+    sbatch(&rig, "", &script("bash\n#SBATCH --gres=gpu:1\nsrun"))
+        .ok()
+        .says("python train.py");
     await_empty_queue(&rig);
-    sbatch(&rig, "", &script(1))
+    sbatch(&rig, "", &script("torchrun"))
         .ok()
         .says("torchrun --standalone --nproc-per-node 4 train.py");
     assert_eq!(cards_of(rig.reports()), ["0", "0,1,2,3"]);
@@ -28,7 +31,7 @@ fn one_gpu_and_torchrun_on_a_node() {
 #[ignore = "needs Slurm"]
 fn a_task_per_gpu_on_several_nodes() {
     let rig = cluster(H100);
-    sbatch(&rig, "", &script(2)).ok();
+    sbatch(&rig, "", &script("--nodes=2")).ok();
     let names = rig.files("results");
     assert!(
         names
@@ -52,7 +55,7 @@ fn a_task_per_gpu_on_several_nodes() {
 #[ignore = "needs Slurm"]
 fn several_gpus_for_each_task() {
     let rig = cluster(H100);
-    sbatch(&rig, "", &script(3)).ok();
+    sbatch(&rig, "", &script("--gpus-per-rank")).ok();
     assert_eq!(cards_of(rig.reports()), ["0,1,2,3", "4,5,6,7"]);
 }
 
@@ -60,7 +63,7 @@ fn several_gpus_for_each_task() {
 #[ignore = "needs Slurm"]
 fn an_array() {
     let rig = cluster(H100);
-    sbatch(&rig, "", &script(4))
+    sbatch(&rig, "", &script("--array"))
         .ok()
         .says("python train.py --seed 2");
     assert!(
@@ -76,7 +79,7 @@ fn an_array() {
 fn requeueing_away_from_a_bad_node() {
     let rig = cluster(H100);
     rig.write("machine-n1", "driver\tinit=18\n");
-    sbatch(&rig, "", &script(5))
+    sbatch(&rig, "", &script("--requeue"))
         .ok()
         .says("mismatch")
         .says("python train.py");
