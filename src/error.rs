@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::sys::signal::Signal;
 
 use crate::audit::AuditError;
 use crate::claims::ClaimError;
 use crate::environment::ScopeError;
 use crate::escape::Escape;
+use crate::launch::DetachError;
 use crate::os::exec::ExecError;
 use crate::os::files::InputError;
 use crate::os::process::NotOwn;
@@ -60,6 +62,10 @@ pub enum Error {
     Output(#[from] Errno),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(transparent)]
+    Detach(#[from] DetachError),
+    #[error("cancelled by {0} while it waited in the queue")]
+    Cancelled(Signal),
     /// A wait that ended on something other than a refusal.
     #[error("gave up after {}: {cause}", elapsed(*.waited))]
     GaveUp { waited: Duration, cause: Box<Error> },
@@ -111,9 +117,20 @@ impl Error {
                 Self::Claim(ClaimError::Stuck { .. }) => 121,
                 _ => cause.exit_code(),
             },
+            Self::Cancelled(signal) => 128 + *signal as u8,
             Self::Exec { error, .. } if error.errno == Errno::ENOENT => 127,
             Self::Exec { .. } => 126,
             _ => 125,
+        }
+    }
+
+    /// Whether the launch could have gone on without `confine`.
+    pub fn is_of_confinement(&self) -> bool {
+        match self {
+            Self::Unconfinable(_) => true,
+            Self::Refused(refusal) => refusal.is_of_confinement(),
+            Self::Escape(escape) => escape.is_of_confinement(),
+            _ => false,
         }
     }
 

@@ -268,6 +268,9 @@ fn profiles(bytes: &[u8]) {
 }
 
 fn host_files(bytes: &[u8]) {
+    if let Err(error) = crate::policy::Defaults::parse("defaults.toml", bytes) {
+        assert!(!error.to_string().contains(char::is_control));
+    }
     match crate::policy::HostFile::parse("host.toml", bytes) {
         Ok(file) => {
             for by in file.withholdings {

@@ -44,7 +44,7 @@ impl Drop for Bell {
     }
 }
 
-pub fn path_of(folder: &Folder, ticket: &Name) -> Option<PathBuf> {
+fn path_of(folder: &Folder, ticket: &Name) -> Option<PathBuf> {
     Some(folder.path.join(BELLS).join(ticket.partner()?.file_name()))
 }
 

@@ -1,9 +1,11 @@
 //! Whether a file in the folder still counts.
 
 use std::fs::{File, Metadata, TryLockError};
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use nix::fcntl::OFlag;
+use nix::unistd::getuid;
 
 use super::folder::{ClaimError, Folder};
 use super::record::{self, Name, Record};
@@ -75,6 +77,7 @@ impl<'a> LivenessCheck<'a> {
         let state = record.start.state(record.booking.pid);
         let is_silent = lateness(&metadata, record.clock_start) > Some(self.longest_silence);
         let mut booking = record.booking;
+        booking.is_own = metadata.uid() == getuid().as_raw();
         booking.pid_is_current = state != ProcessState::Unknown;
         if !is_claim && (state == ProcessState::Stopped || is_silent) {
             booking.is_stopped = true;

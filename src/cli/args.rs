@@ -14,16 +14,18 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::error::ErrorKind;
-use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{ArgAction, Args, Command, CommandFactory, Parser, Subcommand, ValueHint};
 
-use crate::policy::{NamePattern, Request, WHICH_GPUS, parse_duration};
+use crate::list::pids::parse_label_filter;
+use crate::policy::{COMMAND_GETS, NamePattern, Request, WHICH_GPUS, parse_duration};
 use crate::text::Invalid;
 
 const EXAMPLES: &str = "\
 Examples:
   gpurun -p a6000 -- python train.py       one free A6000, verified and recorded
   gpurun -n 4 --wait -- ./sweep.sh         queue for four GPUs
+  gpurun --detach -- python train.py       queue and run without the terminal
   gpurun --memory 10GiB -- python eval.py  share a GPU with whatever else fits
   eval \"$(gpurun --attach $$)\"             keep one until this shell exits
   gpurun --simulate lab -- env             try it on a made-up machine
@@ -47,7 +49,8 @@ See also: man gpurun, man gpurun-profile.";
     args_conflicts_with_subcommands = true,
     args_override_self = true,
     disable_help_subcommand = true,
-    disable_help_flag = true
+    disable_help_flag = true,
+    with_rare_flags_last()
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -89,6 +92,12 @@ pub struct LaunchArgs {
     /// With --attach: print the variables as one JSON object, with null for unset
     #[arg(long, help_heading = "A running process")]
     pub json: bool,
+    /// Go on without the terminal, with the output in RUN_ID.log; implies --wait and --watch
+    ///
+    /// gpurun prints the run id and returns, once the command has started or the launch has its
+    /// place in the queue. The log is beside the report, and only you can read it.
+    #[arg(long, conflicts_with = "attach", help_heading = COMMAND_GETS)]
+    pub detach: bool,
     /// A file or folder for the report [default: $GPURUN_REPORT_DIR, else ./gpurun-reports/]
     ///
     /// PATH is a folder if it is one or ends in /. A launch keeps an earlier file as NAME.1.json,
@@ -181,7 +190,7 @@ pub struct SourceArgs {
 }
 
 #[derive(Args)]
-#[command(args_override_self = true)]
+#[command(args_override_self = true, with_rare_flags_last())]
 pub struct ListArgs {
     /// Print a snapshot for scripts, and for --simulate
     #[arg(long)]
@@ -189,6 +198,14 @@ pub struct ListArgs {
     /// Fit this many columns [default: the terminal's; in a pipe, or with -v, nothing is cut]
     #[arg(long, value_name = "COLUMNS", conflicts_with = "json")]
     pub width: Option<u16>,
+    /// Print only pids, for kill: those of your own waiters, and then of your jobs
+    ///
+    /// It leaves out processes that were attached, and the job that it runs in.
+    #[arg(long, conflicts_with_all = ["json", "width"])]
+    pub pids: bool,
+    /// With --pids: only the launches that have this label; may be repeated
+    #[arg(long = "where", value_name = "labels.KEY=VALUE", value_parser = parse_label_filter, requires = "pids")]
+    pub labels: Vec<(String, String)>,
     #[command(flatten)]
     pub choice: ChoiceArgs,
 }
@@ -236,8 +253,42 @@ impl Cli {
     }
 
     fn parse_in_order(words: &[OsString]) -> Result<Self, clap::Error> {
-        Self::try_parse_from(words).map_err(|error| brief::shorten_help(error, words))
+        let parsed = Self::try_parse_from(words).map_err(with_advice_on_gpu);
+        parsed.map_err(|error| brief::shorten_help(error, words))
     }
+}
+
+/// `#[command(with_rare_flags_last())]` calls the method of that name.
+trait HelpOrder {
+    fn with_rare_flags_last(self) -> Self;
+}
+
+impl HelpOrder for Command {
+    /// Headings come in the order of their first flags, and `mut_arg` moves a flag to the end.
+    fn with_rare_flags_last(self) -> Self {
+        let rare = [
+            "combined_memory",
+            "workers",
+            "headroom",
+            "first_gpu_headroom",
+        ];
+        (rare.into_iter()).fold(self, |command, name| command.mut_arg(name, |flag| flag))
+    }
+}
+
+/// For `--gpu 3` clap offers `--gpus`, which would take three GPUs where the fourth was meant.
+fn with_advice_on_gpu(mut error: clap::Error) -> clap::Error {
+    const ADVICE: &str = "to take GPU 3, write -d 3; to take any three GPUs, write -n 3";
+    let typed = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+    let name = typed.unwrap_or_default().replace(['-', '_'], "");
+    let names_a_gpu = ["g", "gpu", "gpuid", "gpuids", "gpuindex", "cuda", "card"];
+    if error.kind() == ErrorKind::UnknownArgument && names_a_gpu.contains(&name.as_str()) {
+        error.remove(ContextKind::SuggestedArg);
+        error.remove(ContextKind::Usage);
+        let advice = ContextValue::StyledStrs(vec![ADVICE.into()]);
+        error.insert(ContextKind::Suggested, advice);
+    }
+    error
 }
 
 /// Whether a shell will `eval` the output. This must be known even of words that do not parse.

@@ -11,7 +11,7 @@ use std::ffi::OsString;
 
 use crate::error::Error;
 use crate::os::output::{self, print, say};
-use crate::os::{Environment, last_words};
+use crate::os::{Environment, cancellation, last_words};
 use crate::probe::cuda;
 use crate::select::Audience;
 use crate::select::Launch;
@@ -35,6 +35,7 @@ pub fn main() -> u8 {
             Error::Refused(refusal) => say(&refusal.describe(Audience::Terminal(list::LOOKUP))),
             other => say(&other.to_string()),
         }
+        cancellation::end_if_cancelled();
         if is_for_eval {
             let _ = print(format!("(exit {})\n", error.exit_code()));
         }
@@ -51,6 +52,10 @@ fn run(words: Vec<OsString>, env: Environment) -> Result<u8, Error> {
     logging::start(cli.launch.verbose, &env);
     match cli.subcommand {
         None => launch::run(resolve::launch(cli.launch, env)?)?,
+        Some(Action::List(args)) if args.pids => {
+            let is_simulated = args.choice.source.simulate.is_some();
+            list::pids::run(&args.labels, &env, is_simulated)?;
+        }
         Some(Action::List(args)) => {
             let launch = Launch {
                 quiet: cli.launch.quiet,

@@ -9,7 +9,9 @@ use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::os::Environment;
 use crate::os::output::{print, warn};
-use crate::policy::load::{FoundProfile, Project, all_profiles, find_profile};
+use crate::policy::load::{
+    FoundProfile, Project, all_profiles, find_profile, load_defaults, load_host_file,
+};
 use crate::policy::template;
 use crate::probe::Probe;
 use crate::select::Refusal;
@@ -71,7 +73,7 @@ fn is_in_force(entry: &FoundProfile, env: &Environment, project: fn() -> Option<
 }
 
 fn show(name: Option<&OsStr>, env: &Environment) -> Result<String, Error> {
-    let (policy, bytes) = resolve::profile(name, env)?.load()?;
+    let (mut policy, bytes) = resolve::profile(name, env)?.load()?;
     let mut shown = format!(
         "# {}: {}\n",
         printable(&policy.profile),
@@ -81,6 +83,12 @@ fn show(name: Option<&OsStr>, env: &Environment) -> Result<String, Error> {
         // Tabs are layout here. TOML allows no other ASCII control character, but does allow others.
         shown += &join(line.split('\t').map(printable), "\t");
         shown.push('\n');
+    }
+    // These are comments, so that the output can still be saved as a profile.
+    let layers = [&load_defaults(env)?, &load_host_file(env, false)?.defaults];
+    for default in policy.request.take_defaults(&layers, true) {
+        let line = policy.request.line(default.key);
+        shown += &format!("# {line}, by default from {}\n", printable(&default.source));
     }
     Ok(shown)
 }

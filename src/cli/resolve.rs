@@ -11,10 +11,10 @@ use crate::launch::attach;
 use crate::os::files::InputError;
 use crate::os::{Environment, host, output};
 use crate::policy::load::{
-    DEFAULT_PROFILE, FoundProfile, LookupError, Project, find_profile, load_host_file,
-    project_profile_hidden_by,
+    DEFAULT_PROFILE, FoundProfile, LookupError, Project, find_profile, load_defaults,
+    load_host_file, project_profile_hidden_by,
 };
-use crate::policy::{Policy, RequestError};
+use crate::policy::{Defaulted, Policy, REQUEST_KEYS, Request, RequestError, Wait};
 use crate::probe::snapshot;
 use crate::report::read_report;
 use crate::select::{Launch, Like};
@@ -32,20 +32,37 @@ pub fn launch(args: LaunchArgs, env: Environment) -> Result<Launch, Error> {
         }
         None => (None, env),
     };
+    let mut flags = args.choice.request();
+    if args.detach {
+        flags.wait.get_or_insert(Wait::Forever);
+        flags.watch.get_or_insert(true);
+    }
+    // A default must not bring a warning that watching did nothing.
+    let can_watch = attach.is_none() && cfg!(target_os = "linux");
     Ok(Launch {
         command: args.command,
         attach,
+        detach: args.detach,
         labels: args.label,
         report: args.report,
         no_report: args.no_report,
         dry_run: args.dry_run,
         quiet: args.quiet,
-        ..dry_run(&args.choice, env)?
+        ..with_choice(&args.choice, flags, can_watch, env)?
     })
 }
 
 /// A launch that has no command, and only looks.
 pub fn dry_run(args: &ChoiceArgs, env: Environment) -> Result<Launch, Error> {
+    with_choice(args, args.request(), true, env)
+}
+
+fn with_choice(
+    args: &ChoiceArgs,
+    flags: Request,
+    can_watch: bool,
+    env: Environment,
+) -> Result<Launch, Error> {
     let found = profile(args.profile.as_deref(), &env)?;
     let (policy, bytes) = found.load()?;
     let is_named = args.profile.is_some() || env.setting(PROFILE_VARIABLE).is_some();
@@ -62,15 +79,17 @@ pub fn dry_run(args: &ChoiceArgs, env: Environment) -> Result<Launch, Error> {
             shell_word(hidden.source())
         ));
     }
-    let policy = policy.with_flags(args.request(), args.model.clone())?;
-    tracing::info!(target: "gpurun::policy", "profile {} is {}", policy.profile, policy.source);
+    let mut policy = policy.with_flags(flags.clone(), args.model.clone())?;
+    let host = load_host_file(&env, args.source.simulate.is_some())?;
+    let layers = [&load_defaults(&env)?, &host.defaults];
+    let defaulted = policy.request.take_defaults(&layers, can_watch);
+    log_origins(&policy, &flags, &defaulted);
     let like = args.like.as_deref().map(earlier_run).transpose()?;
     let per_rank = policy.request.per_rank();
     let rank = match Rank::detect(&env) {
         Err(why) if per_rank => return Err(RequestError::NoRank(why).into()),
         rank => rank.ok(),
     };
-    let host = load_host_file(&env, args.source.simulate.is_some())?;
     let placement = load_placement(&env, &host);
     let is_from_outside = |rank: &Rank| {
         placement
@@ -86,12 +105,27 @@ pub fn dry_run(args: &ChoiceArgs, env: Environment) -> Result<Launch, Error> {
         rank: rank.filter(|rank| per_rank || !is_from_outside(rank)),
         env,
         policy,
+        defaulted,
         has_project_profile: found.is_of_project,
         host,
         like,
         placement,
         ..Launch::default()
     })
+}
+
+/// For `-v`: where each key of the request came from.
+fn log_origins(policy: &Policy, flags: &Request, defaulted: &[Defaulted]) {
+    tracing::info!(target: "gpurun::policy", "profile {} is {}", policy.profile, policy.source);
+    let keys = REQUEST_KEYS.iter();
+    for key in keys.filter(|key| (key.is_set)(&policy.request)) {
+        let origin = match defaulted.iter().find(|default| default.key == key.name) {
+            Some(default) => &default.source,
+            None if (key.is_set)(flags) => "the command line",
+            None => "the profile",
+        };
+        tracing::info!(target: "gpurun::policy", "{}, from {origin}", policy.request.line(key.name));
+    }
 }
 
 /// Cloning a project and starting gpurun in it must neither run its code nor take a busy GPU.

@@ -24,6 +24,12 @@ pub struct Escape {
     cure: &'static str,
 }
 
+impl Escape {
+    pub fn is_of_confinement(&self) -> bool {
+        self.harm == Harm::ChangesUser
+    }
+}
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 enum Harm {
     #[error("starts its work elsewhere, where these GPUs, their claim and the report do not apply")]

@@ -35,6 +35,7 @@ pub fn own(plan: &Plan, bookings: &Bookings) -> Booking {
         run_id: launch.run_id.clone(),
         user: launch.user.clone(),
         pid,
+        watcher_pid: launch.watcher_pid,
         command: clip(&program_name(launch), 64),
         since: host::unix_time(),
         gpus: plan.inventory.identities(plan.pool()),
@@ -50,6 +51,7 @@ pub fn own(plan: &Plan, bookings: &Bookings) -> Booking {
         attaching_to,
         labels: labels(&launch.labels),
         unbooked_mib: BTreeMap::new(),
+        is_own: true,
         pid_is_current: true,
         is_stopped: false,
         is_unseen: false,
@@ -76,14 +78,19 @@ fn labels(labels: &[(String, String)]) -> BTreeMap<String, String> {
     let mut kept = BTreeMap::new();
     let mut room = MOST_LABEL_BYTES;
     for (key, value) in distinct {
-        // Masked first: a secret that had been cut short might not be recognized.
-        let label = (clip(key, 40), clip(&mask_value(key, value), 120));
+        let label = queued_label(key, value);
         if let Some(left) = room.checked_sub(json::tree(&label).to_string().len()) {
             room = left;
             kept.insert(label.0, label.1);
         }
     }
     kept
+}
+
+/// One label as claims and tickets hold it.
+pub fn queued_label(key: &str, value: &str) -> (String, String) {
+    // Masked first: a secret that had been cut short might not be recognized.
+    (clip(key, 40), clip(&mask_value(key, value), 120))
 }
 
 fn waiting(plan: &Plan) -> Waiting {

@@ -3,6 +3,7 @@
 pub mod attach;
 pub mod booking;
 mod confine;
+mod detach;
 mod fallback;
 mod grant;
 mod machine;
@@ -11,9 +12,11 @@ mod provenance;
 mod reporter;
 mod typo;
 
+pub use detach::DetachError;
 pub use machine::Machine;
 
 use std::ffi::OsString;
+use std::os::unix::process::parent_id;
 use std::time::Duration;
 
 use crate::claims::Attachment;
@@ -21,13 +24,14 @@ use crate::environment::{REPORT, RUN_ID};
 use crate::error::Error;
 use crate::escape::Route;
 use crate::gpu::Inventory;
-use crate::os::{Changes, describe, exec};
+use crate::os::{Changes, cancellation, describe, exec};
 use crate::probe::Patience;
 use crate::queue::{Setback, Waiter};
 use crate::report::Report;
 use crate::select::{Launch, Refusal, confinable};
 use crate::watch::{self, Hardware, Watcher};
 use confine::Confinement;
+use detach::Caller;
 use grant::Grant;
 use provenance::Search;
 use reporter::{Circumstances, Reporter, common_report, report_of_grant};
@@ -48,10 +52,15 @@ struct Ready {
 pub fn run(mut launch: Launch) -> Result<(), Error> {
     let route = Route::of(&launch.command);
     route.check_place()?;
-    confinable::check_request(&launch)?;
+    if let Err(why) = confinable::check_request(&launch)
+        && !launch.drop_default_confinement()
+    {
+        return Err(why.into());
+    }
     let mut reporter = Reporter::new(&launch)?;
+    // Under `--detach` this forks, and so does `--watch` next. All that follows happens in the last child.
+    reporter.caller = detach::start(&launch)?;
     let mut at_start = Circumstances::default();
-    // Under `--watch` this forks, and all that follows happens in the child.
     let watcher = start_watcher(&launch).unwrap_or_else(|error| {
         reporter.warn(
             &mut at_start,
@@ -59,6 +68,7 @@ pub fn run(mut launch: Launch) -> Result<(), Error> {
         );
         None
     });
+    launch.watcher_pid = watcher.as_ref().map(|_| parent_id());
     reporter.warn(&mut at_start, prepare::first_warnings(&launch));
     match prepare::find_command(&launch) {
         Ok(()) => {}
@@ -108,7 +118,6 @@ pub fn run(mut launch: Launch) -> Result<(), Error> {
                 grant,
                 machine,
                 &mut search,
-                watcher.is_some(),
                 &mut reporter,
                 &mut circumstances,
             )
@@ -116,6 +125,10 @@ pub fn run(mut launch: Launch) -> Result<(), Error> {
             Ok(ready) => break ready,
             Err(error) => error,
         };
+        // The choice is made again, since a command that drops its mask is harmless only if confined.
+        if error.is_of_confinement() && launch.drop_default_confinement() {
+            continue;
+        }
 
         // The driver is let go of before any wait.
         let inventory = machine.inventory().clone();
@@ -124,7 +137,8 @@ pub fn run(mut launch: Launch) -> Result<(), Error> {
             return Err(reporter.fail(&launch, common_report(&launch, &circumstances), error));
         };
         search.pause();
-        match waiting.wait(&launch, error, inventory.gpus.len()) {
+        let mut let_caller_go = || reporter.caller.take().iter().for_each(Caller::let_go);
+        match waiting.wait(&launch, error, inventory.gpus.len(), &mut let_caller_go) {
             Ok(setback) => patience = patience_after(setback, patience, &launch, &inventory),
             Err(error) => {
                 circumstances.waited = Some(waiting.waited());
@@ -174,7 +188,6 @@ fn get_ready(
     mut grant: Grant,
     machine: &mut Machine,
     search: &mut Search,
-    is_watched: bool,
     reporter: &mut Reporter,
     circumstances: &mut Circumstances,
 ) -> Result<Ready, Error> {
@@ -193,7 +206,7 @@ fn get_ready(
     };
 
     let common = common_report(launch, circumstances);
-    let report = report_of_grant(common, launch, &grant, &setup, provenance, is_watched);
+    let report = report_of_grant(common, launch, &grant, &setup, provenance);
     // The driver's process ends while the report is synced. Should it hang, no report may say "launched".
     reporter.write(&report, || {
         let closed = machine.probe.close();
@@ -203,9 +216,8 @@ fn get_ready(
         reporter.save_patch(&report, &patch);
     }
     Ok(Ready {
-        hardware: is_watched
-            .then(|| prepare::hardware(launch, &grant, machine.inventory()))
-            .flatten(),
+        hardware: (launch.watcher_pid)
+            .and_then(|_| prepare::hardware(launch, &grant, machine.inventory())),
         grant,
         changes: setup.changes,
         confinement: setup.confinement,
@@ -221,6 +233,10 @@ fn start(
     reporter: &Reporter,
     watcher: Option<Watcher>,
 ) -> Result<(), Error> {
+    // A signal can come while a waiter makes its last attempt.
+    if let Some(signal) = cancellation::signal() {
+        return Err(Error::Cancelled(signal));
+    }
     let Ready {
         grant,
         mut changes,
@@ -256,6 +272,7 @@ fn start(
     if let Some(claim) = &grant.claim {
         claim.hand_to_command();
     }
+    reporter.caller.iter().for_each(Caller::let_go);
     let error = match confinement.map_or(Ok(()), |it| it.enter()) {
         Ok(()) => exec::exec(&launch.command, &changes).into(),
         Err(cause) => Refusal::of_confinement(cause).into(),

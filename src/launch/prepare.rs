@@ -111,7 +111,9 @@ pub(super) fn command_setup(
     };
     if !gpus.is_empty() {
         if launch.request().check_cuda == Some(true) {
-            check_cuda(launch, &gpus, &mut setup)?;
+            let why_not = check_cuda(launch, &gpus, &mut setup)?;
+            let is_default = launch.has_by_default("check_cuda");
+            setup.warnings.extend(why_not.filter(|_| !is_default));
         }
         if launch.request().bind_cpus == Some(true) && launch.attach.is_none() {
             match bind_cpus(&gpus) {
@@ -149,12 +151,17 @@ fn changes_for(
     changes
 }
 
-fn check_cuda(launch: &Launch, gpus: &[&Gpu], setup: &mut CommandSetup) -> Result<(), Refusal> {
+/// Returns why the check did nothing, if it did.
+fn check_cuda(
+    launch: &Launch,
+    gpus: &[&Gpu],
+    setup: &mut CommandSetup,
+) -> Result<Option<SetupWarning>, Refusal> {
     let steers_loader = launch.policy.env.keys().any(|name| name.starts_with("LD_"));
     match gpus[0].vendor {
-        _ if launch.is_simulated() => setup.warnings.push(SetupWarning::CudaIsSimulated),
+        _ if launch.is_simulated() => Ok(Some(SetupWarning::CudaIsSimulated)),
         Vendor::Nvidia if launch.dry_run && steers_loader => {
-            setup.warnings.push(SetupWarning::CudaFromProfilesPath);
+            Ok(Some(SetupWarning::CudaFromProfilesPath))
         }
         Vendor::Nvidia => {
             let mut changes = setup.changes.clone();
@@ -176,10 +183,10 @@ fn check_cuda(launch: &Launch, gpus: &[&Gpu], setup: &mut CommandSetup) -> Resul
             )
             .map_err(|fault| Refusal::of_driver(&fault))?;
             setup.cuda_checked = true;
+            Ok(None)
         }
-        other => setup.warnings.push(SetupWarning::CudaOnOtherVendor(other)),
+        other => Ok(Some(SetupWarning::CudaOnOtherVendor(other))),
     }
-    Ok(())
 }
 
 /// Narrows this process's CPUs to those nearest `gpus`.

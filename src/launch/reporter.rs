@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use nix::libc::{STDERR_FILENO, STDOUT_FILENO};
 
+use super::detach::Caller;
 use super::grant::Grant;
 use super::prepare::CommandSetup;
 use super::provenance::Provenance;
@@ -43,6 +44,8 @@ pub struct Reporter {
     written: Option<Written>,
     /// Every warning so far, also of attempts that came to nothing.
     said: HashSet<String>,
+    /// With `--detach`, until the launch has its place in the queue.
+    pub caller: Option<Caller>,
 }
 
 impl Reporter {
@@ -58,6 +61,7 @@ impl Reporter {
             copy_folder: job.and_then(|job| job.scratch_folder(&launch.env)),
             written: None,
             said: HashSet::new(),
+            caller: None,
         })
     }
 
@@ -122,7 +126,12 @@ impl Reporter {
 
     /// Reports a refusal or a failed exec, and hands the error back to be printed where gpurun exits.
     /// `so_far` is the report as far as the launch got.
-    pub fn fail(&mut self, launch: &Launch, so_far: Report, error: Error) -> Error {
+    pub fn fail(&mut self, launch: &Launch, mut so_far: Report, error: Error) -> Error {
+        if let Some(caller) = self.caller.take() {
+            caller.take_back();
+            // The caller prints the log, and deletes it.
+            so_far.output = Some(Output::default());
+        }
         let Some(report) = of_failure(so_far, &error) else {
             return error;
         };
@@ -196,6 +205,7 @@ pub fn common_report(launch: &Launch, circumstances: &Circumstances) -> Report {
             ..MaskRecord::default()
         }),
         attached: process.is_some(),
+        detached: launch.detach,
         command: command.iter().map(|word| word.as_os_str().into()).collect(),
         working_directory: std::env::current_dir()
             .ok()
@@ -236,8 +246,8 @@ pub fn report_of_grant(
     grant: &Grant,
     setup: &CommandSetup,
     provenance: Provenance,
-    is_watched: bool,
 ) -> Report {
+    let is_watched = launch.watcher_pid.is_some();
     let mut report = Report {
         outcome: if launch.dry_run {
             Outcome::DryRun
@@ -306,6 +316,7 @@ fn without_others_names(gpu: &Gpu, launch: &Launch) -> Gpu {
 fn of_failure(so_far: Report, error: &Error) -> Option<Report> {
     let (outcome, passed_over) = match error {
         Error::Refused(refusal) => (Outcome::Refused, refusal.passed_over()),
+        Error::Cancelled(_) => (Outcome::Refused, so_far.passed_over),
         Error::Exec { .. } => (Outcome::ExecFailed, so_far.passed_over),
         // The variables did not reach the process, and its claim is gone again.
         Error::Output(_) if so_far.attached => (Outcome::ExecFailed, so_far.passed_over),
@@ -360,7 +371,7 @@ fn describe_gpus(gpus: &[Gpu]) -> String {
 }
 
 /// Without the working folder at its start, unless that is the root.
-fn relative(path: &Path) -> &Path {
+pub(super) fn relative(path: &Path) -> &Path {
     let here = std::env::current_dir()
         .ok()
         .filter(|here| here.parent().is_some());

@@ -68,7 +68,7 @@ pub struct Holder<'a> {
     memory_mib: Option<u64>,
     /// The labels of the GPUs held or, in the queue, of those that would do.
     pub gpus: Vec<String>,
-    labels: &'a BTreeMap<String, String>,
+    pub labels: &'a BTreeMap<String, String>,
     attached: bool,
     /// False if `pid` is another container's number, or its process has ended.
     pub pid_is_current: bool,

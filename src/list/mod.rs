@@ -3,6 +3,7 @@
 mod listing;
 mod occupants;
 mod page;
+pub mod pids;
 mod screen;
 mod table;
 
@@ -49,7 +50,7 @@ pub fn run(launch: &Launch, as_json: bool, width: Option<u16>, verbose: bool) ->
         print(json::pretty(&listing))?;
     } else if !has_failed || !listing.gpus.is_empty() {
         let screen = Screen::of_stdout(&launch.env, width, verbose);
-        print(page::render(&listing, &screen, launch.quiet))?;
+        print(page::render(&listing, &screen, launch.quiet, verbose))?;
     }
     verdicts.err().filter(|_| has_failed).map_or(Ok(()), Err)
 }

@@ -128,7 +128,10 @@ impl<'a> Scene<'a, '_> {
             (Some(worker), launch) if !claim.pid_is_current || launch.is_none() => {
                 (Some(worker.pid), self.processes.of_process(worker))
             }
-            (_, Some((pid, seen))) => (Some(*pid), Some(seen)),
+            (_, Some((_, seen))) if claim.pid_is_current => {
+                (Some(pid_to_signal(claim)), Some(seen))
+            }
+            (_, Some((holder, seen))) => (Some(*holder), Some(seen)),
             (_, None) => (claim.pid_is_current.then_some(claim.pid), None),
         };
         OccupantRow {
@@ -339,28 +342,40 @@ pub const LOOKUP: Lookup = Lookup {
     holder: holder_of,
 };
 
+/// For a claim whose process is running. A watcher passes a signal on and records it, whereas a job
+/// that is signalled behind its back, and then exits 0, would seem to have finished.
+pub fn pid_to_signal(claim: &Booking) -> u32 {
+    let is_parent = |pid: &u32| lineage(claim.pid).get(1).is_some_and(|it| it.pid == *pid);
+    claim.watcher_pid.filter(is_parent).unwrap_or(claim.pid)
+}
+
 /// What keeps a claim alive once its launched process has ended, if this user may see that.
 fn holder_of(claim: &Booking) -> Option<Process> {
     if claim.pid_is_current || claim.attached {
         return None;
     }
+    holders_of(claim).next()
+}
+
+/// The processes that have a claim's file open.
+pub fn holders_of(claim: &Booking) -> impl Iterator<Item = Process> {
     let file_name = Name::Claim(claim.run_id.clone()).file_name();
-    let has_it_open = |pid: &u32| {
+    let has_it_open = move |pid: &u32| {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
             .into_iter()
             .flatten();
         let mut files = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
         files.any(|file| file.ends_with(&file_name))
     };
-    let processes = fs::read_dir("/proc").ok()?.flatten();
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let mut holders = pids.filter(has_it_open).map(|pid| Process {
+    let holders = pids.filter(has_it_open).map(|pid| Process {
         pid,
         name: program_name(pid),
         ..Process::default()
     });
     // Another launch that is reading the folder has the file open too.
-    holders.find(|holder| holder.name.as_deref() != Some(env!("CARGO_PKG_NAME")))
+    holders.filter(|holder| holder.name.as_deref() != Some(env!("CARGO_PKG_NAME")))
 }
 
 /// Looks a process up for the screen. Nothing found here goes into a report.

@@ -14,8 +14,8 @@ use crate::text::{clip, counted, elapsed, join, or_unknown, ranges};
 
 const MOST_PROGRAMS: usize = 3;
 
-/// `quiet` leaves out the summary.
-pub fn render(listing: &Listing, screen: &Screen, quiet: bool) -> String {
+/// `quiet` leaves out the summary, and `verbose` gives each waiter that has labels a line.
+pub fn render(listing: &Listing, screen: &Screen, quiet: bool, verbose: bool) -> String {
     let error = listing.error.as_ref();
     if listing.gpus.is_empty() {
         let words = match error.filter(|_| listing.has_gpu_without_driver()) {
@@ -27,7 +27,7 @@ pub fn render(listing: &Listing, screen: &Screen, quiet: bool) -> String {
     }
     let mut sections = vec![table::lines(listing, screen)];
     if !listing.queue.is_empty() {
-        sections.push(queue_lines(listing, screen));
+        sections.push(queue_lines(listing, screen, verbose));
     }
     if let Some(error) = error.filter(|_| listing.is_refused) {
         let words = format!("A launch would be refused: {}", error.message);
@@ -104,12 +104,21 @@ struct WaiterGroup<'a> {
 }
 
 /// The waiters, grouped by user.
-fn queue_lines(listing: &Listing, screen: &Screen) -> Vec<String> {
+fn queue_lines(listing: &Listing, screen: &Screen, verbose: bool) -> Vec<String> {
     let title = format!("Waiting: {}", listing.queue.len());
     let mut lines = vec![screen.paint(BOLD, &title)];
     for group in groups(&listing.queue) {
         lines.extend(screen.paragraph(2, PLAIN, &group.summary(listing, screen)));
         lines.extend(screen.paragraph(4, PLAIN, &group.pids(screen.room(4))));
+        let labelled = group.waiters.iter().filter(|it| !it.labels.is_empty());
+        for waiter in labelled.filter(|_| verbose) {
+            let labels = waiter
+                .labels
+                .iter()
+                .map(|(key, value)| format!("{key}={value}"));
+            let line = format!("pid {}: {}", waiter.pid, join(labels, " "));
+            lines.extend(screen.paragraph(6, PLAIN, &line));
+        }
     }
     lines
 }

@@ -18,6 +18,7 @@ use nix::unistd::{ForkResult, Pid, fork, setpgid, setsid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::cancellation;
 use super::descriptors::{close_all_but, wait_for_input};
 use super::signals::SuppressedSignal;
 
@@ -192,13 +193,23 @@ impl Child {
         while !left.is_zero() {
             let slice = left.min(Duration::from_secs(1));
             let _ = self.socket.get_ref().set_read_timeout(Some(slice));
-            match self.socket.read_until(b'\n', &mut self.partial_line) {
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) =>
-                {
-                    left -= slice;
-                }
-                _ => return Ok(std::mem::take(&mut self.partial_line)),
+            // `read_until` would go on after any signal, so it gets only what has arrived.
+            let mut arrived = match self.socket.fill_buf() {
+                Ok(arrived) => arrived,
+                Err(error) => match error.kind() {
+                    ErrorKind::Interrupted if cancellation::signal().is_some() => break,
+                    ErrorKind::Interrupted => continue,
+                    ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+                        left -= slice;
+                        continue;
+                    }
+                    _ => &[],
+                },
+            };
+            let count = (arrived.read_until(b'\n', &mut self.partial_line)).unwrap_or_default();
+            self.socket.consume(count);
+            if count == 0 || self.partial_line.ends_with(b"\n") {
+                return Ok(std::mem::take(&mut self.partial_line));
             }
         }
         Err(ChildError::Silent(timeout))

@@ -2,6 +2,7 @@
 
 pub mod affinity;
 pub mod byte_locks;
+pub mod cancellation;
 pub mod child;
 pub mod clock;
 #[cfg(target_os = "linux")]

@@ -10,8 +10,8 @@ use sha2::{Digest, Sha256};
 use toml::Spanned;
 use toml::de::DeValue;
 
-use super::ProgramPattern;
 use super::syntax::{self, FileError, Mistake, list, name, scalar, string, wrong_type};
+use super::{Defaults, ProgramPattern};
 use crate::gpu::DeviceId;
 use crate::text::{Invalid, is_shell_name};
 
@@ -24,6 +24,7 @@ pub struct HostFile {
     pub ignore_processes: Vec<ProgramPattern>,
     pub job_gpus: Option<JobGpus>,
     pub withholdings: Vec<Withholding>,
+    pub defaults: Defaults,
 }
 
 /// Which GPUs are a scheduler job's own, where the scheduler does not say.
@@ -76,12 +77,19 @@ impl HostFile {
             ..Self::default()
         };
         syntax::read(source, bytes, |key, value| {
-            if key.get_ref() == "withhold" {
-                file.withholdings = withholdings(value)?;
-                return Ok(());
+            match (key.get_ref().as_ref(), value.get_ref()) {
+                ("withhold", _) => file.withholdings = withholdings(value)?,
+                ("defaults", DeValue::Table(table)) => {
+                    file.defaults.source = source.into();
+                    for (key, value) in table {
+                        file.defaults.read_entry(key, value.get_ref())?;
+                    }
+                }
+                (name, value) => {
+                    (file.read_key(name, value)).map_err(|why| Mistake::in_key(key, why))?
+                }
             }
-            let read = file.read_key(key.get_ref(), value.get_ref());
-            read.map_err(|why| Mistake::in_key(key, why))
+            Ok(())
         })?;
         Ok(file)
     }
@@ -93,9 +101,11 @@ impl HostFile {
             "device" | "reason" | "except" | "until" => {
                 return Err(Invalid("this key belongs under a [[withhold]] line".into()));
             }
+            "defaults" => return Err(wrong_type("one [defaults] table", value)),
+            _ if Defaults::has_key(key) => return Err(belongs_under_defaults()),
             _ => {
                 return Err(Invalid(
-                    "unknown key; a host file has ignore_processes, job_gpus and [[withhold]]"
+                    "unknown key; a host file has ignore_processes, job_gpus, [defaults] and [[withhold]]"
                         .into(),
                 ));
             }
@@ -108,6 +118,10 @@ impl HostFile {
         self.withholdings
             .retain(|withholding| withholding.until.is_none_or(|until| now < until));
     }
+}
+
+fn belongs_under_defaults() -> Invalid {
+    Invalid("this key belongs under a [defaults] line".into())
 }
 
 fn withholdings(value: &Spanned<DeValue>) -> Result<Vec<Withholding>, Mistake> {
@@ -166,6 +180,7 @@ impl Withholding {
             "ignore_processes" | "job_gpus" => {
                 return Err(Invalid("move this key above the first [[withhold]]".into()));
             }
+            _ if Defaults::has_key(key) => return Err(belongs_under_defaults()),
             _ => {
                 return Err(Invalid(
                     "unknown key; [[withhold]] has device, reason, except and until".into(),

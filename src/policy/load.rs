@@ -1,4 +1,4 @@
-//! Finding and reading profiles and the host file. This is the only file here that touches the system.
+//! Finding and reading profiles, defaults and the host file. This is the only file here that touches the system.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use nix::unistd::getuid;
 
-use super::{FileError, HostFile, Policy, builtin};
+use super::{Defaults, FileError, HostFile, Policy, builtin};
 use crate::os::files::{InputError, read_input};
 use crate::os::{Environment, host, shown};
 use crate::text::{self, join};
@@ -127,20 +127,30 @@ fn listed_folders(env: &Environment) -> Vec<PathBuf> {
         .collect()
 }
 
+/// `None` for a user with no home.
+fn config_folder(env: &Environment) -> Option<PathBuf> {
+    let chosen = env.setting("XDG_CONFIG_HOME").map(PathBuf::from);
+    let usual = || Some(Path::new(env.setting("HOME")?).join(".config"));
+    let config = chosen.filter(|folder| folder.is_absolute()).or_else(usual);
+    config.map(|config| config.join("gpurun"))
+}
+
 /// The user's folder, and then the host's.
 fn usual_folders(env: &Environment) -> Vec<PathBuf> {
-    let config = env
-        .setting("XDG_CONFIG_HOME")
-        .map(PathBuf::from)
-        .filter(|folder| folder.is_absolute());
-    let config = config.or_else(|| {
-        env.setting("HOME")
-            .map(|home| Path::new(home).join(".config"))
-    });
-    let own = config.map(|config| config.join("gpurun/profiles"));
+    let own = config_folder(env).map(|config| config.join("profiles"));
     own.into_iter()
         .chain(["/etc/gpurun/profiles".into()])
         .collect()
+}
+
+/// The user's own defaults.
+pub fn load_defaults(env: &Environment) -> Result<Defaults, LookupError> {
+    let path = config_folder(env).map(|config| config.join("defaults.toml"));
+    let Some(path) = path.filter(|path| may_exist(path)) else {
+        return Ok(Defaults::default());
+    };
+    let bytes = read_input("your defaults", &path, MAX_BYTES)?;
+    Ok(Defaults::parse(&path.to_string_lossy(), &bytes)?)
 }
 
 /// Every profile in the order of lookup, so that a name's first entry is the one in force.

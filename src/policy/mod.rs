@@ -1,6 +1,7 @@
 //! What a launch wants: a profile's rules and requests, with the flags laid over them, and the host file.
 
 pub mod builtin;
+mod defaults;
 mod host_file;
 pub mod load;
 mod name;
@@ -11,11 +12,12 @@ mod syntax;
 pub mod template;
 mod values;
 
+pub use defaults::{Defaulted, Defaults};
 pub use host_file::{HostFile, JobGpus, Withholding};
 pub use name::{NamePattern, ProgramPattern};
 #[cfg(test)]
 pub use request::Conflict;
-pub use request::{REQUEST_KEYS, Request, RequestError, Sharing, WHICH_GPUS, Weight};
+pub use request::{COMMAND_GETS, REQUEST_KEYS, Request, RequestError, Sharing, WHICH_GPUS, Weight};
 pub use rules::{Rules, Violation};
 pub use syntax::FileError;
 pub use values::{Count, VisibleAs, Wait, parse_duration};

@@ -77,7 +77,7 @@ fn uuid(value: &DeValue) -> Result<String, Invalid> {
     Ok(string(value)?.trim().into())
 }
 
-fn key_names() -> impl Iterator<Item = &'static str> {
+pub(super) fn key_names() -> impl Iterator<Item = &'static str> {
     let requests = REQUEST_KEYS.iter().filter(|key| key.in_profiles);
     KEYS.iter()
         .map(|(name, _)| *name)

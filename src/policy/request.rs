@@ -21,7 +21,7 @@ use super::values::{
 };
 use super::{ProgramPattern, Rules};
 use crate::gpu::{DeviceId, Size};
-use crate::text::Invalid;
+use crate::text::{Invalid, json};
 
 /// Declares `Request`, with an optional field for each key, and `REQUEST_KEYS`, with a `RequestKey` for each.
 macro_rules! request_keys {
@@ -53,6 +53,7 @@ macro_rules! request_keys {
                 in_diff: Weight::$weight,
                 conflicting_value: <$type as Setting>::CONFLICTING_VALUE,
                 read: |request, value| read_into(&mut request.$name, $reader, value),
+                is_set: |request| request.$name.is_some(),
                 is_in_force: |request| request.$name.as_ref().is_some_and(Setting::is_in_force),
                 unset: |request| request.$name = None,
                 apply_flag: |request, flags| apply_flag(&mut request.$name, &flags.$name),
@@ -64,7 +65,8 @@ macro_rules! request_keys {
 // The headings of `--help`.
 pub const WHICH_GPUS: &str = "Which GPUs";
 const HOW_MUCH: &str = "How much";
-const COMMAND_GETS: &str = "What the command gets";
+pub const COMMAND_GETS: &str = "What the command gets";
+const RARELY_NEEDED: &str = "Rarely needed";
 const THE_RECORD: &str = "Report";
 
 request_keys! {
@@ -83,7 +85,7 @@ request_keys! {
     memory: Size { in_profile: Some(parsed), conflicts: [Sharing], in_diff: Difference }
 
     /// Take the fewest unclaimed GPUs whose free memory adds up to SIZE; 0 takes them all
-    #[arg(value_name = "SIZE", help_heading = HOW_MUCH)]
+    #[arg(value_name = "SIZE", help_heading = RARELY_NEEDED)]
     combined_memory: Size {
         in_profile: Some(parsed),
         conflicts: [HowMany, HowManyEach, Sharing, WhoChooses, Room],
@@ -135,15 +137,15 @@ request_keys! {
     fallback: bool { in_profile: Some(boolean), conflicts: [], in_diff: Difference }
 
     /// The length of GPURUN_DEVICES [default: one entry a GPU]
-    #[arg(value_name = "N", value_parser = parse_workers, help_heading = COMMAND_GETS)]
+    #[arg(value_name = "N", value_parser = parse_workers, help_heading = RARELY_NEEDED)]
     workers: usize { in_profile: Some(workers), conflicts: [], in_diff: Difference }
 
     /// Keep this back from GPURUN_MAX_MEMORY on each GPU [default: 2GiB]
-    #[arg(value_name = "SIZE", help_heading = COMMAND_GETS)]
+    #[arg(value_name = "SIZE", help_heading = RARELY_NEEDED)]
     headroom: Size { in_profile: Some(parsed), conflicts: [], in_diff: Difference }
 
     /// Keep this much more back on the first GPU [default: 3GiB]
-    #[arg(value_name = "SIZE", help_heading = COMMAND_GETS)]
+    #[arg(value_name = "SIZE", help_heading = RARELY_NEEDED)]
     first_gpu_headroom: Size { in_profile: Some(parsed), conflicts: [], in_diff: Difference }
 
     /// These programs do not make a GPU busy; * is the only wildcard
@@ -286,6 +288,11 @@ impl Request {
         self.wait.filter(|_| !self.per_rank()).unwrap_or(Wait::No)
     }
 
+    /// One key and its value, for a person to read: `watch = true`.
+    pub fn line(&self, key: &str) -> String {
+        format!("{key} = {}", json::bare(&json::tree(self)[key]))
+    }
+
     /// Whether gpurun, rather than the request, decides which GPUs go together.
     pub fn picks_several(&self) -> bool {
         self.combined_memory.is_some() || matches!(self.gpus, Some(Count::Between(_, 2..)))
@@ -361,10 +368,11 @@ pub struct RequestKey {
     conflicting_value: Option<&'static str>,
     /// Sets the key from its value in a profile.
     pub read: fn(&mut Request, &DeValue) -> Result<(), Invalid>,
+    pub is_set: fn(&Request) -> bool,
     is_in_force: fn(&Request) -> bool,
     unset: fn(&mut Request),
     /// Lays the key's value in the second request, the flags, over that in the first.
-    apply_flag: fn(&mut Request, &Request),
+    pub(super) apply_flag: fn(&mut Request, &Request),
 }
 
 impl RequestKey {

@@ -21,7 +21,8 @@ use crate::claims::record::Name;
 use crate::claims::{ClaimError, Ledger, LedgerReading};
 use crate::error::Error;
 use crate::os::child::reap_stragglers;
-use crate::os::is_disk_full;
+use crate::os::descriptors::wait_for_input;
+use crate::os::{cancellation, is_disk_full};
 use crate::policy::load::HostFileFollower;
 use crate::policy::{HostFile, Wait};
 use crate::report::write::WriteError;
@@ -210,13 +211,30 @@ impl Waiter {
     }
 
     /// Returns when the launch is to try again after `error`, or else with what it ends on.
-    /// `gpus_seen` is how many the failed attempt was shown.
+    /// `gpus_seen` is how many the failed attempt was shown. `before_sleep` is called whenever the
+    /// waiter has its place, and has said so.
     pub fn wait(
         &mut self,
         launch: &Launch,
         error: Error,
         gpus_seen: usize,
+        before_sleep: &mut dyn FnMut(),
     ) -> Result<Setback, Error> {
+        let waited = self.wait_once(launch, error, gpus_seen, before_sleep);
+        cancellation::signal().map_or(waited, |signal| Err(Error::Cancelled(signal)))
+    }
+
+    fn wait_once(
+        &mut self,
+        launch: &Launch,
+        error: Error,
+        gpus_seen: usize,
+        before_sleep: &mut dyn FnMut(),
+    ) -> Result<Setback, Error> {
+        // The signal may be what broke off the attempt, which is then no fault to speak of.
+        if cancellation::signal().is_some() {
+            return Err(error);
+        }
         if let State::TurnedAway(why) = &self.state {
             return Err(self.give_up(error, why.clone()));
         }
@@ -230,10 +248,10 @@ impl Waiter {
         match setback {
             Setback::Busy => {
                 self.failing_since = None;
-                match self.sleep(launch) {
+                match self.sleep(launch, before_sleep) {
                     Ok(None) => Ok(Setback::Busy),
                     Ok(Some(claim)) => Err(self.give_up(error, EndOfWait::Deadlock(claim.into()))),
-                    Err(fault) => self.pause(launch, Setback::Fault, fault.into()),
+                    Err(fault) => self.pause(launch, Setback::Fault, fault.into(), before_sleep),
                 }
             }
             Setback::CrowdedDriver => {
@@ -241,7 +259,7 @@ impl Waiter {
                 self.status.say_driver_is_crowded();
                 Ok(setback)
             }
-            Setback::Locked | Setback::Fault => self.pause(launch, setback, error),
+            Setback::Locked | Setback::Fault => self.pause(launch, setback, error, before_sleep),
         }
     }
 
@@ -287,7 +305,11 @@ impl Waiter {
     }
 
     /// Sleeps until an attempt is due. In a deadlock it returns the claim that it would wait for in vain.
-    fn sleep(&mut self, launch: &Launch) -> Result<Option<Booking>, ClaimError> {
+    fn sleep(
+        &mut self,
+        launch: &Launch,
+        before_sleep: &mut dyn FnMut(),
+    ) -> Result<Option<Booking>, ClaimError> {
         loop {
             let ledger = Ledger::open_or_create(&launch.env, launch.is_simulated())?;
             let started = Instant::now();
@@ -325,11 +347,18 @@ impl Waiter {
             let reading_took = started.elapsed();
             // The names of thousands of tickets are not kept while it sleeps.
             let reading = reading.without_names();
-            if self.sleep_on(launch, &ledger, &reading, &situation, &wakeups)? {
+            if self.sleep_on(
+                launch,
+                &ledger,
+                &reading,
+                &situation,
+                &wakeups,
+                before_sleep,
+            )? {
                 return Ok(None);
             }
             // Readings are slow on an overloaded machine, and this makes them rare there too.
-            std::thread::sleep((reading_took * 2).saturating_sub(started.elapsed()));
+            sleep_until_signalled((reading_took * 2).saturating_sub(started.elapsed()));
         }
     }
 
@@ -341,6 +370,7 @@ impl Waiter {
         reading: &LedgerReading,
         situation: &Situation,
         wakeups: &Wakeups,
+        before_sleep: &mut dyn FnMut(),
     ) -> Result<bool, ClaimError> {
         let read_at = Instant::now();
         // Waiters further back wake less often, since there are more of them and less depends on each.
@@ -359,7 +389,7 @@ impl Waiter {
             let State::Queued(queued) = &mut self.state else {
                 return Ok(true);
             };
-            if has_new_rules || has_lost_process {
+            if has_new_rules || has_lost_process || cancellation::signal().is_some() {
                 return Ok(true);
             }
             let since_attempt = queued.last_attempt_ended.elapsed();
@@ -384,6 +414,7 @@ impl Waiter {
                 situation.place,
                 self.started.elapsed(),
             );
+            before_sleep();
             let one_has_gone = wakeups.sleep(pause)?;
             reap_stragglers();
             let age = read_at.elapsed();
@@ -396,7 +427,13 @@ impl Waiter {
     }
 
     /// Lets some time pass after a fault or a stuck lock, and keeps the place meanwhile.
-    fn pause(&mut self, launch: &Launch, setback: Setback, error: Error) -> Result<Setback, Error> {
+    fn pause(
+        &mut self,
+        launch: &Launch,
+        setback: Setback,
+        error: Error,
+        before_sleep: &mut dyn FnMut(),
+    ) -> Result<Setback, Error> {
         if self.failing_since.is_none() {
             let limit = (setback == Setback::Fault).then_some(LONGEST_FAULT);
             self.status.say_trouble(&error, limit);
@@ -416,8 +453,9 @@ impl Waiter {
                 let _ = ledger.and_then(|ledger| queued.place.step_aside(&ledger));
             }
             queued.place.ticket.stay_alive_for(pause);
+            before_sleep();
         }
-        std::thread::sleep(pause);
+        sleep_until_signalled(pause);
         Ok(setback)
     }
 
@@ -473,6 +511,11 @@ impl Queued {
         self.place.restore(ledger)?;
         ledger.read(self.place.ticket.name())
     }
+}
+
+/// `thread::sleep` would go on after the signal that cancels the wait.
+fn sleep_until_signalled(limit: Duration) {
+    wait_for_input(&[], Some(limit));
 }
 
 /// How long to pause after a setback that has `lasted` this long, and whether to let others pass

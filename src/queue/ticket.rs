@@ -3,16 +3,15 @@
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::fcntl::OFlag;
 
-use crate::claims::bell::{self, Bell};
+use crate::claims::bell::Bell;
 use crate::claims::record::{Name, Record};
 use crate::claims::{ClaimError, Folder, Ledger, LedgerReading};
+use crate::os::cancellation::Cancellable;
 use crate::os::process::ProcessStart;
-use crate::os::signals::RemoveOnSignal;
 use crate::os::{clock, shown};
 use crate::select::{Booking, EndOfWait};
 
@@ -22,14 +21,14 @@ const MOST_WAITERS: usize = 10_000;
 /// From writing a ticket to the next heartbeat, in which the waiter may have to ask the driver.
 const TIME_TO_SETTLE: Duration = Duration::from_secs(60);
 
-/// Given up when dropped, or when a signal ends gpurun.
+/// Given up when dropped. Until then a signal lets the waiter leave in order, and report that it did.
 pub struct Ticket {
     number: u64,
     line_hash: u64,
     /// Files are never changed, so a waiter with something new to say writes its ticket under a new name.
     revisions: u32,
     files: Option<TicketFiles>,
-    cleanup: RemoveOnSignal,
+    _cancellable: Cancellable,
 }
 
 struct TicketFiles {
@@ -67,7 +66,7 @@ impl Ticket {
             line_hash: hasher.finish(),
             revisions: 0,
             files: None,
-            cleanup: RemoveOnSignal::new(),
+            _cancellable: Cancellable::new(),
         };
         match ticket.write(ledger, booking) {
             Err(error) if error.is_lack_of_room() => Ok(Err(folder_is_full())),
@@ -80,12 +79,6 @@ impl Ticket {
         self.revisions += 1;
         let name = Name::ticket(self.number, self.line_hash, &booking.run_id, self.revisions);
         let folder = ledger.folder.duplicate()?;
-        let mut paths = paths_of(&folder, &name);
-        if let Some(old) = &self.files {
-            paths.extend(paths_of(&old.folder, &old.name));
-        }
-        self.cleanup.set_paths(&paths);
-
         // The bell is made first, so that whoever sees the ticket can listen to it.
         let bell = Bell::create(&folder, &name);
         let clock_start = clock::start();
@@ -142,10 +135,4 @@ impl Drop for TicketFiles {
     fn drop(&mut self) {
         self.folder.remove(&self.name);
     }
-}
-
-fn paths_of(folder: &Folder, ticket: &Name) -> Vec<PathBuf> {
-    let mut paths = vec![folder.path.join(ticket.file_name())];
-    paths.extend(bell::path_of(folder, ticket));
-    paths
 }

@@ -13,6 +13,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::ticket::Ticket;
 use crate::claims::record::Name;
 use crate::claims::{ClaimError, Ledger, LedgerReading, LivenessCheck, bell};
+use crate::os::cancellation;
 use crate::os::process::ProcessHandle;
 use crate::select::Booking;
 
@@ -157,7 +158,7 @@ impl<'a> Wakeups<'a> {
                 return Ok(true);
             }
             let left = limit.saturating_sub(started.elapsed());
-            if left.is_zero() {
+            if left.is_zero() || cancellation::signal().is_some() {
                 return Ok(false);
             }
             let rounded_up = interval.min(left) + Duration::from_micros(999);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::RunRecord;
 use crate::environment::{Device, Job, Masks, Rank};
 use crate::gpu::{CpuList, Driver, Gpu, PassedOver, masks};
-use crate::policy::{HostFile, JobGpus, Policy};
+use crate::policy::{HostFile, JobGpus, Policy, Request};
 use crate::text::{join, shell_word};
 
 /// The fields that users' own scripts write. Every report of gpurun's has them too.
@@ -154,7 +154,8 @@ impl HostFileRecord {
     pub fn of(file: &HostFile) -> Option<Self> {
         let is_empty = file.ignore_processes.is_empty()
             && file.job_gpus.is_none()
-            && file.withholdings.is_empty();
+            && file.withholdings.is_empty()
+            && file.defaults.request == Request::default();
         (!is_empty).then(|| Self {
             source: file.source.clone(),
             sha256: file.sha256.clone(),

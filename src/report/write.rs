@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -83,10 +83,28 @@ impl Destination {
     fn write_synced(&self, report: &Report) -> io::Result<HiddenFile> {
         // Past `ulimit -f` a write must fail with a message, and not end gpurun without one.
         let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
+        self.create_folder(&report.run_id)?;
+        HiddenFile::new(self.folder(), report)
+    }
+
+    pub fn log_path(&self, run_id: &str) -> PathBuf {
+        self.folder().join(format!("{run_id}.log"))
+    }
+
+    /// Only its owner can read a log, since nothing masks the secrets that a command prints.
+    pub fn create_log(&self, run_id: &str) -> io::Result<File> {
+        let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
+        self.create_folder(run_id)?;
+        let mut options = File::options();
+        options.create_new(true).read(true).append(true).mode(0o600);
+        options.open(self.log_path(run_id))
+    }
+
+    fn create_folder(&self, run_id: &str) -> io::Result<()> {
         let folder = self.folder();
         let is_new = !folder.exists();
         if folder.ends_with(PROJECT_FOLDER) {
-            create_if_shared(folder, &report.run_id)?;
+            create_if_shared(folder, run_id)?;
         }
         create_folder(folder)?;
         // Only a new folder gets one, so that it stays away once a user has deleted it.
@@ -101,7 +119,7 @@ impl Destination {
                 _ => {}
             }
         }
-        HiddenFile::new(folder, report)
+        Ok(())
     }
 
     fn failure(&self, error: io::Error) -> WriteError {

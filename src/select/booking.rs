@@ -19,6 +19,9 @@ pub struct Booking {
     pub run_id: String,
     pub user: String,
     pub pid: u32,
+    /// Under `--watch`: the parent of `pid`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watcher_pid: Option<u32>,
     /// The program's name alone: arguments can be secret.
     pub command: String,
     /// Unix time, in seconds.
@@ -47,6 +50,9 @@ pub struct Booking {
     /// Of a share under gVisor: the memory on each of its GPUs that the sandbox held for no share.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unbooked_mib: BTreeMap<GpuIdentity, u64>,
+    /// Whether this user owns its file. Anybody can write any `user` into one.
+    #[serde(skip)]
+    pub is_own: bool,
     /// Whether `pid` is still that launch's process, as this process numbers them.
     #[serde(skip)]
     pub pid_is_current: bool,

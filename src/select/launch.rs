@@ -9,7 +9,7 @@ use crate::gpu::{
 };
 use crate::os::process::OwnProcess;
 use crate::os::{Changes, Environment};
-use crate::policy::{HostFile, Policy, Request};
+use crate::policy::{Defaulted, HostFile, Policy, Request};
 
 /// All that is known before any driver is asked. `list` has one too, and shows what it would find.
 #[derive(Clone, Default)]
@@ -24,11 +24,16 @@ pub struct Launch {
     pub no_report: bool,
     /// It claims nothing, waits for nothing and starts nothing.
     pub dry_run: bool,
+    pub detach: bool,
+    /// Set once `--watch` has given this process a parent of its own.
+    pub watcher_pid: Option<u32>,
     pub quiet: bool,
     pub source: Source,
     /// The variables that gpurun was started with.
     pub env: Environment,
     pub policy: Policy,
+    /// The keys of its request that neither a flag nor the profile has set.
+    pub defaulted: Vec<Defaulted>,
     /// Whether the profile is a project's, which its user may never have read.
     pub has_project_profile: bool,
     /// This alone changes during a launch, when the file is edited while it waits.
@@ -60,6 +65,15 @@ pub struct Like {
 impl Launch {
     pub fn request(&self) -> &Request {
         &self.policy.request
+    }
+
+    pub fn has_by_default(&self, key: &str) -> bool {
+        self.defaulted.iter().any(|default| default.key == key)
+    }
+
+    /// Gives up a `confine` that nobody asked of this very launch, and says whether there was one.
+    pub fn drop_default_confinement(&mut self) -> bool {
+        self.has_by_default("confine") && self.policy.request.confine.take().is_some()
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -226,6 +226,10 @@ impl Refusal {
         Self::of_host(Cause::Confinement(cause), Advice::AllowConfining)
     }
 
+    pub fn is_of_confinement(&self) -> bool {
+        matches!(*self.cause, Cause::Confinement(_))
+    }
+
     /// For a cause that is no one GPU's.
     fn of_host(cause: Cause, advice: Advice) -> Self {
         Self {

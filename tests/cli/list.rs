@@ -1,6 +1,7 @@
 //! `gpurun list`, and `--simulate` reading back what it wrote.
 
 mod occupants;
+mod pids;
 mod screen;
 
 use serde_json::{Value, json};

@@ -15,6 +15,8 @@ mod claims;
 mod completions;
 mod confine;
 mod default_folders;
+mod defaults;
+mod detach;
 mod diff;
 mod docs;
 mod driver;

@@ -101,3 +101,29 @@ fn every_subcommand_takes_quiet_and_verbose() {
     }
     rig.sh("gpurun list -v").says("profile default is built-in");
 }
+
+#[test]
+fn a_flag_that_names_one_gpu_is_pointed_to_device() {
+    let rig = Rig::of(4, A6000);
+    for flag in ["--gpu 3", "--gpu=3", "--gpu_id 3", "-g 3"] {
+        rig.launch(flag).refuses(125, "to take GPU 3, write -d 3");
+    }
+}
+
+#[test]
+fn the_rare_flags_come_last_in_the_help() {
+    for command in ["", "list"] {
+        let help = Rig::bare().sh(&format!("gpurun {command} --help")).stdout;
+        let flags = help.lines().filter(|line| line.starts_with("      --"));
+        let flags: Vec<&str> = flags
+            .filter_map(|it| it.split_whitespace().next())
+            .collect();
+        let rare = [
+            "--combined-memory",
+            "--workers",
+            "--headroom",
+            "--first-gpu-headroom",
+        ];
+        assert_eq!(flags[flags.len() - 4..], rare);
+    }
+}

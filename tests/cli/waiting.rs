@@ -5,6 +5,8 @@ mod fairness;
 mod faults;
 mod root;
 
+use std::os::unix::process::ExitStatusExt;
+
 use nix::sys::signal::Signal;
 
 use crate::rig::*;
@@ -41,12 +43,16 @@ fn twenty_four_waiting_jobs_all_run_and_never_two_on_a_gpu() {
 }
 
 #[test]
-fn a_waiter_holds_nothing_and_an_interrupt_leaves_nothing() {
-    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+fn a_waiter_holds_nothing_and_an_interrupt_leaves_only_a_report() {
+    for (signal, flags) in [
+        (Signal::SIGINT, ""),
+        (Signal::SIGTERM, "--watch"),
+        (Signal::SIGHUP, ""),
+    ] {
         let rig = Rig::of(2, A6000);
         let _holder = rig.hold("--no-report");
-        let before = (rig.files(""), rig.claim_files());
-        let mut waiter = rig.queue("--wait -n 2");
+        let before = rig.claim_files();
+        let mut waiter = rig.queue(&format!("--wait -n 2 {flags}"));
         assert_eq!(
             rig.sh("gpurun list --json").json()["gpus"][1]["claims"],
             serde_json::json!([])
@@ -54,10 +60,37 @@ fn a_waiter_holds_nothing_and_an_interrupt_leaves_nothing() {
         rig.launch("--no-report")
             .refuses(121, "who is waiting ahead");
         waiter.signal(signal);
-        waiter.ended().exits(128 + signal as i32);
-        assert_eq!((rig.files(""), rig.claim_files()), before);
+        // A shell ends its loop only for a command that died of the signal.
+        assert_eq!(waiter.ended().status.signal(), Some(signal as i32));
+        assert_eq!(rig.claim_files(), before);
+        check_cancelled(&rig, signal);
         rig.launch("").gets("1");
     }
+}
+
+fn check_cancelled(rig: &Rig, signal: Signal) {
+    let report = rig.last_report();
+    assert_eq!(report["outcome"], "refused");
+    let message = format!("cancelled by {signal} while it waited in the queue");
+    let error = serde_json::json!({"exit_code": 128 + signal as i32, "message": message});
+    assert_eq!(report["error"], error);
+    rig.sh("gpurun report list --where end=not_started")
+        .prints(&report["run_id"].as_str().unwrap()[..8]);
+}
+
+#[test]
+fn a_waiter_that_is_signalled_twice_while_the_driver_hangs_still_reports() {
+    let rig = Rig::of(1, A6000).driver("log=calls");
+    let mut holder = rig.hold("--no-report");
+    let mut waiter = rig.queue("--wait");
+    rig.set_cards(&cards![A6000 + "nvmlDeviceGetUUID=hang"]);
+    rig.write("calls", "");
+    holder.release();
+    eventually("an attempt", || rig.read("calls").contains("GetUUID"));
+    waiter.signal(Signal::SIGTERM);
+    waiter.signal_group(Signal::SIGTERM);
+    waiter.ended().exits(143).says_lines(2);
+    check_cancelled(&rig, Signal::SIGTERM);
 }
 
 #[test]

@@ -13,7 +13,6 @@ const LAUNCH: &str = "\
 Pick a free GPU, check it, write a report, and run the command on it.
 
 Usage: gpurun [OPTIONS] [--] COMMAND [ARG]...
-       gpurun -p a6000 --wait --watch -- python train.py
 
   -p, --profile NAME     Require this hardware, such as a100
   -n, --gpus COUNT       Take N GPUs, MIN-MAX or all, rather than one
@@ -21,6 +20,7 @@ Usage: gpurun [OPTIONS] [--] COMMAND [ARG]...
       --memory SIZE      Share a GPU that has this much room, such as 10GiB
       --wait[=TIME]      Queue until GPUs are free
       --watch            Also record how the run ended and what it used
+      --detach           Both, without the terminal, and with a log
       --confine          Keep the command from opening any other GPU
       --label KEY=VALUE  Add a label to the report
       --attach PID       Claim for a running process, in place of COMMAND
@@ -42,6 +42,8 @@ Usage: gpurun list [OPTIONS]
 
       --json           Print a snapshot for scripts, and for --simulate
       --width COLUMNS  Lay the table out for this many columns
+      --pids           Print the pids of your own waiters and jobs, for kill
+      --where labels.KEY=VALUE  With --pids: only those with this label
   -v, --verbose        Cut nothing short, and print gpurun's reasoning
   -q, --quiet          Leave out the summary
 
