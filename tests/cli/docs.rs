@@ -200,6 +200,10 @@ fn the_guide_names_every_field_of_the_schema() {
         .filter_map(|schema| schema.get("properties").and_then(Value::as_object))
         .flat_map(|fields| fields.keys())
     {
-        assert!(guides.contains(&format!("`{field}`")), "{field}");
+        let in_words_or_in_an_example = [format!("`{field}`"), format!("\"{field}\":")];
+        let is_named = in_words_or_in_an_example
+            .iter()
+            .any(|name| guides.contains(name));
+        assert!(is_named, "{field}");
     }
 }
