@@ -20,13 +20,17 @@ pub enum AuditError {
     NoReports(Vec<PathBuf>),
     #[error(
         "no file is named {0}, and no run id in {places} starts so\n\
-         to search another folder: gpurun report show {0} FOLDER",
+         to search another folder, name it last, as in: gpurun report show {0} FOLDER",
         places = all_shown(.1),
     )]
     NoSuchRun(String, Vec<PathBuf>),
+    #[error("no run in {places} matches {1}, so there is nothing to export", places = all_shown(.0))]
+    NoMatch(Vec<PathBuf>, String),
+    #[error("cannot tell which runs match: {} and {} have one run id, and differ", shown(.0), shown(.1))]
+    Conflict(PathBuf, PathBuf),
     #[error("{count} run ids start with {0}: {ids}", count = .1.len(), ids = clip(&.1.join(", "), 175))]
     SeveralRuns(String, Vec<String>),
-    #[error("{} is not a run id; show takes one report, or a run id and the folders to search", shown(.0))]
+    #[error("{} is not a run id; folders to search go only with a run id", shown(.0))]
     NotARunId(PathBuf),
     #[error("{} records no command", shown(.0))]
     NoCommand(PathBuf),

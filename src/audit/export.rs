@@ -1,7 +1,7 @@
 //! `gpurun report export`: a study's reports as a folder for a paper's artifact, which is written
 //! whole or not at all.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -14,17 +14,18 @@ use tempfile::TempDir;
 use super::AuditError;
 use super::anonymize::{Anonymizer, NameSurvey};
 use super::files::{Content, EXPORT_DRAFT_PREFIX, Finder, Found, MANIFEST_NAME, Origin};
+use super::filter::Filter;
 use super::manifest::{self, Manifest, REPORTS};
 use super::output::FileCounter;
 use super::overview::Overview;
-use super::study::Study;
+use super::study::{Novelty, Study};
 use super::table::Table;
 use super::totals::{Totals, sentence, statement};
 use super::verify::Requirements;
 use crate::os::files::{InputError, read_input};
 use crate::os::output::{say, warn};
 use crate::os::{Environment, host, shown};
-use crate::report::{Document, Report, durable, is_generated_name};
+use crate::report::{Document, Report, durable, is_generated_name, read_report};
 use crate::text::{self, counted, json};
 
 /// A report that is to be exported.
@@ -34,16 +35,33 @@ struct ToExport {
     root: PathBuf,
 }
 
-/// Makes the folder `out` from the reports at `paths`.
+/// Makes the folder `out` from the reports at `paths` whose runs pass `filter`.
 pub fn run(
     out: &Path,
     paths: &[PathBuf],
+    filter: &Filter,
     anonymize: bool,
     env: &Environment,
 ) -> Result<(), AuditError> {
     Artifact::check_free(out)?;
-    let sources = find_sources(paths, env)?;
+    let mut sources = find_sources(paths, env)?;
+    // A name that only a report which is left out states can still be in another's command.
     let anonymizer = anonymize.then(|| survey(&sources, env)).transpose()?;
+    let found = sources.len();
+    if let Some(flags) = filter.flags() {
+        sources = select(sources, filter, env)?;
+        if sources.is_empty() {
+            return Err(AuditError::NoMatch(paths.to_vec(), flags));
+        }
+    }
+    let flags = match &anonymizer {
+        Some(anonymizer) => filter.anonymous_flags().map(|it| anonymizer.text(&it)),
+        None => filter.flags(),
+    };
+    let selection = flags.map(|flags| {
+        let (kept, found) = (sources.len(), counted(found, "report"));
+        format!("This is a selection: {kept} of {found}, chosen by {flags}.\nAll figures below are of these alone.\n\n")
+    });
     let mut artifact = Artifact::new(out)?;
     let mut names = ArtifactNames::new(paths, anonymizer.as_ref());
     let mut study = Study::default();
@@ -58,8 +76,11 @@ pub fn run(
         let report = parse_report(&source.path, &bytes)?;
         let name = names.choose(&source.path, &source.root, &report);
         artifact.add(&name, &bytes)?;
-        overview.add(&report);
-        study.add(&name.to_string_lossy(), report);
+        let known = study.place_of(&report.run_id);
+        if known.is_none() || !report.anonymized {
+            overview.add(known.unwrap_or(study.entries().len()), &report);
+        }
+        study.add(&name, report);
         counter.count_file();
     }
     drop(counter);
@@ -75,15 +96,21 @@ pub fn run(
     written.map_err(|error| AuditError::CannotWrite(out.into(), error.into()))?;
     artifact.add("runs.csv".as_ref(), &csv)?;
     let totals = Totals::of(&runs);
-    artifact.add(
-        "summary.txt".as_ref(),
-        summary(&totals, &overview.text(&runs), anonymize).as_bytes(),
-    )?;
+    let selection = selection.unwrap_or_default();
+    let summary = summary(&selection, &totals, &overview.text(&runs), anonymize);
+    artifact.add("summary.txt".as_ref(), summary.as_bytes())?;
     artifact.finish()?;
 
     let reports = counted(sources.len(), "report");
     let runs = counted(totals.runs, "run");
-    say(&format!("exported {reports} of {runs} to {}", shown(out)));
+    let mut line = format!("exported {reports} of {runs} to {}", shown(out));
+    if found > sources.len() {
+        line += &format!(
+            ", and left out {}",
+            counted(found - sources.len(), "report")
+        );
+    }
+    say(&line);
     if anonymize {
         warn(
             "only names that the reports state were replaced; read the commands and labels in runs.csv before you publish",
@@ -110,6 +137,34 @@ fn find_sources(paths: &[PathBuf], env: &Environment) -> Result<Vec<ToExport>, A
         return Err(AuditError::NoReports(paths.to_vec()));
     }
     sources.into_iter().collect()
+}
+
+/// Those of `sources` whose runs pass `filter`, with all their ranks and copies.
+fn select(
+    sources: Vec<ToExport>,
+    filter: &Filter,
+    env: &Environment,
+) -> Result<Vec<ToExport>, AuditError> {
+    let mut study = Study::keeping(filter.paths().collect());
+    let mut places = Vec::new();
+    let mut counter = FileCounter::new("compared", env);
+    for ToExport { path, .. } in &sources {
+        let report = read_report(path)?;
+        let known = study.place_of(&report.run_id);
+        places.push(known.unwrap_or(study.entries().len()));
+        if let Novelty::ConflictsWith(other) = study.add(path, report) {
+            return Err(AuditError::Conflict(other, path.clone()));
+        }
+        counter.count_file();
+    }
+    drop(counter);
+    let runs = filter.runs_of(&study);
+    let selected: HashSet<usize> = (runs.iter().flat_map(|run| run.all_reports()))
+        .map(|entry| entry.place)
+        .collect();
+    let placed = sources.into_iter().zip(places);
+    let kept = placed.filter(|(_, place)| selected.contains(place));
+    Ok(kept.map(|(source, _)| source).collect())
 }
 
 fn source(found: Found, finder: &Finder) -> Result<Option<ToExport>, AuditError> {
@@ -170,13 +225,13 @@ fn parse_report(path: &Path, bytes: &[u8]) -> Result<Report, InputError> {
     report.map_err(|cause| InputError::of_report(path, cause))
 }
 
-fn summary(totals: &Totals, overview: &str, anonymize: bool) -> String {
+fn summary(selection: &str, totals: &Totals, overview: &str, anonymize: bool) -> String {
     let version = env!("CARGO_PKG_VERSION");
     let for_paper = sentence(totals).map(|it| format!("For a paper:\n  {it}\n\n"));
     let for_paper = for_paper.unwrap_or_default();
     let totals = statement(totals).join("\n");
     let mut text = format!(
-        "GPU runs, exported by gpurun {version}\n\n{totals}\n\n{for_paper}{overview}\
+        "GPU runs, exported by gpurun {version}\n\n{selection}{totals}\n\n{for_paper}{overview}\
          reports/ has a report of each launch, and runs.csv a row for each run, with its command.\n\
          {MANIFEST_NAME} lists every file. Neither check needs a GPU:\n\n    \
          sha256sum -c {MANIFEST_NAME}   # the files are unchanged\n    \

@@ -1,7 +1,7 @@
 //! The one table of fields, which `--where`, `--by`, `--same` and the columns of a listing share,
 //! and the value that a run has for each.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::OnceLock;
@@ -9,12 +9,12 @@ use std::sync::OnceLock;
 use serde_json::Value;
 use strum::{VariantArray, VariantNames};
 
-use super::study::{Entry, Run};
+use super::study::{End, Entry, Run};
 use super::totals::Totals;
 use crate::gpu::PlainName;
 use crate::report::schema;
 use crate::text::json::{extended, tree};
-use crate::text::{Invalid, clip, nearest, printable};
+use crate::text::{Invalid, clip, join, nearest, printable};
 
 /// What every listing says of a run.
 #[derive(
@@ -44,6 +44,9 @@ pub enum Column {
     Path,
     End,
     Simulated,
+    MeanLoad,
+    WaitedSeconds,
+    Log,
 }
 
 impl Column {
@@ -72,6 +75,13 @@ impl Column {
                 let peaks: Option<Vec<u64>> = peaks.collect();
                 peaks.and_then(|peaks| peaks.into_iter().max()).into()
             }
+            Self::MeanLoad => {
+                let loads = run.cards().map(|card| card.mean_load.map(f64::from));
+                let count = run.cards().count();
+                let sum = loads.sum::<Option<f64>>().filter(|_| count > 0);
+                sum.map(|sum| (sum / count as f64).round() as u64).into()
+            }
+            Self::Log => tree(&run.worst().log),
             _ => self.of_report(run.first()).unwrap_or_default(),
         }
     }
@@ -90,7 +100,8 @@ impl Column {
             Self::Commit => tree(&entry.commit),
             Self::Dirty => tree(&entry.dirty),
             Self::Command => tree(&Some(&entry.command).filter(|line| !line.is_empty())),
-            Self::Path => tree(&entry.path),
+            Self::Path => entry.path.to_string_lossy().into(),
+            Self::WaitedSeconds => entry.waited_ms.map(|ms| ms as f64 / 1000.0).into(),
             Self::End
             | Self::Simulated
             | Self::State
@@ -100,8 +111,63 @@ impl Column {
             | Self::EnergyKwh
             | Self::GpuCount
             | Self::GpuName
+            | Self::MeanLoad
+            | Self::Log
             | Self::PeakMemoryMib => return None,
         })
+    }
+
+    fn domain(self) -> Domain {
+        let of_path = |path| KnownPaths::of_reports().domain(path);
+        match self {
+            Self::End => Domain::Words(End::VARIANTS.iter().map(|&end| end.into()).collect()),
+            Self::Outcome => of_path("outcome"),
+            Self::State => of_path("run.state"),
+            Self::Simulated => of_path("simulated"),
+            Self::Dirty => of_path("code.dirty"),
+            Self::ExitCode
+            | Self::Seconds
+            | Self::GpuHours
+            | Self::GpuCount
+            | Self::PeakMemoryMib
+            | Self::EnergyKwh
+            | Self::MeanLoad
+            | Self::WaitedSeconds => Domain::Numbers,
+            _ => Domain::Any,
+        }
+    }
+}
+
+/// The values that a field can have where it is known.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Domain {
+    Words(Vec<String>),
+    Numbers,
+    Any,
+}
+
+impl Domain {
+    /// What one node of a JSON Schema allows by itself. `None` if it leaves that to other nodes.
+    fn of_schema(node: &Value) -> Option<Self> {
+        let listed = node["enum"].as_array().into_iter().flatten();
+        let words = listed.chain(node.get("const")).filter_map(Value::as_str);
+        let words: Vec<String> = words.map(String::from).collect();
+        // A type that may be null is written as a list, with the other type first.
+        match node["type"].as_str().or(node["type"][0].as_str())? {
+            _ if !words.is_empty() => Some(Self::Words(words)),
+            "boolean" => Some(Self::Words(vec!["true".into(), "false".into()])),
+            "integer" | "number" => Some(Self::Numbers),
+            "null" | "array" => None,
+            _ => Some(Self::Any),
+        }
+    }
+
+    fn or(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Words(these), Self::Words(those)) => Self::Words([these, those].concat()),
+            (Self::Numbers, Self::Numbers) => Self::Numbers,
+            _ => Self::Any,
+        }
     }
 }
 
@@ -138,6 +204,24 @@ impl Field {
 
     pub fn is_end(&self) -> bool {
         self.source == FieldSource::Column(Column::End)
+    }
+
+    pub fn label_key(&self) -> Option<&str> {
+        match &self.source {
+            FieldSource::Label(key) => Some(key),
+            FieldSource::Column(_) | FieldSource::Path(_) => None,
+        }
+    }
+
+    pub fn domain(&self) -> Domain {
+        match &self.source {
+            FieldSource::Column(column) => column.domain(),
+            FieldSource::Label(_) => Domain::Any,
+            FieldSource::Path(keys) => {
+                let names = keys.iter().filter(|key| key.parse::<usize>().is_err());
+                KnownPaths::of_reports().domain(&join(names, "."))
+            }
+        }
     }
 
     /// Whether its values are ids of which a listing shows only the start.
@@ -228,6 +312,8 @@ impl FromStr for Field {
 }
 
 fn unknown_field(typed: &str, known: &KnownPaths) -> Invalid {
+    /// A word that is less like any field than this is more likely the key of a label.
+    const LEAST_LIKENESS: f64 = 0.7;
     let columns = <Column as VariantNames>::VARIANTS.iter().copied();
     let paths = known.all();
     let names = paths.map(|path| path.strip_prefix("gpus.").unwrap_or(path));
@@ -237,15 +323,18 @@ fn unknown_field(typed: &str, known: &KnownPaths) -> Invalid {
     let one_slip_away = names
         .iter()
         .find(|name| strsim::osa_distance(typed, name) == 1);
-    let likest = nearest(typed, names.iter().copied()).map(|(name, _)| name);
-    let suggestion = match one_slip_away.copied().or(likest) {
-        _ if typed.starts_with("label.") => format!("labels.{key}"),
+    let likest = nearest(typed, names.iter().copied());
+    let likest = likest.filter(|&(_, likeness)| likeness >= LEAST_LIKENESS || typed.contains('.'));
+    let question = match one_slip_away.copied().or(likest.map(|(name, _)| name)) {
+        _ if typed.starts_with("label.") => format!("did you mean labels.{key}?"),
         // The flag for a GPU's name is `--model`, so people try that word here.
-        Some(name) if typed != "model" => name.into(),
-        _ => "name".into(),
+        _ if typed == "model" => "did you mean name? For a label, write labels.model.".into(),
+        Some(name) if typed.contains('.') => format!("did you mean {name}?"),
+        Some(name) => format!("did you mean {name}? For a label, write labels.{key}."),
+        None => format!("did you mean labels.{key}?"),
     };
     Invalid(format!(
-        "did you mean {suggestion}? A FIELD is a column of `gpurun report list --csv`, labels.KEY, \
+        "{question} A FIELD is a column of `gpurun report list --csv`, labels.KEY, \
          a field of gpus[], or a dotted path in `gpurun report schema`"
     ))
 }
@@ -258,6 +347,7 @@ struct KnownPaths {
     lists: BTreeSet<String>,
     /// The paths of tables whose keys are the user's, such as `variables`.
     tables: BTreeSet<String>,
+    domains: BTreeMap<String, Domain>,
 }
 
 impl KnownPaths {
@@ -276,9 +366,13 @@ impl KnownPaths {
         if let Some(target) = reference.and_then(|pointer| schema.pointer(pointer)) {
             self.add_below(path, target, schema);
         }
-        for choice in node["anyOf"].as_array().into_iter().flatten() {
+        let choices = ["anyOf", "oneOf"].map(|key| node[key].as_array());
+        for choice in choices.into_iter().flatten().flatten() {
             self.add_below(path, choice, schema);
         }
+        let so_far = self.domains.remove(path).into_iter();
+        let domain = so_far.chain(Domain::of_schema(node)).reduce(Domain::or);
+        self.domains.extend(domain.map(|it| (path.into(), it)));
         if let Some(item) = node.get("items") {
             self.lists.insert(path.into());
             self.add_below(path, item, schema);
@@ -291,6 +385,10 @@ impl KnownPaths {
             self.add_below(&inner_path, inner, schema);
             self.paths.insert(inner_path);
         }
+    }
+
+    fn domain(&self, path: &str) -> Domain {
+        self.domains.get(path).cloned().unwrap_or(Domain::Any)
     }
 
     fn all(&self) -> impl Iterator<Item = &str> {

@@ -3,17 +3,21 @@
 use std::collections::HashSet;
 use std::fs::{File, Metadata};
 use std::io;
+use std::iter::repeat_n;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use glob::Pattern;
+use nix::unistd::getuid;
 use walkdir::WalkDir;
 
-use crate::os::Environment;
+use super::AuditError;
 use crate::os::files::read_up_to;
-use crate::report::Document;
+use crate::os::output::say;
+use crate::os::{Environment, host, shown};
 use crate::report::write::{default_folder, is_draft};
+use crate::report::{Document, Report};
 use crate::text::{Invalid, json};
 
 /// The file that lists an artifact's other files.
@@ -21,16 +25,54 @@ pub const MANIFEST_NAME: &str = "gpurun.sha256";
 /// The start of an artifact's name while it is being written.
 pub const EXPORT_DRAFT_PREFIX: &str = ".gpurun-export-";
 
-/// `paths` or, if there are none, the default folder if it exists.
-pub fn paths_or_default(paths: &[PathBuf], env: &Environment) -> Vec<PathBuf> {
+/// `paths` or, if there are none, the default folder, which must then exist.
+pub fn paths_or_default(paths: &[PathBuf], env: &Environment) -> Result<Vec<PathBuf>, AuditError> {
     if !paths.is_empty() {
-        return paths.to_vec();
+        return Ok(paths.to_vec());
     }
-    let folder = Some(default_folder(env));
-    folder
-        .filter(|folder| folder.exists())
-        .into_iter()
-        .collect()
+    let own = default_folder(env);
+    if own.exists() {
+        return Ok(vec![own]);
+    }
+    let is_chosen = env.setting("GPURUN_REPORT_DIR").is_some();
+    let Some(above) = (!is_chosen).then(|| in_a_parent(&own)).flatten() else {
+        return Err(AuditError::NoReports(vec![own]));
+    };
+    say(&format!("reading {}", shown(&above)));
+    Ok(vec![above])
+}
+
+/// The report folder called `name` in the nearest parent of the working folder that has one.
+fn in_a_parent(name: &Path) -> Option<PathBuf> {
+    const WRITABLE_BY_ALL: u32 = 0o002;
+    // A launch makes this one where another user has closed the common one, so it goes first.
+    let personal = PathBuf::from(format!("{}-{}", name.display(), user_word()));
+    let depth = std::env::current_dir().ok()?.ancestors().count();
+    let parents = (1..depth).map(|steps| PathBuf::from_iter(repeat_n("..", steps)));
+    let mut candidates = parents.flat_map(|parent| [parent.join(&personal), parent.join(name)]);
+    candidates.find(|folder| {
+        // Anybody can make a folder in /tmp, and it says nothing of the work that is below that.
+        let is_open = |parent: Metadata| parent.mode() & WRITABLE_BY_ALL != 0;
+        let is_in_the_open = folder.with_file_name(".").metadata().is_ok_and(is_open);
+        let is_own = folder.symlink_metadata().is_ok_and(|it| is_own(&it));
+        folder.is_dir() && (is_own || !is_in_the_open)
+    })
+}
+
+fn user_word() -> String {
+    host::user_name().map_or_else(|| getuid().to_string(), String::from)
+}
+
+pub fn is_own(file: &Metadata) -> bool {
+    file.uid() == getuid().as_raw()
+}
+
+/// Whether `report`, which is at `path`, is of this user's run. Anybody can write any uid in a
+/// report, but cannot make a file that is another user's.
+pub fn is_own_report(path: &Path, report: &Report) -> bool {
+    let link_and_file = [path.symlink_metadata(), path.metadata()];
+    let is_own_file = link_and_file.iter().all(|it| it.as_ref().is_ok_and(is_own));
+    is_own_file && report.uid == Some(getuid().as_raw())
 }
 
 pub struct Found<'a> {
@@ -237,9 +279,19 @@ fn begins_as_a_report(path: &Path, file: &Metadata) -> bool {
     file.is_file()
         && file.len() <= json::MAX_BYTES as u64
         && !is_draft(path)
+        && !is_detached_log(path)
         && File::open(path)
             .and_then(|file| read_up_to(&file, START.len()))
             .is_ok_and(|head| head.starts_with(START))
+}
+
+/// Whether it is named RUN_ID.log. A job can print anything there, such as its own report.
+pub fn is_detached_log(path: &Path) -> bool {
+    const ID_LENGTH: usize = 32;
+    let id = path
+        .file_name()
+        .and_then(|it| it.to_str()?.strip_suffix(".log"));
+    id.is_some_and(|id| id.len() == ID_LENGTH && hex::decode(id).is_ok())
 }
 
 /// An export that was killed can leave its draft behind. The reports in it are no part of a study.

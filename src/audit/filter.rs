@@ -1,5 +1,6 @@
-//! `--where` and `--since`: which runs a listing shows.
+//! `--latest`, `--since` and `--where`: which runs are listed, verified or exported.
 
+use std::collections::HashSet;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -7,70 +8,185 @@ use jiff::Timestamp;
 use serde_json::Value;
 use strum::VariantNames;
 
-use super::field::Field;
+use super::field::{Domain, Field};
 use super::study::{End, Run, Study};
 use crate::gpu::is_same_name;
-use crate::text::{Invalid, json, parse_time};
+use crate::os::output::warn;
+use crate::report::Outcome;
+use crate::text::{Invalid, json, parse_time, portable_shell_word, printable, shell_word};
 
+#[derive(Clone, Default, clap::Args)]
 pub struct Filter {
-    pub conditions: Vec<Condition>,
-    pub since: Option<Since>,
+    /// Only runs such as labels.arm=base or end!=ok
+    ///
+    /// It may be repeated. != keeps exactly the runs that = leaves out, so also those whose value is
+    /// unknown. An empty VALUE means unknown or unset.
+    #[arg(long = "where", value_name = "FIELD=VALUE")]
+    conditions: Vec<Condition>,
+    /// Only the newest attempt of each piece of work
+    ///
+    /// Attempts have the same user, working folder, command and labels. It applies before --where,
+    /// so a failure drops out once it has been run again. An attempt that never started is kept
+    /// beside the newest that did.
+    #[arg(long)]
+    pub latest: bool,
+    /// Only runs since 12h or 7d ago, or 2027-01-04 (UTC)
+    #[arg(long, value_name = "TIME")]
+    since: Option<Since>,
 }
 
 impl Filter {
-    pub fn fields(&self) -> impl Iterator<Item = &Field> {
-        self.conditions.iter().map(|condition| &condition.field)
+    pub fn keeps_all(&self) -> bool {
+        self.conditions.is_empty() && !self.latest && self.since.is_none()
+    }
+
+    /// The paths in a report that a study has to keep for it.
+    pub fn paths(&self) -> impl Iterator<Item = Vec<String>> {
+        self.conditions.iter().filter_map(|test| test.field.path())
     }
 
     /// The runs of the study that pass, oldest first.
     pub fn runs_of<'a>(&self, study: &'a Study) -> Vec<Run<'a>> {
+        warn_of_unused_labels(self.conditions.iter().map(|test| &test.field), study);
         let now = Timestamp::now();
         let mut runs = study.runs();
+        if self.latest {
+            keep_newest_attempts(&mut runs);
+        }
         runs.retain(|run| self.since.is_none_or(|since| since.holds_for(run, now)));
         runs.retain(|run| self.conditions.iter().all(|test| test.holds_for(run)));
         runs
     }
+
+    /// Its flags, for a verdict or an artifact to say what it covers. `None` if it keeps all runs.
+    pub fn flags(&self) -> Option<String> {
+        self.flags_with(|test| test.spelled(&test.wanted))
+    }
+
+    /// As `flags`, without the values that could name a person or a place.
+    pub fn anonymous_flags(&self) -> Option<String> {
+        self.flags_with(|test| match test.field.domain() {
+            Domain::Words(_) | Domain::Numbers => test.spelled(&test.wanted),
+            // The user's own key can be part of a path, as in `software.python_packages.smithlab`.
+            Domain::Any if test.field.path().is_some() => "...".into(),
+            Domain::Any => test.spelled("..."),
+        })
+    }
+
+    fn flags_with(&self, spell: impl Fn(&Condition) -> String) -> Option<String> {
+        let mut flags = Vec::from_iter(self.latest.then(|| "--latest".to_owned()));
+        let earliest = self.since.map(|since| since.earliest(Timestamp::now()));
+        flags.extend(earliest.map(|time| format!("--since {time:.0}")));
+        let conditions = self.conditions.iter().map(spell).map(|text| {
+            // `shell_word` would break the quotes around each `!`, which is hard to read.
+            match shell_word(&text) == text {
+                true => text,
+                false => portable_shell_word(printable(&text).as_bytes()),
+            }
+        });
+        flags.extend(conditions.map(|word| format!("--where {word}")));
+        (!flags.is_empty()).then(|| flags.join(" "))
+    }
 }
 
-/// `FIELD=VALUE`
+/// A slip in a label's key would otherwise match no run, or with `!=` every run, in silence.
+pub fn warn_of_unused_labels<'a>(fields: impl IntoIterator<Item = &'a Field>, study: &Study) {
+    let entries = study.entries();
+    for key in fields.into_iter().filter_map(Field::label_key) {
+        if !entries.is_empty() && entries.iter().all(|entry| entry.label(key).is_none()) {
+            warn(&format!("no run has the label {key}"));
+        }
+    }
+}
+
+/// `runs` are oldest first. An attempt that never started does not replace one that did, whose
+/// results are still the ones on disk. So a cancelled rerun cannot hide a failure from an audit.
+fn keep_newest_attempts(runs: &mut Vec<Run>) {
+    let mut attempted = HashSet::new();
+    let mut started = HashSet::new();
+    runs.reverse();
+    runs.retain(|run| match run.task() {
+        _ if run.first().outcome == Outcome::DryRun => false,
+        None => true,
+        Some(task) => {
+            let is_newest = attempted.insert(task);
+            let is_newest_to_start = run.first().has_started() && started.insert(task);
+            is_newest || is_newest_to_start
+        }
+    });
+    runs.reverse();
+}
+
+/// `FIELD=VALUE` or `FIELD!=VALUE`
 #[derive(Clone, Debug)]
 pub struct Condition {
     field: Field,
     wanted: String,
+    is_negated: bool,
 }
 
 impl FromStr for Condition {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let is_comparison = |field: &str| field.ends_with(['!', '<', '>']);
-        let Some((field, wanted)) = text
-            .split_once('=')
-            .filter(|(field, _)| !is_comparison(field))
-        else {
+        let is_other_test = |(field, _): &(&str, &str)| field.ends_with(['<', '>']);
+        let Some((field, wanted)) = text.split_once('=').filter(|it| !is_other_test(it)) else {
             return Err(Invalid(
-                "write it as FIELD=VALUE; equality is the only test".into(),
+                "write it as FIELD=VALUE or FIELD!=VALUE; there is no other test".into(),
             ));
         };
-        let field: Field = field.parse()?;
-        // `end=crashed` would match nothing, which reads as good news.
-        if field.is_end() && !End::VARIANTS.contains(&wanted) {
-            return Err(Invalid(format!(
-                "end is one of {}",
-                End::VARIANTS.join(", ")
-            )));
-        }
-        let wanted = wanted.into();
-        Ok(Self { field, wanted })
+        let is_negated = field.ends_with('!');
+        let field: Field = field.strip_suffix('!').unwrap_or(field).parse()?;
+        Ok(Self {
+            wanted: possible_value(&field, wanted)?,
+            field,
+            is_negated,
+        })
     }
 }
 
+/// `typed` as reports spell it. A value that the field cannot have, as in `state=failed`, would
+/// match nothing, which reads as good news.
+fn possible_value(field: &Field, typed: &str) -> Result<String, Invalid> {
+    let word = typed.trim().to_ascii_lowercase();
+    let means_unknown = matches!(&*word, "" | "null") && !field.is_end();
+    let possible = match field.domain() {
+        Domain::Any => return Ok(typed.into()),
+        _ if means_unknown => return Ok(word),
+        Domain::Numbers if word.parse::<f64>().is_ok_and(f64::is_finite) => return Ok(word),
+        Domain::Words(words) if words.contains(&word) => return Ok(word),
+        Domain::Numbers => "a number".into(),
+        Domain::Words(words) => format!("one of {}", words.join(", ")),
+    };
+    let starts_as = |stems: &[&str]| stems.iter().any(|stem| word.starts_with(stem));
+    let meant = if End::VARIANTS.contains(&&*word) {
+        Some(&*word)
+    } else if starts_as(&["fail", "crash", "error", "kill"]) {
+        Some("failed")
+    } else if starts_as(&["succe", "finish", "complete", "done"]) {
+        Some("ok")
+    } else if starts_as(&["refuse", "cancel"]) {
+        Some("not_started")
+    } else {
+        None
+    };
+    let hint = meant.map(|end| format!("; did you mean end={end}?"));
+    let hint = hint.unwrap_or_default();
+    Err(Invalid(format!("{field} is {possible}{hint}")))
+}
+
 impl Condition {
-    /// Where a run's GPUs or ranks differ, one with the value is enough.
+    /// Where a run's GPUs or ranks differ, one with the value is enough for `=`. `!=` holds exactly
+    /// where that does not, so `exit_code!=0` also finds a run that was killed and has no exit code.
     fn holds_for(&self, run: &Run) -> bool {
         let mut values = self.field.values(run);
         values.extend(self.field.values_among(run, &run.unstarted));
-        values.iter().any(|value| self.matches(value))
+        values.iter().any(|value| self.matches(value)) != self.is_negated
+    }
+
+    fn spelled(&self, value: &str) -> String {
+        let test = if self.is_negated { "!=" } else { "=" };
+        format!("{}{test}{value}", self.field)
     }
 
     fn matches(&self, value: &Value) -> bool {
@@ -113,12 +229,15 @@ impl FromStr for Since {
 }
 
 impl Since {
-    /// A run with no time, as that of a six-field report, is not known to be recent.
-    fn holds_for(self, run: &Run, now: Timestamp) -> bool {
-        let earliest = match self {
+    fn earliest(self, now: Timestamp) -> Timestamp {
+        match self {
             Self::Ago(ago) => now.checked_sub(ago).unwrap_or(Timestamp::MIN),
             Self::At(time) => time,
-        };
-        run.first().time.is_some_and(|time| time >= earliest)
+        }
+    }
+
+    /// A run with no time, as that of a six-field report, is not known to be recent.
+    fn holds_for(self, run: &Run, now: Timestamp) -> bool {
+        (run.first().time).is_some_and(|time| time >= self.earliest(now))
     }
 }

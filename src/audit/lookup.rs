@@ -19,48 +19,79 @@ pub fn find(
     env: &Environment,
 ) -> Result<(PathBuf, Study), AuditError> {
     let Some(wanted) = wanted else {
-        return latest(&default_folder(env), env);
+        return latest(paths_or_default(&[], env)?, env);
     };
-    let as_id = wanted.to_str().filter(|id| is_hex(id));
-    match as_id {
-        Some(id) if !wanted.exists() || !paths.is_empty() => by_id(id, paths, env),
-        _ if !paths.is_empty() => Err(AuditError::NotARunId(wanted.into())),
-        _ if wanted.is_dir() => latest(wanted, env),
-        _ => Ok((wanted.into(), Study::default())),
+    match as_run_id(wanted, paths) {
+        Some(id) => {
+            let search = Search::of(paths, id, env)?;
+            Ok((search.by_id(id)?, search.study))
+        }
+        None if !paths.is_empty() => Err(AuditError::NotARunId(wanted.into())),
+        None if wanted.is_dir() => latest(vec![wanted.into()], env),
+        None => Ok((wanted.into(), Study::default())),
     }
 }
 
-fn is_hex(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-fn latest(folder: &Path, env: &Environment) -> Result<(PathBuf, Study), AuditError> {
-    let mut study = Study::default();
-    if folder.exists() {
-        study.read(&[folder.into()], env)?;
-    }
-    let latest = study.entries().iter().max_by_key(|entry| entry.time);
-    let entry = latest.ok_or_else(|| AuditError::NoReports(vec![folder.into()]))?;
-    Ok((entry.path.clone().into(), study))
-}
-
-fn by_id(
-    start: &str,
+/// As `find`, for two reports, of which either or both may be named by a run id.
+pub fn find_two(
+    wanted: [&Path; 2],
     paths: &[PathBuf],
     env: &Environment,
-) -> Result<(PathBuf, Study), AuditError> {
-    let start = start.to_ascii_lowercase();
+) -> Result<[PathBuf; 2], AuditError> {
+    let search = match wanted.iter().find_map(|it| as_run_id(it, paths)) {
+        Some(id) => Some(Search::of(paths, id, env)?),
+        None if paths.is_empty() => None,
+        None => return Err(AuditError::NotARunId(wanted[0].into())),
+    };
+    let [a, b] = wanted.map(|it| match as_run_id(it, paths).zip(search.as_ref()) {
+        Some((id, search)) => search.by_id(id),
+        None => find(Some(it), &[], env).map(|(path, _)| path),
+    });
+    Ok([a?, b?])
+}
+
+/// A file of that name goes first, unless there are `paths` to search.
+fn as_run_id<'a>(wanted: &'a Path, paths: &[PathBuf]) -> Option<&'a str> {
+    let is_hex = |text: &&str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_hexdigit());
+    let id = wanted.to_str().filter(is_hex)?;
+    (!wanted.exists() || !paths.is_empty()).then_some(id)
+}
+
+fn latest(folders: Vec<PathBuf>, env: &Environment) -> Result<(PathBuf, Study), AuditError> {
     let mut study = Study::default();
-    study.read(&paths_or_default(paths, env), env)?;
-    let has_id = |entry: &&Entry| (entry.run_id.as_ref()).is_some_and(|id| id.starts_with(&start));
-    let matches: Vec<&Entry> = study.entries().iter().filter(has_id).collect();
-    match matches[..] {
-        [only] => Ok((only.path.clone().into(), study)),
-        [] if paths.is_empty() => Err(AuditError::NoSuchRun(start, vec![default_folder(env)])),
-        [] => Err(AuditError::NoSuchRun(start, paths.to_vec())),
-        _ => {
-            let ids = matches.iter().filter_map(|entry| entry.run_id.clone());
-            Err(AuditError::SeveralRuns(start, ids.collect()))
+    study.read(&folders, env)?;
+    let latest = study.entries().iter().max_by_key(|entry| entry.time);
+    let entry = latest.ok_or(AuditError::NoReports(folders))?;
+    Ok((entry.path.clone(), study))
+}
+
+/// The reports among which run ids are looked for.
+struct Search {
+    places: Vec<PathBuf>,
+    study: Study,
+}
+
+impl Search {
+    /// `id` is the first that is wanted, for the error where there is nothing to search.
+    fn of(paths: &[PathBuf], id: &str, env: &Environment) -> Result<Self, AuditError> {
+        let places = paths_or_default(paths, env)
+            .map_err(|_| AuditError::NoSuchRun(id.into(), vec![default_folder(env)]))?;
+        let mut study = Study::default();
+        study.read(&places, env)?;
+        Ok(Self { places, study })
+    }
+
+    fn by_id(&self, start: &str) -> Result<PathBuf, AuditError> {
+        let start = start.to_ascii_lowercase();
+        let has_id = |it: &&Entry| (it.run_id.as_ref()).is_some_and(|id| id.starts_with(&start));
+        let matches: Vec<&Entry> = self.study.entries().iter().filter(has_id).collect();
+        match matches[..] {
+            [only] => Ok(only.path.clone()),
+            [] => Err(AuditError::NoSuchRun(start, self.places.clone())),
+            _ => {
+                let ids = matches.iter().filter_map(|entry| entry.run_id.clone());
+                Err(AuditError::SeveralRuns(start, ids.collect()))
+            }
         }
     }
 }

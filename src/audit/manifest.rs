@@ -117,7 +117,7 @@ pub fn check_parts(paths: &[PathBuf], finder: &Finder) -> Vec<(PathBuf, Departur
 }
 
 /// The manifest of the artifact whose reports `path` is among, and the path within that artifact.
-fn place_in_artifact(path: &Path) -> Option<(PathBuf, PathBuf)> {
+pub(super) fn place_in_artifact(path: &Path) -> Option<(PathBuf, PathBuf)> {
     let mut folders = path.ancestors().filter(|folder| folder.ends_with(REPORTS));
     folders.find_map(|reports| {
         let manifest = reports.with_file_name(MANIFEST_NAME);

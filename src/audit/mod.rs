@@ -4,6 +4,7 @@
 //!
 //! `files` finds the reports, `study` makes runs of them, and `field` says what value a run has.
 //! `list`, `show`, `repeat`, `requirements`, `diff`, `verify` and `export` are what a user can then ask for.
+//! `screen` lays out the listing, and `log` reads the end of a failed run's output.
 
 pub mod anonymize;
 pub mod diff;
@@ -13,6 +14,7 @@ pub mod field;
 pub mod files;
 pub mod filter;
 pub mod list;
+mod log;
 pub mod lookup;
 pub mod manifest;
 mod output;
@@ -21,6 +23,7 @@ mod problem;
 pub mod repeat;
 pub mod requirements;
 mod restore;
+mod screen;
 pub mod show;
 pub mod study;
 pub mod table;

@@ -13,8 +13,8 @@ const MOST_VALUES_OF_A_FIELD: usize = 10;
 
 #[derive(Default)]
 pub struct Overview {
-    /// For each entry of the study, in their order.
-    of_entries: Vec<Rc<Conditions>>,
+    /// For each entry of the study, by its place.
+    of_entries: BTreeMap<usize, Rc<Conditions>>,
     pool: Interner<Conditions>,
 }
 
@@ -27,11 +27,11 @@ struct Spread {
 }
 
 impl Overview {
-    /// Takes the report of the study's next entry.
-    pub fn add(&mut self, report: &Report) {
+    /// Takes the report of the study's entry at `place`.
+    pub fn add(&mut self, place: usize, report: &Report) {
         let conditions = Conditions::of(report);
         let shared = self.pool.share(fingerprint(&conditions), conditions);
-        self.of_entries.push(shared);
+        self.of_entries.insert(place, shared);
     }
 
     /// Paragraphs about the runs whose command started.
@@ -59,7 +59,9 @@ impl Overview {
     }
 
     fn of_ranks<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = &'a Conditions> {
-        run.reports.iter().map(|rank| &*self.of_entries[rank.place])
+        run.reports
+            .iter()
+            .map(|rank| &*self.of_entries[&rank.place])
     }
 
     /// For each field that any run has, in the order in which they are met.

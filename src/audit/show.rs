@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::study::{Ending, Run, Study};
-use super::{AuditError, lookup};
+use super::study::{End, Ending, Run, Study};
+use super::{AuditError, log, lookup};
 use crate::environment::Job;
 use crate::gpu::{Gpu, grouped};
 use crate::os::output::print;
@@ -18,30 +18,39 @@ use crate::text::{columns, counted, elapsed, join, json, or_unknown};
 /// Shows the report at `path`. `study` may have the reports of its job's other ranks.
 pub fn run(path: &Path, study: &Study) -> Result<(), AuditError> {
     let report = lookup::read(path)?;
-    let end = end_line(path, study).or_else(|| {
-        let mut alone = Study::default();
-        alone.add(&path.to_string_lossy(), report.clone());
-        end_line(path, &alone)
-    });
-    Ok(print(page(&report, end))?)
+    let mut alone = Study::default();
+    alone.add(path, report.clone());
+    let run = run_with(path, study).or_else(|| run_with(path, &alone));
+    let mut text = page(&report, run.as_ref().map(end_line));
+    if let Some(run) = run.filter(|run| run.end() == End::Failed) {
+        // The reason for a job's failure is with the rank that failed.
+        let worst = &run.worst().path;
+        text += &match worst == path {
+            true => log::last_lines(&report, path),
+            false => log::last_lines(&lookup::read(worst)?, worst),
+        };
+    }
+    Ok(print(text)?)
 }
 
-/// "failed: exit 1, the worst end of 4 ranks: job/2.json". `None` if the study lacks the report.
-fn end_line(path: &Path, study: &Study) -> Option<String> {
-    let has_report =
-        |run: &Run| (run.all_reports()).any(|entry| path.to_string_lossy() == entry.path);
-    let run = study.runs().into_iter().find(has_report)?;
+fn run_with<'a>(path: &Path, study: &'a Study) -> Option<Run<'a>> {
+    let has_report = |run: &Run| run.all_reports().any(|entry| entry.path == path);
+    study.runs().into_iter().find(has_report)
+}
+
+/// "failed: exit 1, the worst end of 4 ranks: job/2.json"
+fn end_line(run: &Run) -> String {
     let (ending, ranks) = (run.ending(), run.all_reports().count());
     let line = format!("{}: {ending}", ending.end());
-    Some(match ending {
+    match ending {
         _ if ranks == 1 => line,
         Ending::MissingRanks(_) | Ending::RankNotStarted(..) => line,
         Ending::Ok | Ending::NotStarted(_) => format!("{line}, over {ranks} ranks"),
         _ => format!(
             "{line}, the worst end of {ranks} ranks: {}",
-            run.worst().path
+            run.worst().path.display()
         ),
-    })
+    }
 }
 
 /// `end` says how the whole run ended, of which the report may be one rank.
@@ -105,6 +114,7 @@ fn add_outcome(page: &mut LabelledLines, report: &Report) {
             report
                 .attached
                 .then(|| "attached to a running process".into()),
+            report.detached.then(|| "detached".into()),
             simulated,
             anonymized,
             named("after waiting", waited),
@@ -126,6 +136,7 @@ fn add_launch(page: &mut LabelledLines, report: &Report) {
     page.lines("inside run", &report.parent_run_id);
     page.lines("command", [report.command_line()]);
     page.lines("folder", &report.working_directory);
+    page.lines("output", log::files_of(report));
     page.phrases(
         "host",
         [

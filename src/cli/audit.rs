@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::args::{self, ListRunsArgs, ReportAction, VerifyArgs};
-use crate::audit::filter::Filter;
+use crate::audit::files::paths_or_default;
 use crate::audit::list::{self, ListFormat};
 use crate::audit::verify::{self, Check, Requirements};
 use crate::audit::{AuditError, diff, export, lookup, repeat, requirements, show};
@@ -27,30 +27,39 @@ pub fn report(action: &ReportAction, env: &Environment) -> Result<u8, Error> {
                 show::run(&path, &study)?;
             }
         }
-        ReportAction::Diff { a, b, verbose } => {
-            if diff::run(a, b, *verbose)? {
+        ReportAction::Diff {
+            a,
+            b,
+            paths,
+            verbose,
+        } => {
+            let [a, b] = lookup::find_two([a, b], paths, env)?;
+            if diff::run(&a, &b, *verbose)? {
                 return Ok(CHECK_FAILED);
             }
         }
-        ReportAction::Export(args) => export::run(&args.out, &args.paths, args.anonymize, env)?,
+        ReportAction::Export(args) => {
+            let paths = paths_or_default(&args.paths, env)?;
+            export::run(&args.out, &paths, &args.filter, args.anonymize, env)?;
+        }
         ReportAction::Schema => print(json::pretty(&schema()))?,
     }
     Ok(0)
 }
 
 fn list_runs(args: &ListRunsArgs, env: &Environment) -> Result<(), AuditError> {
-    let filter = Filter {
-        conditions: args.conditions.clone(),
-        since: args.since,
-    };
     let format = if args.csv {
         ListFormat::Csv
     } else if args.json {
         ListFormat::Json
+    } else if args.commands {
+        ListFormat::Commands
     } else {
-        ListFormat::Text
+        ListFormat::Text {
+            whole: args.verbose,
+        }
     };
-    list::run(&args.paths, &filter, &args.by, format, env)
+    list::run(&args.paths, &args.filter, &args.by, format, env)
 }
 
 pub fn verify(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
@@ -64,9 +73,11 @@ pub fn verify(args: &VerifyArgs, env: &Environment) -> Result<u8, Error> {
         allow_simulated: args.allow_simulated,
         checks: required_checks(args)?,
         same: args.same.clone(),
+        filter: args.filter.clone(),
     };
     check_profile_has_a_say(&requirements)?;
-    let summary = verify::inspect(&args.paths, &args.exclude, &requirements, env);
+    let paths = paths_or_default(&args.paths, env)?;
+    let summary = verify::inspect(&paths, &args.exclude, &requirements, env);
     if args.json {
         verify::print_for_scripts(&summary, &requirements)?;
     } else {

@@ -7,7 +7,7 @@ mod quote;
 pub use layout::{
     Align, clip, columns, counted, elapsed, join, line_up, or_unknown, printable, ranges,
 };
-pub use quote::{is_shell_name, portable_shell_word, shell_word, spreadsheet_cell};
+pub use quote::{OneLine, is_shell_name, portable_shell_word, shell_word, spreadsheet_cell};
 
 use std::borrow::Cow;
 

@@ -34,6 +34,35 @@ pub fn portable_shell_word(bytes: &[u8]) -> String {
     if word.is_empty() { "''".into() } else { word }
 }
 
+/// Writes the words of a line for any POSIX shell. The line has no line break, so that it stays whole
+/// through `head`, `grep` or `xargs`.
+#[derive(Default)]
+pub struct OneLine {
+    has_line_break: bool,
+}
+
+impl OneLine {
+    pub fn word(&mut self, bytes: &[u8]) -> String {
+        match str::from_utf8(bytes) {
+            Ok(text) if printable(text) == text => shell_word(text),
+            _ => {
+                self.has_line_break |= bytes.contains(&b'\n');
+                // A line break is always between single quotes there.
+                portable_shell_word(bytes).replace('\n', r#"'"$gpurun_nl"'"#)
+            }
+        }
+    }
+
+    /// What the shell has to run before the words.
+    pub fn preamble(&self) -> &'static str {
+        match self.has_line_break {
+            // The dot keeps `$(...)` from dropping the line break.
+            true => r"gpurun_nl=$(printf '\n.'); gpurun_nl=${gpurun_nl%.}; ",
+            false => "",
+        }
+    }
+}
+
 /// With no empty pair of quotes, which zsh can be set to read as one quote.
 fn in_quotes(text: &str) -> String {
     let pieces = text.split('\'').map(|piece| match piece {

@@ -7,8 +7,11 @@ mod counting;
 mod ends;
 mod guide;
 mod listing;
+mod logs;
 mod provenance;
 mod python;
+mod repeating;
+mod selecting;
 mod showing;
 mod totals;
 

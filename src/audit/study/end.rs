@@ -128,7 +128,7 @@ impl<'a> Run<'a> {
     pub fn ending(&self) -> Ending {
         // A rank that never started goes first, since it is what brings the others down.
         if let Some(rank) = self.unstarted.first() {
-            return Ending::RankNotStarted(rank.path.clone(), rank.error_code);
+            return Ending::RankNotStarted(rank.path.display().to_string(), rank.error_code);
         }
         let of_worst = &self.worst().ending;
         match self.missing_ranks() {

@@ -1,5 +1,6 @@
 //! What is kept of each report of a study. It is small, so that any likely number fit in memory.
 
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use jiff::Timestamp;
@@ -14,7 +15,7 @@ use crate::text::{json, parse_time};
 pub struct Entry {
     /// Its place in the study, which counts from 0 in the order of adding.
     pub place: usize,
-    pub path: String,
+    pub path: PathBuf,
     /// A six-field report has none, and no time either.
     pub run_id: Option<String>,
     pub time: Option<Timestamp>,
@@ -23,6 +24,8 @@ pub struct Entry {
     /// What gpurun exited with, if the command did not start.
     pub error_code: Option<u8>,
     pub simulated: bool,
+    pub anonymized: bool,
+    pub waited_ms: Option<u64>,
     /// Of this launch by itself. A job has `Run::ending`.
     pub ending: Ending,
     /// Set if the run was watched.
@@ -36,6 +39,10 @@ pub struct Entry {
     pub commit: Option<String>,
     pub dirty: Option<bool>,
     pub command: String,
+    /// The file that got its errors, or else its output.
+    pub log: Option<String>,
+    /// The same in all attempts at one piece of work. `None` where the report does not tell what that was.
+    pub task: Option<u64>,
     /// In the order of their keys.
     pub labels: Vec<(String, String)>,
     pub rank: Option<Membership>,
@@ -43,6 +50,8 @@ pub struct Entry {
     pub kept: Vec<Rc<Vec<Value>>>,
     /// Of all but `run`, so that it is the same for the copies of one report.
     pub(super) fingerprint: u64,
+    /// Of facts of the launch that anonymizing leaves as they are.
+    public_fingerprint: u64,
 }
 
 /// How far a watched command had got.
@@ -64,13 +73,14 @@ pub struct GrantedGpu {
     pub total_memory_mib: Option<u64>,
     pub used: Option<bool>,
     pub peak_memory_mib: Option<u64>,
+    pub mean_load: Option<u32>,
     pub energy_joules: Option<u64>,
 }
 
 impl Entry {
     pub(super) fn new(
         place: usize,
-        path: &str,
+        path: &Path,
         mut report: Report,
         kept: Vec<Rc<Vec<Value>>>,
     ) -> Self {
@@ -87,6 +97,8 @@ impl Entry {
             ending,
             cards,
             fingerprint: fingerprint(&report),
+            public_fingerprint: public_fingerprint(&report),
+            task: task(&report),
             rank: Membership::of(&report),
             command: report.command_line(),
             progress: run.map(|run| Watched {
@@ -101,6 +113,9 @@ impl Entry {
             outcome: report.outcome,
             error_code: report.error.map(|error| error.exit_code),
             simulated: report.simulated,
+            anonymized: report.anonymized,
+            waited_ms: report.waited_ms,
+            log: (report.output.and_then(|it| it.stderr.or(it.stdout))).map(|it| it.to_string()),
             driver_version: report.driver_version,
             cuda_version: report.cuda_version,
             profile: report.hardware_profile,
@@ -131,10 +146,48 @@ impl Entry {
         self.stage() > other.stage()
     }
 
+    /// Whether `other`, which has the same run id, is this report under other names: the two are an
+    /// original and its anonymized export, or two such exports, which share no stand-in.
+    pub(super) fn is_renamed_copy_of(&self, other: &Self) -> bool {
+        let has_other_names = match (self.anonymized, other.anonymized) {
+            (true, true) => self.host != other.host,
+            (one, another) => one != another,
+        };
+        has_other_names && self.public_fingerprint == other.public_fingerprint
+    }
+
     fn stage(&self) -> Option<(bool, f64)> {
         let progress = self.progress.as_ref()?;
         Some((progress.state != RunState::Running, progress.seconds))
     }
+}
+
+fn public_fingerprint(report: &Report) -> u64 {
+    let gpus = (report.gpus.iter()).map(|it| (&it.name, it.physical_index, it.total_memory_mib));
+    fingerprint(&(
+        (&report.time, report.pid, report.outcome, report.simulated),
+        (&report.driver_version, &report.cuda_version),
+        gpus.collect::<Vec<_>>(),
+    ))
+}
+
+/// The host is no part of it, since any host that mounts the folder can do the work again. The
+/// command of an attached process, often a bare shell, does not say what work was done there.
+fn task(report: &Report) -> Option<u64> {
+    let folder = report.working_directory.as_ref()?;
+    let words = match &report.rank {
+        _ if report.attached || report.command.is_empty() => return None,
+        Some(rank) if rank.number_among_several().is_some() => {
+            fingerprint(&shared_words(report, rank))
+        }
+        _ => fingerprint(&(&report.command, &report.labels)),
+    };
+    Some(fingerprint(&(
+        folder,
+        words,
+        &report.user,
+        report.simulated,
+    )))
 }
 
 impl GrantedGpu {
@@ -149,6 +202,7 @@ impl GrantedGpu {
             total_memory_mib: gpu.total_memory_mib,
             used: usage.and_then(|usage| usage.used),
             peak_memory_mib: usage.and_then(|usage| usage.peak_memory_mib),
+            mean_load: usage.and_then(|usage| usage.mean_utilization),
             energy_joules: usage.and_then(|usage| usage.energy_joules),
         }
     }

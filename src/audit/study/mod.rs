@@ -10,7 +10,8 @@ pub use entry::{Entry, GrantedGpu};
 pub use interner::{Interner, fingerprint};
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::iter::successors;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -31,18 +32,17 @@ pub struct Study {
     /// The paths in a report whose values each entry keeps.
     kept_paths: Vec<Vec<String>>,
     kept_values: Interner<Vec<Value>>,
-    /// How many reports had a run id that was there already.
-    pub copies: usize,
 }
 
 /// What a report turned out to be when it was added.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Novelty {
-    /// It now stands for its run id: it is the first to have that, or a copy that has seen more of the run.
+    /// It now stands for its run id: it is the first to have that, a copy that has seen more of the
+    /// run, or the original of an anonymized one.
     Latest,
     Copy,
     /// It differs outside `run` from the report at this path, which has the same run id.
-    ConflictsWith(String),
+    ConflictsWith(PathBuf),
 }
 
 impl Study {
@@ -66,14 +66,12 @@ impl Study {
                 return;
             };
             let why_left_out = match document {
-                Document::Report(report) => {
-                    match self.add(&found.path.to_string_lossy(), *report) {
-                        Novelty::ConflictsWith(other) => {
-                            format!("{other} has its run id, and differs")
-                        }
-                        Novelty::Latest | Novelty::Copy => return,
+                Document::Report(report) => match self.add(found.path, *report) {
+                    Novelty::ConflictsWith(other) => {
+                        format!("{} has its run id, and differs", shown(other))
                     }
-                }
+                    Novelty::Latest | Novelty::Copy => return,
+                },
                 Document::Damaged(cause) | Document::Other(cause) if origin == Origin::Named => {
                     result = Err(InputError::of_report(found.path, cause));
                     return;
@@ -90,26 +88,29 @@ impl Study {
         result
     }
 
-    pub fn add(&mut self, path: &str, report: Report) -> Novelty {
+    pub fn add(&mut self, path: impl AsRef<Path>, report: Report) -> Novelty {
         let known = self.place_of(&report.run_id);
         let place = known.unwrap_or(self.entries.len());
         let kept = entry::keep(&report, &self.kept_paths, &mut self.kept_values);
-        let new = Entry::new(place, path, report, kept);
+        let new = Entry::new(place, path.as_ref(), report, kept);
         if known.is_none() {
             self.by_run_id.extend(new.run_id.clone().zip(Some(place)));
             self.entries.push(new);
             return Novelty::Latest;
         }
-        self.copies += 1;
         let old = &mut self.entries[place];
-        if new.fingerprint != old.fingerprint {
-            Novelty::ConflictsWith(old.path.clone())
-        } else if new.is_later_than(old) {
-            *old = new;
-            Novelty::Latest
+        let takes_its_place = if new.fingerprint == old.fingerprint {
+            new.is_later_than(old)
+        } else if new.is_renamed_copy_of(old) {
+            !new.anonymized
         } else {
-            Novelty::Copy
+            return Novelty::ConflictsWith(old.path.clone());
+        };
+        if !takes_its_place {
+            return Novelty::Copy;
         }
+        *old = new;
+        Novelty::Latest
     }
 
     /// The place of the entry that has this run id.
@@ -176,6 +177,22 @@ impl<'a> Run<'a> {
     /// The report of the lowest rank, which speaks for the run.
     pub fn first(&self) -> &'a Entry {
         self.reports[0]
+    }
+
+    /// That of its lowest rank, whether or not that one started. See `Entry::task`.
+    pub fn task(&self) -> Option<u64> {
+        let by_rank = |entry: &&Entry| entry.rank.map(|rank| rank.number);
+        self.all_reports().min_by_key(by_rank)?.task
+    }
+
+    /// The tasks of the launches that it ran inside.
+    pub fn outer_tasks(&self) -> impl Iterator<Item = u64> {
+        /// Reports that were made by hand can be each other's parents.
+        const DEEPEST: usize = 16;
+        let chain = successors(Some(self.first()), |entry| self.study.parent_of(entry));
+        let own = self.task();
+        let tasks = chain.skip(1).take(DEEPEST).filter_map(|entry| entry.task);
+        tasks.filter(move |&task| Some(task) != own)
     }
 
     /// Of the rank that ended worst.

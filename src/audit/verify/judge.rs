@@ -7,6 +7,7 @@ use super::require::Check;
 use super::same::SameField;
 use crate::audit::anonymize::is_hidden;
 use crate::audit::files::Origin;
+use crate::audit::filter::Filter;
 use crate::audit::problem::{Problem, Problems};
 use crate::gpu::{Vendor, is_whole_uuid, masks};
 use crate::policy::Policy;
@@ -21,6 +22,8 @@ pub struct Requirements {
     /// These two take more than one file to judge, which `Inspection` does.
     pub checks: BTreeSet<Check>,
     pub same: Vec<SameField>,
+    /// The runs of which all this is asked.
+    pub filter: Filter,
 }
 
 /// Why a file in a folder is counted and not judged. Summaries list the reasons in this order.
@@ -35,6 +38,8 @@ pub enum SkipReason {
     ExecFailed,
     #[strum(to_string = "not a report")]
     NotAReport,
+    #[strum(to_string = "not selected")]
+    NotSelected,
     #[strum(to_string = "refused")]
     Refused,
 }

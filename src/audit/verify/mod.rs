@@ -14,7 +14,7 @@ pub use require::{Check, parse_checks};
 pub use same::SameField;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use glob::Pattern;
 
@@ -22,7 +22,7 @@ use super::files::{Content, Finder, Found, Origin};
 use super::manifest;
 use super::output::FileCounter;
 use super::problem::Problem;
-use super::study::{Ending, Novelty, Run, Study};
+use super::study::{Ending, Entry, Novelty, Run, Study};
 use crate::environment::Rank;
 use crate::os::Environment;
 use crate::report::{Document, Outcome, Report};
@@ -41,19 +41,16 @@ pub fn inspect(
     let finder = Finder::new(exclude);
     let mut inspection = Inspection::new(requirements);
     let mut counter = FileCounter::new("checked", env);
-    let mut with_launch = HashSet::new();
     finder.find(paths, |found| {
-        if is_launch(&found) && !with_launch.contains(found.root) {
-            with_launch.insert(found.root.to_owned());
-        }
         add(found, &finder, &mut inspection);
         counter.count_file();
     });
+    inspection.apply_filter();
     for (manifest, problems) in manifest::check_parts(paths, &finder) {
         inspection.add_manifest(&manifest.to_string_lossy(), problems);
     }
     for folder in paths.iter().filter(|path| path.is_dir()) {
-        if !with_launch.contains(folder) && !has_launch(folder, &finder) {
+        if !has_launch(folder, &finder, &inspection) {
             inspection.note_no_launch(&folder.to_string_lossy());
         }
     }
@@ -70,20 +67,24 @@ fn add(found: Found, finder: &Finder, inspection: &mut Inspection) {
     }
 }
 
-/// Searches one folder again, because its launches may have been met through another PATH first.
-fn has_launch(folder: &PathBuf, finder: &Finder) -> bool {
+/// Whether a launch in this folder is among those that are checked.
+fn has_launch(folder: &PathBuf, finder: &Finder, inspection: &Inspection) -> bool {
+    let mut checked = inspection.files_by_hardware.values().flatten();
+    if checked.any(|&file| Path::new(&inspection.files[file].path).starts_with(folder)) {
+        return true;
+    }
+    // It is searched again, because its launches may have been met through another PATH first.
     let mut has_launch = false;
     finder.find(std::slice::from_ref(folder), |found| {
-        has_launch |= is_launch(&found);
+        if let Content::Document(Document::Report(report)) = &found.content {
+            let place = inspection.study.place_of(&report.run_id);
+            let is_selected = place.map_or(inspection.left_out.is_empty(), |place| {
+                !inspection.left_out.contains(&place)
+            });
+            has_launch |= report.outcome == Outcome::Launched && is_selected;
+        }
     });
     has_launch
-}
-
-fn is_launch(found: &Found) -> bool {
-    let Content::Document(Document::Report(report)) = &found.content else {
-        return false;
-    };
-    report.outcome == Outcome::Launched
 }
 
 /// No verdict is final until all files are in, since a later file can be a newer copy of an earlier
@@ -91,12 +92,15 @@ fn is_launch(found: &Found) -> bool {
 pub struct Inspection<'a> {
     requirements: &'a Requirements,
     files: Vec<FileResult>,
-    /// Of the launches only.
+    /// Of the launches, and at the end of `unstarted` too.
     study: Study,
-    /// One for each entry of the study, in their order.
+    /// One for each launch of the study, in their order.
     launches: Vec<Copies>,
-    /// The paths and reports of ranks that never started, each of which may fail its job.
-    unstarted: Vec<(String, Report)>,
+    /// The reports of what never started, with their places in `files`: those of ranks, each of
+    /// which may fail its job, and all that a filter has to pass or leave out.
+    unstarted: Vec<(usize, Report)>,
+    /// The places in the study of the runs that the filter leaves out.
+    left_out: HashSet<usize>,
     /// Only for `--same all`.
     setups: Option<Setups>,
     /// The hardware of launches, with the places in `files` of their reports.
@@ -115,6 +119,7 @@ struct Copies {
     /// The place of the one that was written last, which the checks go by.
     latest: usize,
     lapses: Vec<Lapse>,
+    has_conflict: bool,
 }
 
 impl<'a> Inspection<'a> {
@@ -127,9 +132,10 @@ impl<'a> Inspection<'a> {
         Self {
             requirements,
             files: Vec::new(),
-            study: Study::keeping(paths.collect()),
+            study: Study::keeping(paths.chain(requirements.filter.paths()).collect()),
             launches: Vec::new(),
             unstarted: Vec::new(),
+            left_out: HashSet::new(),
             setups: compares_all.then(Setups::default),
             files_by_hardware: BTreeMap::new(),
             outside_problems: Vec::new(),
@@ -147,9 +153,53 @@ impl<'a> Inspection<'a> {
         let rank = report.rank.as_ref().and_then(Rank::number_among_several);
         if report.outcome == Outcome::Launched {
             self.add_launch(path, *report);
-        } else if rank.is_some() {
-            self.unstarted.push((path.into(), *report));
+        } else if rank.is_some() || !self.requirements.filter.keeps_all() {
+            self.unstarted.push((self.files.len() - 1, *report));
         }
+    }
+
+    /// Adds them to the study, and gives each one's place there and in `files`. They come last, so
+    /// that the entries of launches keep their places in `launches`.
+    fn add_unstarted(&mut self) -> Vec<(usize, usize)> {
+        let mut places = Vec::new();
+        for (file, report) in std::mem::take(&mut self.unstarted) {
+            let place = self.study.place_of(&report.run_id);
+            places.push((place.unwrap_or(self.study.entries().len()), file));
+            self.study.add(&self.files[file].path, report);
+        }
+        places
+    }
+
+    /// Skips the reports of the runs that the filter leaves out. A damaged file and reports in
+    /// conflict still fail, since nothing shows that they are not among the wanted runs.
+    fn apply_filter(&mut self) {
+        let filter = &self.requirements.filter;
+        if filter.keeps_all() {
+            return;
+        }
+        let unstarted = self.add_unstarted();
+        let has_conflict =
+            |entry: &Entry| (self.launches.get(entry.place)).is_some_and(|it| it.has_conflict);
+        let mut in_doubt = self.study.runs();
+        in_doubt.retain(|run| run.all_reports().any(has_conflict));
+        self.left_out = (0..self.study.entries().len()).collect();
+        for run in filter.runs_of(&self.study).iter().chain(&in_doubt) {
+            for entry in run.all_reports() {
+                self.left_out.remove(&entry.place);
+            }
+        }
+        let launched = (self.launches.iter().enumerate())
+            .flat_map(|(place, launch)| launch.files.iter().map(move |&file| (place, file)));
+        for (place, file) in launched.chain(unstarted) {
+            if self.left_out.contains(&place) {
+                self.files[file].problems.clear();
+                self.files[file].skipped = Some(SkipReason::NotSelected);
+            }
+        }
+        self.files_by_hardware.retain(|_, files| {
+            files.retain(|&file| self.files[file].skipped.is_none());
+            !files.is_empty()
+        });
     }
 
     fn skip(&mut self, path: &str, reason: SkipReason) {
@@ -189,13 +239,17 @@ impl<'a> Inspection<'a> {
             .entry(HardwareUsed::of_report(&report));
         alike.or_default().push(file);
         let lapses = self.lapses(&report);
-        let place = self.study.place_of(&report.run_id).unwrap_or_else(|| {
-            if let Some(setups) = &mut self.setups {
-                setups.add(&report);
-            }
+        let known = self.study.place_of(&report.run_id);
+        let place = known.unwrap_or(self.launches.len());
+        if known.is_none() {
             self.launches.push(Copies::default());
-            self.launches.len() - 1
-        });
+        }
+        // An original takes the place of its anonymized copy, whose stand-ins would be differences.
+        if let Some(setups) = &mut self.setups
+            && (known.is_none() || !report.anonymized)
+        {
+            setups.add(place, &report);
+        }
         let launch = &mut self.launches[place];
         launch.files.push(file);
         match self.study.add(path, report) {
@@ -206,6 +260,8 @@ impl<'a> Inspection<'a> {
             Novelty::Copy => {}
             // Nothing shows which of the two is true.
             Novelty::ConflictsWith(other) => {
+                launch.has_conflict = true;
+                let other = other.to_string_lossy();
                 self.files[file].problems.push(conflict_with(&other));
                 self.files[launch.latest].problems.push(conflict_with(path));
             }
@@ -227,14 +283,10 @@ impl<'a> Inspection<'a> {
 
     pub fn finish(mut self) -> Summary {
         self.apply_outside_problems();
-        let mut study = std::mem::take(&mut self.study);
-        let copies = study.copies;
-        // They come last, so that the entries of launches keep their places in `launches`.
-        for (path, report) in std::mem::take(&mut self.unstarted) {
-            study.add(&path, report);
-        }
+        self.add_unstarted();
+        let study = std::mem::take(&mut self.study);
         let mut runs = study.runs();
-        runs.retain(|run| run.first().has_started());
+        runs.retain(|run| run.first().has_started() && !self.left_out.contains(&run.first().place));
         // An example is the first of its kind in the order of the files.
         runs.sort_unstable_by_key(|run| run.first().place);
         let mut summary = Summary::default();
@@ -256,7 +308,11 @@ impl<'a> Inspection<'a> {
         }
         let same = self.requirements.same.iter();
         summary.same = same.filter_map(|same| self.sameness(same, &runs)).collect();
-        summary.copies = copies;
+        let checked = runs.iter().flat_map(|run| &run.reports);
+        summary.copies = checked
+            .map(|it| self.launches[it.place].files.len() - 1)
+            .sum();
+        summary.filter = self.requirements.filter.flags();
         summary.paths_without_launch = self.paths_without_launch;
         summary.manifests = self.manifests;
         summary.files = self.files;

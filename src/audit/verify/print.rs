@@ -47,7 +47,10 @@ fn summary_lines(summary: &Summary, requirements: &Requirements) -> Vec<String> 
     lines.extend(amiss_notes(summary, requirements));
     lines.push(verdict_line(summary, requirements));
     if summary.file_tally().total() == 0 {
-        lines.push("No report of a launch was found, so nothing is proved.".into());
+        lines.push(match summary.filter {
+            Some(_) => "No launch matches, so nothing is proved.".into(),
+            None => "No report of a launch was found, so nothing is proved.".into(),
+        });
     }
     lines
 }
@@ -83,8 +86,9 @@ fn amiss_notes(summary: &Summary, requirements: &Requirements) -> Vec<String> {
     if !requirements.checks.contains(&Check::Complete) && summary.run_tally().total() > 0 {
         for path in &summary.paths_without_launch {
             let path = printable(path);
+            let matching = summary.filter.as_ref().map_or("", |_| " that matches");
             notes.push(format!(
-                "Note: {path} has no launch; --require complete fails that."
+                "Note: {path} has no launch{matching}; --require complete fails that."
             ));
         }
     }
@@ -212,6 +216,9 @@ fn verdict_line(summary: &Summary, requirements: &Requirements) -> String {
     if let Some(policy) = &requirements.profile {
         line += &format!(" against profile {}", printable(&policy.profile));
     }
+    if let Some(filter) = &summary.filter {
+        line += &format!(" for {filter}");
+    }
     let PassCount { passed, failed } = summary.run_tally();
     // A file that is no launch's report can fail too, such as a damaged or a missing one.
     let failed = failed + summary.file_tally().failed - summary.launch_tally().failed;
@@ -279,6 +286,7 @@ fn totals(summary: &Summary, requirements: &Requirements) -> Value {
         "required": requirements.checks,
         "amiss": summary.amiss,
         "paths_without_launch": summary.paths_without_launch,
+        "filter": summary.filter,
     })
 }
 

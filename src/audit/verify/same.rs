@@ -1,7 +1,7 @@
 //! `verify --same`: whether a field, or all that could change results, has one value in every run.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::str::FromStr;
 
@@ -145,7 +145,7 @@ impl Variant {
             total_memory_mib: None,
             not_compared: Vec::new(),
             runs,
-            example: example.path.clone(),
+            example: example.path.display().to_string(),
         }
     }
 
@@ -166,8 +166,8 @@ impl Variant {
 pub struct Setups {
     distinct: Vec<Setup>,
     by_fingerprint: HashMap<u64, usize>,
-    /// The setup of each entry of the study, in their order.
-    of_entries: Vec<usize>,
+    /// The setup of each entry of the study, by its place.
+    of_entries: BTreeMap<usize, usize>,
     /// Setups that differ in one variable share their packages and all else.
     facts: Interner<Fact>,
     hardware: Interner<(Vec<Gpu>, Driver)>,
@@ -189,8 +189,8 @@ struct SetupKey {
 }
 
 impl Setups {
-    /// Takes the report of the study's next entry.
-    pub fn add(&mut self, report: &Report) {
+    /// Takes the report of the study's entry at `place`.
+    pub fn add(&mut self, place: usize, report: &Report) {
         let of_gpus: Vec<_> = report.gpus.iter().map(deciding_facts_of_gpu).collect();
         let hardware_key = fingerprint(&(of_gpus, &report.driver_version, &report.cuda_version));
         let facts = deciding_facts(report);
@@ -208,7 +208,7 @@ impl Setups {
             });
             self.distinct.len() - 1
         });
-        self.of_entries.push(*setup);
+        self.of_entries.insert(place, *setup);
     }
 
     /// The commonest of the setups that record most comes first. Runs that lack code or packages
@@ -249,7 +249,7 @@ impl Setups {
         let groups = group(runs, |run| {
             let gpu_count = run.gpu_count();
             run.reports.iter().map(move |&rank| {
-                let setup = self.of_entries[rank.place];
+                let setup = self.of_entries[&rank.place];
                 let key = SetupKey { setup, gpu_count };
                 (key, (key, rank))
             })

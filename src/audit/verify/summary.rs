@@ -57,6 +57,8 @@ pub struct Summary {
     pub amiss: BTreeMap<Check, usize>,
     pub paths_without_launch: Vec<String>,
     pub manifests: Vec<ManifestResult>,
+    /// The flags that chose the runs, if not all were checked.
+    pub filter: Option<String>,
 }
 
 impl Summary {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use crate::audit::field::Field;
-use crate::audit::filter::{Condition, Since};
+use crate::audit::filter::Filter;
 use crate::audit::verify::{Check, SameField, parse_checks};
 
 #[derive(Args)]
@@ -23,13 +23,14 @@ pub struct VerifyArgs {
     /// runs with --watch.
     #[arg(long, value_name = "CHECK,...", value_delimiter = ',', value_parser = parse_checks)]
     pub require: Vec<&'static [Check]>,
-    /// These must not vary, such as name, gpu_count or code.commit; all is what `report diff` counts
+    /// These must not vary: name, code.commit, all, ...
     ///
+    /// all is what `report diff` counts.
     /// For name, the GPUs must be one model: one name, whatever its brand and letter case, and
     /// total memory within 10% of the largest.
     #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
     pub same: Vec<SameField>,
-    /// Skip files and folders whose path ends in a match; may be repeated
+    /// Skip paths that end in a match; may be repeated
     #[arg(long, value_name = "GLOB", value_parser = parse_glob)]
     pub exclude: Vec<glob::Pattern>,
     /// Let runs on simulated GPUs pass
@@ -38,25 +39,32 @@ pub struct VerifyArgs {
     /// Print the result for scripts
     #[arg(long)]
     pub json: bool,
-    /// Reports, or folders to search for them
-    #[arg(required = true, value_name = "PATH")]
+    #[command(flatten)]
+    pub filter: Filter,
+    /// Reports, or folders to search for them [default: $GPURUN_REPORT_DIR, else the nearest gpurun-reports/]
+    #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 }
 
 #[derive(Subcommand)]
 pub enum ReportAction {
     /// List runs, with their GPU-hours and energy
+    ///
+    /// On a terminal, what all the runs have in common is said once. A pipe, and -v, get every row whole.
     List(ListRunsArgs),
-    /// Show one report for a person to read
+    /// Show one report for a person to read, with the end of a failed run's log
     Show(ShowArgs),
     /// Show what differs between two runs; exit 1 if it could change results
     ///
     /// A long list of Python packages is cut down to the GPU frameworks and a count, unless -v is given.
     Diff {
-        /// The report to compare with
+        /// The run to compare with: a file, a run id or its start, or a folder for its latest report
         a: PathBuf,
-        /// The report whose differences are shown
+        /// The run whose differences are shown
         b: PathBuf,
+        /// Where to look for run ids [default: $GPURUN_REPORT_DIR, else the nearest gpurun-reports/]
+        #[arg(value_name = "PATH")]
+        paths: Vec<PathBuf>,
         #[arg(from_global)]
         verbose: bool,
     },
@@ -68,12 +76,8 @@ pub enum ReportAction {
 
 #[derive(Args)]
 pub struct ListRunsArgs {
-    /// Only runs with this value, such as labels.arm=baseline or end=failed; may be repeated
-    #[arg(long = "where", value_name = "FIELD=VALUE")]
-    pub conditions: Vec<Condition>,
-    /// Only runs from the last 12h or 7d, or since a time in UTC such as 2027-01-04
-    #[arg(long, value_name = "TIME")]
-    pub since: Option<Since>,
+    #[command(flatten)]
+    pub filter: Filter,
     /// One row for each group of runs that share these fields
     #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
     pub by: Vec<Field>,
@@ -83,7 +87,15 @@ pub struct ListRunsArgs {
     /// Print every column and the totals, for scripts
     #[arg(long)]
     pub json: bool,
-    /// Reports, or folders to search for them [default: $GPURUN_REPORT_DIR, else ./gpurun-reports/]
+    /// Print a line for each run that repeats it from any folder, for sh
+    ///
+    /// The new report goes to the folder of the old one. A run that a line cannot safely repeat,
+    /// such as another user's or one whose secret was masked, is left out with a warning.
+    #[arg(long, conflicts_with_all = ["by", "csv", "json"])]
+    pub commands: bool,
+    #[arg(from_global)]
+    pub verbose: bool,
+    /// Reports, or folders to search for them [default: $GPURUN_REPORT_DIR, else the nearest gpurun-reports/]
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 }
@@ -99,7 +111,7 @@ pub struct ShowArgs {
     /// A file, a run id or its start, or a folder for its latest report [default: the latest]
     #[arg(value_name = "REPORT|RUN_ID")]
     pub report: Option<PathBuf>,
-    /// Where to look for RUN_ID [default: $GPURUN_REPORT_DIR, else ./gpurun-reports/]
+    /// Where to look for RUN_ID [default: $GPURUN_REPORT_DIR, else the nearest gpurun-reports/]
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 }
@@ -113,8 +125,10 @@ pub struct ExportArgs {
     pub anonymize: bool,
     /// The folder to make, which must not exist
     pub out: PathBuf,
-    /// Reports, or folders to search for them
-    #[arg(required = true, value_name = "PATH")]
+    #[command(flatten)]
+    pub filter: Filter,
+    /// Reports, or folders to search for them [default: $GPURUN_REPORT_DIR, else the nearest gpurun-reports/]
+    #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 }
 

@@ -279,7 +279,8 @@ fn no_figure_of_a_watched_run_is_lost() {
         found
     });
     let lost: Vec<_> = real.difference(&kept).cloned().collect();
-    assert_eq!(lost, [format!("/uid={}", rig.json("res/r.json")["uid"])]);
+    let uid = format!("/uid={}", rig.json("res/r.json")["uid"]);
+    assert_eq!(lost, ["/output/stderr=null", "/output/stdout=null", &uid]);
 }
 
 #[test]

@@ -28,17 +28,16 @@ fn sweep() -> Rig {
 #[test]
 fn the_table_fits_80_columns_and_ends_in_a_compute_statement() {
     let rig = sweep();
-    let shown = rig.sh("gpurun report list res").ok().stdout;
+    let shown = rig.sh("COLUMNS=80 gpurun report list res").ok().stdout;
     assert!(
         shown.lines().all(|line| line.chars().count() <= 80),
         "{shown}"
     );
     for part in [
         "2020-01-02 10:00  exit 1",
-        "2x RTX A6000",
         ">30m00s",
         "refused",
-        "arm=base",
+        "arm=base seed=10",
     ] {
         assert!(shown.contains(part), "{part}\n{shown}");
     }
@@ -61,16 +60,111 @@ The sums have 1 run with no recorded end, only as far as seen.
             "STARTED (UTC)",
             "END",
             "TOOK",
-            "GPUS",
-            "LABELS, COMMAND"
+            "GPU-H",
+            "PEAK MIB",
+            "LABELS"
         ]
     );
+}
+
+/// Thirty seeds of one arm, of which the first started at `first_time`.
+fn seeds(first_time: &str) -> Rig {
+    let rig = Rig::of(1, A6000);
+    let mut report = launch_as(&rig, "", "res/1.json", finished);
+    for seed in 1..=30 {
+        let time = if seed == 1 {
+            first_time
+        } else {
+            "2027-01-04T10:00"
+        };
+        report["time"] = format!("{time}:00.000Z").into();
+        report["run_id"] = format!("{seed:02}{:030}", 0).into();
+        report["labels"] = json!({"arm": "with-warmup-and-decay", "seed": seed.to_string()});
+        let command =
+            format!("python train.py --config configs/large.yaml --seed {seed} --epochs 90");
+        report["command"] = command.split(' ').collect();
+        (report["host"]["name"], report["user"]) = ("node7".into(), "ana".into());
+        rig.write(&format!("res/{seed}.json"), report.to_string());
+    }
+    rig
+}
+
+#[test]
+fn what_all_runs_share_is_said_once() {
+    let rig = seeds("2027-01-04T09:00");
+    let shown = rig.sh("COLUMNS=80 gpurun report list res").ok().prints(
+        "
+In common: started on 2027-01-04, 1x RTX A6000, host node7, user ana,
+  arm=with-warmup-and-decay
+Command: python train.py --config configs/large.yaml ... --epochs 90
+",
+    );
+    let lines: Vec<&str> = shown.stdout.lines().take(3).collect();
+    let expected = [
+        "RUN       UTC    END   TOOK  GPU-H  PEAK MIB   KWH  LABELS, COMMAND",
+        "01000000  09:00  ok   1h00m   1.00     18640  0.50  seed=1 --seed 1",
+        "10000000  10:00  ok   1h00m   1.00     18640  0.50  seed=10 --seed 10",
+    ];
+    assert_eq!(lines, expected);
+    seeds("2027-01-03T23:00")
+        .sh("COLUMNS=80 gpurun report list res")
+        .prints("01000000  01-03 23:00  ok")
+        .prints("In common: started in 2027, 1x RTX A6000");
+}
+
+#[test]
+fn figures_give_way_to_labels_and_any_width_will_do() {
+    let rig = seeds("2027-01-04T09:00");
+    let long = "a-name-of-fifty-characters-that-tells-a-run-apart";
+    launch_as(&rig, &format!("--label arm={long}"), "res/x.json", finished);
+    rig.sh("COLUMNS=80 gpurun report list --where labels.seed= res")
+        .prints("arm=a-name-of-fifty-characters-that");
+    rig.sh("COLUMNS=100 gpurun report list res").prints(long);
+    for width in [1, 20, 40, 60, 80, 200] {
+        let shown = rig.sh(&format!("COLUMNS={width} gpurun report list res"));
+        let widest = shown.ok().stdout.lines().take(32).map(str::len).max();
+        assert!(widest <= Some(width.max(25)), "{width} {widest:?}");
+    }
+}
+
+#[test]
+fn a_pipe_and_verbose_cut_nothing() {
+    let rig = seeds("2027-01-04T09:00");
+    let row = "07000000  2027-01-04 10:00  ok   1h00m  1x RTX A6000   1.00     18640  0.50  node7  ana   \
+               arm=with-warmup-and-decay seed=7 python train.py --config configs/large.yaml --seed 7 --epochs 90";
+    rig.sh("gpurun report list res").prints(row);
+    for line in ["gpurun report list -v res", "gpurun -v report list res"] {
+        let shown = rig.on_terminal(line).wait_for_end();
+        assert!(shown.contains(row), "{shown}");
+    }
+}
+
+#[test]
+fn load_waiting_time_and_log_are_columns() {
+    let rig = Rig::of(2, A6000);
+    for (name, second) in [("a", json!(91)), ("b", Value::Null)] {
+        launch_as(&rig, "-n 2", &format!("res/{name}.json"), |report| {
+            finished(report);
+            report["run"]["gpus"][0]["mean_utilization"] = 41.into();
+            report["run"]["gpus"][1]["mean_utilization"] = second;
+            report["waited_ms"] = 1500.into();
+        });
+    }
+    rig.sh("gpurun --report res/c.json true > out; gpurun --report res/d.json true > out 2> err")
+        .ok();
+    assert_eq!(
+        column(&rig, "res", "mean_load"),
+        json!([66, null, null, null])
+    );
+    assert_eq!(column(&rig, "res", "waited_seconds")[0], 1.5);
+    let [out, err] = ["out", "err"].map(|name| rig.path(name).canonicalize().unwrap());
+    assert_eq!(column(&rig, "res", "log"), json!([null, null, out, err]));
 }
 
 #[test]
 fn runs_are_chosen_by_any_field_and_by_time() {
     let rig = sweep();
-    let cases: [(&str, &[u8]); 11] = [
+    let cases: [(&str, &[u8]); 20] = [
         ("--where labels.arm=base", &[1, 2]),
         ("--where labels.arm=new --where exit_code=0", &[3]),
         ("--where gpu_count=2", &[2]),
@@ -79,6 +173,15 @@ fn runs_are_chosen_by_any_field_and_by_time() {
         ("--where run.state=running", &[4]),
         ("--where labels.seed=", &[5, 6]),
         ("--where labels.arm=none", &[]),
+        ("--where 'end!=ok'", &[2, 4, 5, 6]),
+        ("--where 'end!=ok' --where 'end != NOT_STARTED'", &[2, 4, 5]),
+        ("--where 'exit_code!=0'", &[2, 4, 5, 6]),
+        ("--where 'labels.seed!=9'", &[2, 4, 5, 6]),
+        ("--where 'labels.seed!='", &[1, 2, 3, 4]),
+        ("--where 'physical_index!=1'", &[1, 3, 4, 5, 6]),
+        ("--where 'state!=null'", &[1, 2, 3, 4]),
+        ("--where simulated=False", &[1, 2, 3, 4, 5, 6]),
+        ("--where 'labels.arm=a!=b'", &[]),
         ("--since 2020-01-03", &[3, 4, 5, 6]),
         ("--since '2020-01-03 10:01'", &[4, 5, 6]),
         ("--since 7d", &[5, 6]),
@@ -102,8 +205,98 @@ fn runs_are_chosen_by_any_field_and_by_time() {
         rig.sh(&format!("gpurun report list --since '{unclear}' res"))
             .refuses(125, "such as 2027-01-04");
     }
-    rig.sh("gpurun report list --where 'exit_code!=0' res")
-        .refuses(125, "equality is the only test");
+    rig.sh("gpurun report list --where 'exit_code>=1' res")
+        .refuses(125, "there is no other test");
+    for slip in ["--where labels.amr=base", "--by labels.amr"] {
+        rig.sh(&format!("gpurun report list {slip} res"))
+            .says("no run has the label amr");
+    }
+}
+
+#[test]
+fn a_value_that_a_field_cannot_have_is_an_error() {
+    let cases = [
+        (
+            "state=failed",
+            "state is one of exited, signalled, running; did you mean end=failed?",
+        ),
+        (
+            "run.state!=crashed",
+            "one of exited, signalled, running; did you mean end=failed?",
+        ),
+        (
+            "end=fail",
+            "ok, unknown, running, failed; did you mean end=failed?",
+        ),
+        ("end=", "end is one of not_started, ok"),
+        ("end=refused", "did you mean end=not_started?"),
+        (
+            "outcome=x",
+            "outcome is one of launched, refused, exec_failed, dry_run\n",
+        ),
+        ("outcome=success", "did you mean end=ok?"),
+        ("dirty=yes", "dirty is one of true, false"),
+        ("simulated=1", "simulated is one of true, false"),
+        ("gpus[0].ecc=on", "is one of true, false"),
+        ("vendor=intel", "vendor is one of nvidia, amd"),
+        (
+            "exit_code=failed",
+            "exit_code is a number; did you mean end=failed?",
+        ),
+        ("exit_code==1", "exit_code is a number"),
+        ("total_memory_mib=48GiB", "total_memory_mib is a number"),
+    ];
+    for (condition, message) in cases {
+        Rig::bare()
+            .sh(&format!("gpurun report list --where '{condition}' ."))
+            .refuses(125, message);
+    }
+}
+
+#[test]
+fn every_value_of_a_stored_report_can_be_asked_for() {
+    fn leaves(path: &str, value: &Value, found: &mut Vec<String>) {
+        match value {
+            Value::Object(fields) => (fields.iter())
+                .for_each(|(key, inner)| leaves(&format!("{path}.{key}"), inner, found)),
+            Value::Array(items) => items.iter().for_each(|item| leaves(path, item, found)),
+            Value::String(text) => found.push(format!("--where={}={text}", &path[1..])),
+            Value::Null => {}
+            other => found.push(format!("--where={}={other}", &path[1..])),
+        }
+    }
+    let path = "tests/formats/1-in-full/interrupted.json";
+    let mut report: Value = serde_json::from_str(&document(path)).unwrap();
+    // The column of this name is the whole line.
+    report["command"].take();
+    let mut conditions = Vec::new();
+    leaves("", &report, &mut conditions);
+    let rig = Rig::bare();
+    rig.write("r.json", document(path));
+    let mut list = rig.command(env!("CARGO_BIN_EXE_gpurun"));
+    list.args(["report", "list", "--csv", "r.json"])
+        .args(conditions);
+    Run::new("list", list.output().unwrap())
+        .ok()
+        .prints("r.json");
+}
+
+#[test]
+fn a_word_that_is_no_field_is_offered_as_a_label() {
+    for arguments in [
+        "report list --by arm",
+        "report list --where arm=a",
+        "verify --same arm",
+    ] {
+        Rig::bare()
+            .sh(&format!("gpurun {arguments} ."))
+            .refuses(125, "did you mean labels.arm?");
+    }
+    for key in ["seed", "lr", "model", "dataset", "task", "Names"] {
+        Rig::bare()
+            .sh(&format!("gpurun report list --by {key} ."))
+            .refuses(125, &format!("labels.{key}"));
+    }
 }
 
 #[test]
@@ -177,9 +370,9 @@ fn text_stays_text_in_a_spreadsheet_and_on_a_terminal() {
     launch_as(&rig, AWKWARD_LABELS, "r.json", |it| {
         it["command"] = json!(["-x", "a b"])
     });
-    rig.sh("gpurun report list --csv r.json").prints(
-        r#",'-x 'a b',r.json,unknown,false,'=1+1,-0.5,'@x,+1e3,'-inf,"é, ""x""",x\u{1b}[2J"#,
-    );
+    rig.sh("gpurun report list --csv r.json")
+        .prints(",'-x 'a b',r.json,")
+        .prints(r#",'=1+1,-0.5,'@x,+1e3,'-inf,"é, ""x""",x\u{1b}[2J"#);
     for form in ["", "--by labels.g", "--json"] {
         rig.sh(&format!("COLUMNS=300 gpurun report list {form} r.json"))
             .prints("[2J")

@@ -32,6 +32,35 @@ fn a_run_is_found_by_the_start_of_its_id() {
 }
 
 #[test]
+fn diff_takes_run_ids_as_well_as_files() {
+    let rig = Rig::new(&cards![A6000, A100]);
+    for (line, path, start) in [
+        ("-d 0", "gpurun-reports/a", "abc1"),
+        ("-d 1", "gpurun-reports/b", "abc2"),
+        ("-d 0", "other/c", "ffff"),
+    ] {
+        launch_as(&rig, line, &format!("{path}.json"), |report| {
+            report["run_id"] = format!("{start:0<32}").into();
+        });
+    }
+    let diff = |arguments: &str| rig.sh(&format!("gpurun report diff {arguments}"));
+    for arguments in [
+        "abc1 abc2",
+        "other/c.json ABC2",
+        "ff abc2 other gpurun-reports",
+        "other abc2",
+    ] {
+        diff(arguments)
+            .exits(1)
+            .prints("NVIDIA RTX A6000 -> NVIDIA A100");
+    }
+    diff("gpurun-reports/a.json ff other").ok();
+    diff("abc abc2").refuses(125, "2 run ids start with abc");
+    diff("abc1 ff").refuses(125, "no run id in gpurun-reports starts so");
+    diff("other/c.json other/c.json other").refuses(125, "is not a run id");
+}
+
+#[test]
 fn the_printed_line_repeats_the_run() {
     let rig = Rig::of(3, A6000);
     rig.write("my profile.toml", "ecc = false\nallow_busy = true\n");
