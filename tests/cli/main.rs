@@ -33,6 +33,7 @@ mod masks;
 mod mig;
 mod numbering;
 mod profiles;
+mod recipes;
 mod report_contents;
 mod report_files;
 mod root;
