@@ -179,6 +179,14 @@ fn the_example_profile_is_one() {
 }
 
 #[test]
+fn the_example_of_defaults_holds_under_a_profile() {
+    let rig = Rig::of(1, A6000);
+    let defaults = code_block("docs/profiles.md", "toml", "watch");
+    rig.write("home/.config/gpurun/defaults.toml", defaults);
+    assert_eq!(rig.launch("-p a6000").report()["run"]["exit_code"], 0);
+}
+
+#[test]
 fn the_example_of_six_fields_verifies() {
     let rig = Rig::bare();
     rig.write("six.json", &code_blocks("docs/reports.md", "json")[0]);
