@@ -15,10 +15,12 @@ pub fn find(root: &Path, env: &Environment) -> Option<Container> {
     let (runtime, image) = if root.join(".singularity.d").exists() {
         // Apptainer sets both variables, and Singularity only its own.
         let apptainer = env.first_of(&["APPTAINER_CONTAINER"]);
-        match (apptainer, env.first_of(&["SINGULARITY_CONTAINER"])) {
-            (None, Some(image)) => ("singularity", Some(image)),
-            (image, _) => ("apptainer", image),
-        }
+        let (runtime, path) = match (apptainer, env.first_of(&["SINGULARITY_CONTAINER"])) {
+            (None, Some(path)) => ("singularity", Some(path)),
+            (path, _) => ("apptainer", path),
+        };
+        let labels = read(".singularity.d/labels.json").unwrap_or_default();
+        (runtime, path.map(|path| with_build_date(path, &labels)))
     } else if read("proc/self/mountinfo").is_some_and(|mounts| has_enroots_lock(&mounts)) {
         ("enroot", None)
     } else if let Some(description) = read("run/.containerenv") {
@@ -32,6 +34,19 @@ pub fn find(root: &Path, env: &Environment) -> Option<Container> {
         runtime: runtime.into(),
         image,
     })
+}
+
+/// The date tells two builds at one path apart. Apptainer can be told to leave out the first label.
+fn with_build_date(path: String, labels: &str) -> String {
+    let labels: serde_json::Value = serde_json::from_str(labels).unwrap_or_default();
+    let names = [
+        "org.label-schema.build-date",
+        "org.opencontainers.image.created",
+    ];
+    match names.into_iter().find_map(|name| labels[name].as_str()) {
+        Some(date) => format!("{path} ({date})"),
+        None => path,
+    }
 }
 
 /// Enroot sets no variable inside, but it mounts the image's lock file over itself.
@@ -75,6 +90,12 @@ mod tests {
                 "",
                 "singularity",
                 Some("/a.sif"),
+            ),
+            (
+                ".singularity.d/labels.json",
+                r#"{"org.label-schema.build-date": "Monday_4_January_2027_9:30:0_UTC"}"#,
+                "singularity",
+                Some("/a.sif (Monday_4_January_2027_9:30:0_UTC)"),
             ),
         ] {
             let path = root.path().join(file);

@@ -201,7 +201,7 @@ pub struct Software {
 pub struct Container {
     /// `apptainer`, `singularity`, `podman`, `enroot` or `docker`.
     pub runtime: String,
-    /// The image's path or name. Null where the runtime does not tell those inside.
+    /// The image's path or name, and what tells its build. Null where the runtime does not tell those inside.
     pub image: Option<String>,
 }
 

@@ -394,6 +394,8 @@ pub fn save_patch(folder: &Path, sha256: &str, patch: &[u8], run_id: &str) -> io
     let patches = parent(&path);
     create_if_shared(patches, run_id)?;
     create_folder(patches)?;
+    // The reports around it may be committed on purpose. This fails if the file is there already.
+    let _ = hide_from_git(patches);
     let mut draft = tempfile::Builder::new()
         .prefix(DRAFT_PREFIX)
         .permissions(Permissions::from_mode(0o600))
