@@ -63,7 +63,9 @@ pub struct Cli {
     help: (),
 }
 
+// A launch need not pay for building the subcommands' flags.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Action {
     /// Show each GPU, who holds it, and whether a launch with these options could take it
     List(Box<ListArgs>),

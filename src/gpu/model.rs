@@ -72,7 +72,9 @@ impl Gpu {
     /// Whether it is there to drive a screen, so that a job would crawl on it.
     pub fn is_display_adapter(&self) -> bool {
         match self.vendor {
-            Vendor::Nvidia => is_same_name(self.name.as_deref(), Some("DGX Display")),
+            Vendor::Nvidia => {
+                self.has_word_in_name(&["dgx"]) && self.has_word_in_name(&["display"])
+            }
             Vendor::Amd => {
                 self.is_integrated_radeon()
                     && !self.is_mi300a()

@@ -132,8 +132,7 @@ impl Child {
                 isolate(theirs.as_raw_fd());
                 // Unwinding would run the parent's destructors, which remove its files.
                 let _ = catch_unwind(AssertUnwindSafe(|| work(Parent::over(theirs))));
-                // SAFETY: ends the child at once, without the exit handlers of any loaded library.
-                unsafe { libc::_exit(0) }
+                end()
             }
         }
     }
@@ -252,6 +251,12 @@ impl Drop for Child {
             }
         }
     }
+}
+
+/// Ends a child at once, from any of its threads, without the exit handlers of any loaded library.
+pub fn end() -> ! {
+    // SAFETY: this only ends the process.
+    unsafe { libc::_exit(0) }
 }
 
 /// For a `Child` whose `work` starts other programs. They all end when the parent hangs up, and the

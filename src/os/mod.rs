@@ -19,6 +19,7 @@ pub mod parent;
 pub mod process;
 pub mod signals;
 mod variables;
+pub mod workers;
 
 pub use variables::{Changes, Environment};
 

@@ -1,10 +1,9 @@
 //! The child process that has NVML open, and answers gpurun's queries about cards.
 //!
-//! Each card is asked on a thread of its own and replies for itself, so that one which hangs holds
-//! up no other. The parent does all the timing.
+//! Each card is asked in a task of its own and replies for itself, so that one which hangs holds up
+//! no other. The parent does all the timing.
 
 use std::sync::OnceLock;
-use std::thread;
 
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
@@ -13,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::questions::CardQuestions;
 use super::{identify, library};
 use crate::gpu::{Driver, Gpu, Vendor};
-use crate::os::child::Parent;
+use crate::os::child::{self, Parent};
+use crate::os::workers::Workers;
 use crate::probe::backend::Stage;
 
 /// The server's first message. After `Started` come a `Driver`, and then a reply for each card.
@@ -62,6 +62,7 @@ struct Server {
     driver: OnceLock<Driver>,
     /// Each card's handle, from when it was identified.
     devices: Vec<OnceLock<Device<'static>>>,
+    workers: Workers,
 }
 
 /// Serves until the parent closes its end. It leaves the `skipped` cards alone.
@@ -84,32 +85,20 @@ pub fn serve(parent: &'static Parent, skipped: &[u32]) {
         nvml,
         driver: OnceLock::new(),
         devices: (0..cards).map(|_| OnceLock::new()).collect(),
+        workers: Workers::default(),
     }));
 
-    let mut asked: Vec<u32> = (0..cards).collect();
-    asked.retain(|card| !skipped.contains(card));
-    asked.retain(|&card| !start(move || server.identify(card)));
-    let driver = describe_driver(nvml, cards);
-    parent.send(&driver);
-    let _ = server.driver.set(driver);
-    // Where threads are rationed, the cards that got none are asked in turn.
-    for card in asked {
-        server.identify(card);
+    // This comes first, since the cards' replies wait for it.
+    server.workers.add(move || {
+        let driver = describe_driver(nvml, cards);
+        parent.send(&driver);
+        let _ = server.driver.set(driver);
+    });
+    for card in (0..cards).filter(|card| !skipped.contains(card)) {
+        server.workers.add(move || server.identify(card));
     }
-
-    while let Some(queries) = parent.receive::<Vec<CardQuery>>() {
-        let queries: &'static [CardQuery] = queries.leak();
-        for query in queries {
-            if !start(move || server.answer(query, queries)) {
-                server.answer(query, queries);
-            }
-        }
-    }
-}
-
-/// Says whether a thread could be started for the task.
-fn start(task: impl FnOnce() + Send + 'static) -> bool {
-    thread::Builder::new().spawn(task).is_ok()
+    server.workers.add(|| server.take_queries());
+    server.workers.work()
 }
 
 fn describe_driver(nvml: &Nvml, cards: u32) -> Driver {
@@ -129,6 +118,18 @@ fn describe_driver(nvml: &Nvml, cards: u32) -> Driver {
 }
 
 impl Server {
+    /// This is a task like the others, so that the parent is heard whichever thread is stuck.
+    fn take_queries(&'static self) {
+        let Some(queries) = self.parent.receive::<Vec<CardQuery>>() else {
+            child::end();
+        };
+        let queries: &'static [CardQuery] = queries.leak();
+        for query in queries {
+            self.workers.add(|| self.answer(query, queries));
+        }
+        self.workers.add(|| self.take_queries());
+    }
+
     fn identify(&self, card: u32) {
         let (device, gpus) = identify::card(self.nvml, card);
         if let Some(device) = device {
