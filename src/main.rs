@@ -4,12 +4,6 @@
 
 use std::ffi::{c_char, c_int};
 
-// Loading libgcc_s, only for a backtrace that is never printed, would cost every launch a tenth of a millisecond.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[allow(unsafe_code)]
-#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
-unsafe extern "C" {}
-
 #[allow(unsafe_code)]
 #[unsafe(no_mangle)]
 extern "C" fn main(_argc: c_int, _argv: *const *const c_char) -> c_int {

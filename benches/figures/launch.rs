@@ -15,6 +15,13 @@ fn gpurun(rig: &Rig) -> std::process::Command {
     command(rig, BINARY, &["-p", "a6000", "--", "/bin/true"])
 }
 
+/// A C program that only forks, loads NVML and writes one synced file.
+fn floor(rig: &Rig) -> std::process::Command {
+    rig.write("floor.c", include_str!("floor.c"));
+    rig.sh("cc -O2 -o floor floor.c -ldl").ok();
+    command(rig, "./floor", &["/bin/true"])
+}
+
 /// A server's PCI bus, most of which is bridges, with its eight cards.
 fn on_a_large_bus() -> Rig {
     let rig = Rig::of(8, A6000);
@@ -64,15 +71,20 @@ pub fn beside_its_peers() {
             ["/usr/bin/env", &with_gpu].map(|program| command(&rig, program, &["/bin/true"]));
         let commands = [
             env,
+            floor(&rig),
             peer,
             ours(&[]),
             ours(&["--no-report"]),
             ours(&["--no-report", "--simulate", "lab"]),
         ];
-        let [env, peer, whole, unreported, unprobed] = race(rounds, commands);
+        let [env, floor, peer, whole, unreported, unprobed] = race(rounds, commands);
         println!(
             "{driver}: env {env:.2} ms, with-gpu {peer:.2} ms, gpurun {whole:.2} ms ({:.2} x with-gpu)",
             whole / peer
+        );
+        println!(
+            "  the floor: {floor:.2} ms ({:.2} x with-gpu)",
+            floor / peer
         );
         println!(
             "  beyond env: options, profile and claim {:.2} ms, probe {:.2} ms, synced report {:.2} ms",

@@ -24,6 +24,12 @@ pub enum AuditError {
         places = all_shown(.1),
     )]
     NoSuchRun(String, Vec<PathBuf>),
+    #[error(
+        "run {0} has no report: it is still in the queue, or was killed there
+see gpurun list, and its log {log}",
+        log = shown(.1),
+    )]
+    NoReportYet(String, PathBuf),
     #[error("no run in {places} matches {1}, so there is nothing to export", places = all_shown(.0))]
     NoMatch(Vec<PathBuf>, String),
     #[error("cannot tell which runs match: {} and {} have one run id, and differ", shown(.0), shown(.1))]

@@ -182,7 +182,7 @@ fn source(found: Found, finder: &Finder) -> Result<Option<ToExport>, AuditError>
             Some((path, problem)) => Err(AuditError::Altered(path, problem)),
             None => Ok(None),
         },
-        Content::Excluded => Ok(None),
+        Content::Log | Content::Excluded => Ok(None),
     }
 }
 

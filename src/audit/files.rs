@@ -15,8 +15,8 @@ use walkdir::WalkDir;
 use super::AuditError;
 use crate::os::files::read_up_to;
 use crate::os::output::say;
-use crate::os::{Environment, host, shown};
-use crate::report::write::{default_folder, is_draft};
+use crate::os::{Environment, shown};
+use crate::report::write::{default_folder, is_draft, own_project_folder};
 use crate::report::{Document, Report};
 use crate::text::{Invalid, json};
 
@@ -46,7 +46,7 @@ pub fn paths_or_default(paths: &[PathBuf], env: &Environment) -> Result<Vec<Path
 fn in_a_parent(name: &Path) -> Option<PathBuf> {
     const WRITABLE_BY_ALL: u32 = 0o002;
     // A launch makes this one where another user has closed the common one, so it goes first.
-    let personal = PathBuf::from(format!("{}-{}", name.display(), user_word()));
+    let personal = own_project_folder();
     let depth = std::env::current_dir().ok()?.ancestors().count();
     let parents = (1..depth).map(|steps| PathBuf::from_iter(repeat_n("..", steps)));
     let mut candidates = parents.flat_map(|parent| [parent.join(&personal), parent.join(name)]);
@@ -57,10 +57,6 @@ fn in_a_parent(name: &Path) -> Option<PathBuf> {
         let is_own = folder.symlink_metadata().is_ok_and(|it| is_own(&it));
         folder.is_dir() && (is_own || !is_in_the_open)
     })
-}
-
-fn user_word() -> String {
-    host::user_name().map_or_else(|| getuid().to_string(), String::from)
 }
 
 pub fn is_own(file: &Metadata) -> bool {
@@ -87,6 +83,8 @@ pub enum Content {
     Document(Document),
     /// An artifact's `gpurun.sha256`.
     Manifest,
+    /// A detached launch's `RUN_ID.log`. A job can print anything there, such as its own report.
+    Log,
     /// A file or a whole folder that is not looked at.
     Excluded,
 }
@@ -208,6 +206,9 @@ impl<'a> Finder<'a> {
             }
             return Some(Content::Manifest);
         }
+        if is_detached_log(path) {
+            return Some(Content::Log);
+        }
         let is_candidate = match path.metadata() {
             Ok(file) if is_json(path) && !file.is_file() => {
                 // It is not opened, because opening a FIFO would wait for ever.
@@ -279,13 +280,12 @@ fn begins_as_a_report(path: &Path, file: &Metadata) -> bool {
     file.is_file()
         && file.len() <= json::MAX_BYTES as u64
         && !is_draft(path)
-        && !is_detached_log(path)
         && File::open(path)
             .and_then(|file| read_up_to(&file, START.len()))
             .is_ok_and(|head| head.starts_with(START))
 }
 
-/// Whether it is named RUN_ID.log. A job can print anything there, such as its own report.
+/// Whether it is named RUN_ID.log.
 pub fn is_detached_log(path: &Path) -> bool {
     const ID_LENGTH: usize = 32;
     let id = path

@@ -87,7 +87,14 @@ impl Search {
         let matches: Vec<&Entry> = self.study.entries().iter().filter(has_id).collect();
         match matches[..] {
             [only] => Ok(only.path.clone()),
-            [] => Err(AuditError::NoSuchRun(start, self.places.clone())),
+            [] => match self
+                .study
+                .unreported()
+                .find(|(id, _)| id.starts_with(&start))
+            {
+                Some((_, log)) => Err(AuditError::NoReportYet(start, log.clone())),
+                None => Err(AuditError::NoSuchRun(start, self.places.clone())),
+            },
             _ => {
                 let ids = matches.iter().filter_map(|entry| entry.run_id.clone());
                 Err(AuditError::SeveralRuns(start, ids.collect()))

@@ -213,6 +213,7 @@ pub struct ListArgs {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum ProfileAction {
     /// List the profiles that a name can find
     List {

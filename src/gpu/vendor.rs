@@ -10,6 +10,15 @@ use strum::{IntoStaticStr, VariantArray};
 
 use crate::text::{Invalid, join};
 
+// For a new variant the compiler asks for a folder in `probe/`, a `Dialect` in `environment/mask/`, its
+// variables here, its display adapters in `gpu/model.rs`, and the masks that `audit/verify/` counts.
+// It does not ask for these, which assume NVIDIA or AMD:
+// - `Device::Cuda`, the forms of an architecture and of a UUID, and `Driver`'s version fields
+// - the trust of `GpuIdentity` and `verify/consistency.rs` in NVIDIA's UUIDs alone
+// - the vendor of a six-field report, in `report/read.rs`
+// - who owns CUDA_VISIBLE_DEVICES on a mixed host, and `--check-cuda`
+// - the machines of `--simulate` and `tests/rig`
+
 /// In order of preference: a launch that names no vendor takes the first that the host has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 // Read as leniently as in a profile, since people edit snapshots by hand.

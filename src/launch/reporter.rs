@@ -187,6 +187,8 @@ pub fn common_report(launch: &Launch, circumstances: &Circumstances) -> Report {
         .filter_map(|name| Some((name.into(), launch.env.get(name)?.into())));
     let process = launch.attach.as_ref().map(|attach| &attach.process);
     let command = process.map_or_else(|| launch.command.clone(), |process| process.command_line());
+    // A refusal has these variables too, so that it can be repeated as it was meant.
+    let env = launch.command_env();
     let output_file = |descriptor| {
         // A container's /proc can be that of another pid namespace, where only `self` is right.
         let owner = process.map_or("self".into(), |process| process.pid.to_string());
@@ -214,6 +216,10 @@ pub fn common_report(launch: &Launch, circumstances: &Circumstances) -> Report {
             stdout: output_file(STDOUT_FILENO),
             stderr: output_file(STDERR_FILENO),
         }),
+        variables: (env.names())
+            .filter(|name| recorded::affects_numerics(name))
+            .filter_map(|name| Some((name.to_string(), env.raw(&name)?.into())))
+            .collect(),
         labels: launch.labels.iter().cloned().collect(),
         host: HostRecord {
             name: host::name(),
@@ -288,11 +294,6 @@ pub fn report_of_grant(
         report.exported = recorded::GRANT
             .iter()
             .filter_map(|&name| Some((name.into(), env.get(name)?.into())))
-            .collect();
-        report.variables = env
-            .names()
-            .filter(|name| recorded::affects_numerics(name))
-            .filter_map(|name| Some((name.to_string(), env.raw(&name)?.into())))
             .collect();
     }
 

@@ -1,16 +1,14 @@
 //! Reading a report back: telling it from a damaged one, and both from the other JSON files in a
 //! results folder.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::record::{Outcome, Report, SIX_FIELDS, Text, is_generated_name};
+use super::record::{Outcome, Report, SIX_FIELDS, is_generated_name};
 use crate::environment::Masks;
 use crate::gpu::{Gpu, Vendor, masks};
 use crate::os::describe;
@@ -93,16 +91,6 @@ impl Document {
         match self {
             Self::Report(report) => Ok(*report),
             Self::Damaged(cause) | Self::Other(cause) => Err(cause),
-        }
-    }
-}
-
-impl Text {
-    /// The bytes that it was made from.
-    pub fn exact(&self) -> OsString {
-        match self {
-            Self::Unicode(text) => text.into(),
-            Self::Bytes { text, hex } => hex::decode(hex).map_or(text.into(), OsString::from_vec),
         }
     }
 }

@@ -1,8 +1,9 @@
 //! The report's fields. They are only ever added to, and the comments here become the schema's descriptions.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::os::unix::ffi::OsStringExt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -86,14 +87,17 @@ impl Text {
         text
     }
 
+    /// The bytes that it was made from.
+    pub fn exact(&self) -> OsString {
+        match self {
+            Self::Unicode(text) => text.into(),
+            Self::Bytes { text, hex } => hex::decode(hex).map_or(text.into(), OsString::from_vec),
+        }
+    }
+
     /// The exact bytes, as one word of a shell line.
     pub fn shell_word(&self) -> String {
-        match self {
-            Self::Unicode(text) => shell_word(text),
-            Self::Bytes { text, hex } => {
-                shell_word(hex::decode(hex).unwrap_or_else(|_| text.clone().into()))
-            }
-        }
+        shell_word(self.exact().as_encoded_bytes())
     }
 
     /// Itself if `masked` is no different. Otherwise only `masked`, without the exact bytes, which

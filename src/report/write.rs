@@ -424,7 +424,7 @@ fn project_folder() -> PathBuf {
     own_project_folder()
 }
 
-fn own_project_folder() -> PathBuf {
+pub fn own_project_folder() -> PathBuf {
     let user = host::user_name().map_or_else(|| getuid().to_string(), String::from);
     format!("{PROJECT_FOLDER}-{user}").into()
 }

@@ -159,6 +159,24 @@ fn a_limit_on_the_wait_holds_and_the_log_says_why() {
 }
 
 #[test]
+fn a_launch_that_waits_or_was_killed_waiting_is_not_passed_over_in_silence() {
+    let rig = Rig::of(1, A6000);
+    let _holder = rig.hold("");
+    let id = rig.sh("gpurun --detach -- true").ok().stdout;
+    let log = format!("gpurun-reports/{}.log", id.trim());
+    for then in ["kill -KILL $(gpurun list --pids | head -1)", "true"] {
+        rig.sh("gpurun report list")
+            .ok()
+            .says("1 detached run with a log but no report")
+            .says(&log);
+        rig.sh(&format!("gpurun report show {}", &id[..8]))
+            .refuses(125, "still in the queue, or was killed there")
+            .says(&log);
+        rig.sh(then).ok();
+    }
+}
+
+#[test]
 fn an_interrupt_before_it_has_returned_ends_the_launch_too() {
     let rig = Rig::of(1, A6000).driver("log=calls nvmlInit_v2=hang nvmlInitWithFlags=hang");
     let mut caller = rig.spawn("exec gpurun --detach -- true");

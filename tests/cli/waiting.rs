@@ -52,7 +52,7 @@ fn a_waiter_holds_nothing_and_an_interrupt_leaves_only_a_report() {
         let rig = Rig::of(2, A6000);
         let _holder = rig.hold("--no-report");
         let before = rig.claim_files();
-        let mut waiter = rig.queue(&format!("--wait -n 2 {flags}"));
+        let mut waiter = rig.queue(&format!("OMP_NUM_THREADS=4 --wait -n 2 {flags}"));
         assert_eq!(
             rig.sh("gpurun list --json").json()["gpus"][1]["claims"],
             serde_json::json!([])
@@ -64,6 +64,8 @@ fn a_waiter_holds_nothing_and_an_interrupt_leaves_only_a_report() {
         assert_eq!(waiter.ended().status.signal(), Some(signal as i32));
         assert_eq!(rig.claim_files(), before);
         check_cancelled(&rig, signal);
+        rig.sh("gpurun report list --commands")
+            .prints("env OMP_NUM_THREADS=4 gpurun");
         rig.launch("").gets("1");
     }
 }

@@ -62,6 +62,7 @@ fn add(found: Found, finder: &Finder, inspection: &mut Inspection) {
     let origin = found.origin();
     match found.content {
         Content::Document(document) => inspection.add(&path, document, origin),
+        Content::Log => {}
         Content::Excluded => inspection.skip(&path, SkipReason::Excluded),
         Content::Manifest => inspection.add_manifest(&path, manifest::check(found.path, finder)),
     }

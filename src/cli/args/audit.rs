@@ -47,6 +47,7 @@ pub struct VerifyArgs {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum ReportAction {
     /// List runs, with their GPU-hours and energy
     ///

@@ -1,4 +1,5 @@
 //! ROCm's masks, which stack: ROCR applies first, then HIP (else CUDA) counts within what it left.
+//! An empty HIP or CUDA list means no GPU, as it does from ROCm 5.6 on.
 
 use std::collections::BTreeMap;
 
@@ -189,7 +190,7 @@ fn within(
     left: Option<&[GpuPosition]>,
     inventory: &Inventory,
 ) -> Result<Vec<GpuPosition>, MaskError> {
-    // Only ROCr trims spaces, and only ROCr takes UUIDs in every release.
+    // Only ROCr trims spaces, and only ROCr takes UUIDs in every release: HIP before 6.2 drops them.
     let is_rocr = mask.variable == ROCR;
     mask.resolve(|entry| {
         let entry = if is_rocr {

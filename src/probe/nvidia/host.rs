@@ -170,6 +170,7 @@ fn container_names_gpus(env: &Environment) -> bool {
 }
 
 /// Gives each GPU its rank among the host's cards as its physical index, if those are all listed.
+/// SLURM_STEP_GPUS would not do, since it names the wrong card under per-task binding.
 fn number_by_listing(
     gpus: &mut [Gpu],
     missing: &[MissingCard],
