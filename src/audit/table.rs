@@ -10,7 +10,7 @@ use super::totals::Totals;
 use crate::text::{join, json, spreadsheet_cell};
 
 /// The fields of `Totals` that a group's row has after the values that make the group.
-pub const GROUP_COLUMNS: [&str; 10] = [
+pub const GROUP_COLUMNS: [&str; 11] = [
     "runs",
     "failed",
     "unknown",
@@ -21,6 +21,7 @@ pub const GROUP_COLUMNS: [&str; 10] = [
     "still_running",
     "without_hours",
     "without_energy",
+    "not_started",
 ];
 /// This many of them are on the screen even where they are 0 throughout.
 pub const BASIC_GROUP_COLUMNS: usize = 5;

@@ -24,9 +24,9 @@ use crate::environment::{REPORT, RUN_ID};
 use crate::error::Error;
 use crate::escape::Route;
 use crate::gpu::Inventory;
-use crate::os::{Changes, cancellation, describe, exec};
+use crate::os::{Changes, describe, exec};
 use crate::probe::Patience;
-use crate::queue::{Setback, Waiter};
+use crate::queue::{Setback, Waiter, check_not_cancelled};
 use crate::report::Report;
 use crate::select::{Launch, Refusal, confinable};
 use crate::watch::{self, Hardware, Watcher};
@@ -234,9 +234,7 @@ fn start(
     watcher: Option<Watcher>,
 ) -> Result<(), Error> {
     // A signal can come while a waiter makes its last attempt.
-    if let Some(signal) = cancellation::signal() {
-        return Err(Error::Cancelled(signal));
-    }
+    check_not_cancelled()?;
     let Ready {
         grant,
         mut changes,

@@ -220,21 +220,8 @@ impl Waiter {
         gpus_seen: usize,
         before_sleep: &mut dyn FnMut(),
     ) -> Result<Setback, Error> {
-        let waited = self.wait_once(launch, error, gpus_seen, before_sleep);
-        cancellation::signal().map_or(waited, |signal| Err(Error::Cancelled(signal)))
-    }
-
-    fn wait_once(
-        &mut self,
-        launch: &Launch,
-        error: Error,
-        gpus_seen: usize,
-        before_sleep: &mut dyn FnMut(),
-    ) -> Result<Setback, Error> {
         // The signal may be what broke off the attempt, which is then no fault to speak of.
-        if cancellation::signal().is_some() {
-            return Err(error);
-        }
+        check_not_cancelled()?;
         if let State::TurnedAway(why) = &self.state {
             return Err(self.give_up(error, why.clone()));
         }
@@ -249,7 +236,7 @@ impl Waiter {
             Setback::Busy => {
                 self.failing_since = None;
                 match self.sleep(launch, before_sleep) {
-                    Ok(None) => Ok(Setback::Busy),
+                    Ok(None) => check_not_cancelled().map(|()| Setback::Busy),
                     Ok(Some(claim)) => Err(self.give_up(error, EndOfWait::Deadlock(claim.into()))),
                     Err(fault) => self.pause(launch, Setback::Fault, fault.into(), before_sleep),
                 }
@@ -456,6 +443,7 @@ impl Waiter {
             before_sleep();
         }
         sleep_until_signalled(pause);
+        check_not_cancelled()?;
         Ok(setback)
     }
 
@@ -511,6 +499,11 @@ impl Queued {
         self.place.restore(ledger)?;
         ledger.read(self.place.ticket.name())
     }
+}
+
+/// Fails once a signal has told the waiter to leave.
+pub fn check_not_cancelled() -> Result<(), Error> {
+    cancellation::signal().map_or(Ok(()), |signal| Err(Error::Cancelled(signal)))
 }
 
 /// `thread::sleep` would go on after the signal that cancels the wait.

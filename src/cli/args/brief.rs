@@ -43,7 +43,7 @@ Usage: gpurun list [OPTIONS]
       --json           Print a snapshot for scripts, and for --simulate
       --width COLUMNS  Lay the table out for this many columns
       --pids           Print the pids of your own waiters and jobs, for kill
-      --where labels.KEY=VALUE  With --pids: only those with this label
+      --where TEST     With --pids: only those with a label, as in labels.arm=a
   -v, --verbose        Cut nothing short, and print gpurun's reasoning
   -q, --quiet          Leave out the summary
 

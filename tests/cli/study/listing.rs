@@ -304,10 +304,10 @@ fn groups_have_their_own_totals() {
     let rig = sweep();
     let csv = rig.sh("gpurun report list --by labels.seed --csv res").ok();
     let expected = "\
-labels.seed,runs,failed,unknown,gpu_hours,energy_kwh,running,simulated,still_running,without_hours,without_energy
-9,2,0,0,6.0,3.0,0,0,0,0,0
-10,2,1,1,3.5,1.75,0,0,1,0,0
-,1,0,1,,,0,0,0,1,1
+labels.seed,runs,failed,unknown,gpu_hours,energy_kwh,running,simulated,still_running,without_hours,without_energy,not_started
+9,2,0,0,6.0,3.0,0,0,0,0,0,0
+10,2,1,1,3.5,1.75,0,0,1,0,0,0
+,1,0,1,,,0,0,0,1,1,1
 ";
     assert_eq!(csv.stdout, expected);
     let groups = &listing(&rig, "--by labels.arm,gpu_name res")["groups"];
