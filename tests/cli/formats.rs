@@ -1,6 +1,6 @@
 //! Files stored by each released format version still open. The samples were written against the stand-in drivers.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::rig::*;
 
@@ -186,4 +186,69 @@ fn a_run_with_its_interruption_survivors_libraries_and_container_opens_whole() {
         .ok();
     rig.sh("gpurun verify --require used,clean old.json").ok();
     rig.sh("gpurun verify --require finished old.json").exits(1);
+}
+
+/// Three detached launches on one GPU: one failed, one was cancelled in the queue and one was killed there.
+#[test]
+fn a_detached_sweep_is_listed_shown_judged_and_exported() {
+    let rig = Rig::bare();
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1-detached");
+    rig.sh(&format!("cp -r '{sample}/reports' old")).ok();
+    for (name, shown) in [
+        ("failed", "failed: exit 1"),
+        ("cancelled", "cancelled by SIGTERM"),
+    ] {
+        assert_eq!(schema_errors(&rig.json(&format!("old/{name}.json"))), None);
+        rig.sh(&format!("gpurun report show old/{name}.json"))
+            .ok()
+            .prints("detached")
+            .prints(shown);
+        rig.sh(&format!("gpurun report show --command old/{name}.json"))
+            .ok()
+            .prints("OMP_NUM_THREADS=4 gpurun --profile=a6000");
+    }
+
+    let listed = rig.sh("gpurun report list --json old").ok();
+    let runs = listed.json()["runs"].take();
+    assert_eq!(runs[0]["end"], "failed");
+    assert_eq!(
+        runs[0]["log"],
+        "/home/ana/project/gpurun-reports/5b922eb1e46dc85f5a8aefe30bbc4bc7.log"
+    );
+    assert_eq!(runs[1]["end"], "not_started");
+    let unreported = "old/6af7c54a7290d79df4c13c981a2b8f2e.log";
+    assert!(listed.stderr.contains(unreported), "{}", listed.stderr);
+
+    rig.sh("gpurun report export --anonymize new old").ok();
+    assert_eq!(rig.files("new/reports"), ["cancelled.json", "failed.json"]);
+    for path in ["old", "new"] {
+        rig.sh(&format!("gpurun verify -p a6000 --require used {path}"))
+            .ok()
+            .prints("1 passed, 0 failed, 1 skipped");
+    }
+}
+
+#[test]
+fn a_host_files_defaults_hold_and_a_users_come_before_them() {
+    let rig = Rig::of(2, A6000).with("GPURUN_HOST_FILE", "host.toml");
+    let dry_run = || rig.sh("gpurun --dry-run").json();
+    rig.write("host.toml", document("tests/formats/1-detached/host.toml"));
+    let report = dry_run();
+    assert_eq!(report["physical_gpu_index"], 1);
+    assert_eq!(
+        report["policy"]["request"],
+        json!({"wait": "30m", "watch": true})
+    );
+
+    rig.write(
+        "home/.config/gpurun/defaults.toml",
+        document("tests/formats/1-detached/defaults.toml"),
+    );
+    assert_eq!(
+        dry_run()["policy"]["request"],
+        json!({
+            "wait": "2h", "watch": true, "provenance": false,
+            "check_cuda": false, "confine": false, "clean_up": true,
+        })
+    );
 }
