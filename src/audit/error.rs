@@ -24,12 +24,10 @@ pub enum AuditError {
         places = all_shown(.1),
     )]
     NoSuchRun(String, Vec<PathBuf>),
-    #[error(
-        "run {0} has no report: it is still in the queue, or was killed there
-see gpurun list, and its log {log}",
-        log = shown(.1),
-    )]
-    NoReportYet(String, PathBuf),
+    #[error("run {0} is still in the queue, and has no report yet; its log is {log}", log = shown(.1))]
+    StillWaiting(String, PathBuf),
+    #[error("run {0} left no report, as after a reboot; its command is the first line of {log}", log = shown(.1))]
+    OnlyALog(String, PathBuf),
     #[error("no run in {places} matches {1}, so there is nothing to export", places = all_shown(.0))]
     NoMatch(Vec<PathBuf>, String),
     #[error("cannot tell which runs match: {} and {} have one run id, and differ", shown(.0), shown(.1))]

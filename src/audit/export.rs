@@ -21,6 +21,7 @@ use super::overview::Overview;
 use super::study::{Novelty, Study};
 use super::table::Table;
 use super::totals::{Totals, sentence, statement};
+use super::unreported::Unreported;
 use super::verify::Requirements;
 use crate::os::files::{InputError, read_input};
 use crate::os::output::{say, warn};
@@ -129,10 +130,14 @@ fn find_sources(paths: &[PathBuf], env: &Environment) -> Result<Vec<ToExport>, A
         return Err(AuditError::Altered(path, problem));
     }
     let mut sources = Vec::new();
+    let mut unreported = Unreported::default();
     finder.find(paths, |found| {
+        unreported.note(&found);
         sources.extend(source(found, &finder).transpose());
         counter.count_file();
     });
+    counter.wipe();
+    unreported.warn();
     if sources.is_empty() {
         return Err(AuditError::NoReports(paths.to_vec()));
     }

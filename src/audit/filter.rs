@@ -1,6 +1,6 @@
 //! `--latest`, `--since` and `--where`: which runs are listed, verified or exported.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -9,11 +9,14 @@ use serde_json::Value;
 use strum::VariantNames;
 
 use super::field::{Domain, Field};
+use super::repeat::name_of;
 use super::study::{End, Run, Study};
 use crate::gpu::is_same_name;
 use crate::os::output::warn;
 use crate::report::Outcome;
-use crate::text::{Invalid, json, parse_time, portable_shell_word, printable, shell_word};
+use crate::text::{
+    Invalid, clip, counted, json, parse_time, portable_shell_word, printable, shell_word,
+};
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Filter {
@@ -102,19 +105,42 @@ pub fn warn_of_unused_labels<'a>(fields: impl IntoIterator<Item = &'a Field>, st
 /// `runs` are oldest first. An attempt that never started does not replace one that did, whose
 /// results are still the ones on disk. So a cancelled rerun cannot hide a failure from an audit.
 fn keep_newest_attempts(runs: &mut Vec<Run>) {
-    let mut attempted = HashSet::new();
+    // For each task, when its newest attempt was submitted.
+    let mut newest = HashMap::new();
     let mut started = HashSet::new();
+    let mut in_doubt = Vec::new();
     runs.reverse();
     runs.retain(|run| match run.task() {
         _ if run.first().outcome == Outcome::DryRun => false,
         None => true,
         Some(task) => {
-            let is_newest = attempted.insert(task);
+            let is_newest = !newest.contains_key(&task);
+            let newer = *newest.entry(task).or_insert(run.first().submitted());
             let is_newest_to_start = run.first().has_started() && started.insert(task);
-            is_newest || is_newest_to_start
+            let is_kept = is_newest || is_newest_to_start;
+            if !is_kept && run.end() == End::Failed && has_overlap(run, newer) {
+                in_doubt.push(name_of(run));
+            }
+            is_kept
         }
     });
     runs.reverse();
+    if !in_doubt.is_empty() {
+        warn(&format!(
+            "--latest leaves out {} ({}), though the next with the same command and labels was started before its end; \
+             if a variable set them apart, tell them apart by --label",
+            counted(in_doubt.len(), "failed run"),
+            clip(&in_doubt.join(", "), 100),
+        ));
+    }
+}
+
+/// Nobody repeats a run for a failure that is yet to come.
+fn has_overlap(run: &Run, next_submitted: Option<Timestamp>) -> bool {
+    let end = run.progress().and_then(|progress| progress.last_seen);
+    next_submitted
+        .zip(end)
+        .is_some_and(|(next, end)| next < end)
 }
 
 /// `FIELD=VALUE` or `FIELD!=VALUE`

@@ -52,7 +52,7 @@ pub fn run(
         }
         Err(no_folder) => say(&no_folder.to_string()),
     }
-    study.warn_of_unreported();
+    study.unreported.warn();
     warn_of_unused_labels(by, &study);
     let runs = filter.runs_of(&study);
     let (rows_name, table) = match by {

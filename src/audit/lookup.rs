@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::AuditError;
 use super::files::paths_or_default;
 use super::study::{Entry, Study};
+use super::unreported::is_in_use;
 use super::verify::contradictions;
 use crate::os::output::warn;
 use crate::os::{Environment, shown};
@@ -87,14 +88,11 @@ impl Search {
         let matches: Vec<&Entry> = self.study.entries().iter().filter(has_id).collect();
         match matches[..] {
             [only] => Ok(only.path.clone()),
-            [] => match self
-                .study
-                .unreported()
-                .find(|(id, _)| id.starts_with(&start))
-            {
-                Some((_, log)) => Err(AuditError::NoReportYet(start, log.clone())),
-                None => Err(AuditError::NoSuchRun(start, self.places.clone())),
-            },
+            [] => Err(match self.study.unreported.logs(&start).next() {
+                Some(log) if is_in_use(log) => AuditError::StillWaiting(start.clone(), log.into()),
+                Some(log) => AuditError::OnlyALog(start.clone(), log.into()),
+                None => AuditError::NoSuchRun(start.clone(), self.places.clone()),
+            }),
             _ => {
                 let ids = matches.iter().filter_map(|entry| entry.run_id.clone());
                 Err(AuditError::SeveralRuns(start, ids.collect()))

@@ -28,6 +28,7 @@ pub mod show;
 pub mod study;
 pub mod table;
 mod totals;
+mod unreported;
 pub mod verify;
 
 pub use error::AuditError;

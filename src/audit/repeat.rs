@@ -83,12 +83,17 @@ pub fn run_all(runs: &[Run], once: bool, env: &Environment) -> Result<(), AuditE
     // A launch inside another is done again by the line of that one.
     let printed: HashSet<u64> = lines.iter().filter_map(|(run, _)| run.task()).collect();
     lines.retain(|(run, _)| !run.outer_tasks().any(|task| printed.contains(&task)));
+    // Waiters that are cancelled together write their reports in any order.
+    lines.reverse();
+    lines.sort_by_key(|(run, _)| run.first().submitted());
     Ok(print_streamed(|output| {
-        (lines.iter().rev()).try_for_each(|(_, line)| writeln!(output, "{line}"))
+        lines
+            .iter()
+            .try_for_each(|(_, line)| writeln!(output, "{line}"))
     })?)
 }
 
-fn name_of(run: &Run) -> String {
+pub(super) fn name_of(run: &Run) -> String {
     match &run.first().run_id {
         Some(id) => id.chars().take(8).collect(),
         None => shown(&run.first().path),

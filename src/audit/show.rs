@@ -45,7 +45,9 @@ fn end_line(run: &Run) -> String {
     match ending {
         _ if ranks == 1 => line,
         Ending::MissingRanks(_) | Ending::RankNotStarted(..) => line,
-        Ending::Ok | Ending::NotStarted(_) => format!("{line}, over {ranks} ranks"),
+        Ending::Ok | Ending::NotStarted(_) | Ending::Cancelled => {
+            format!("{line}, over {ranks} ranks")
+        }
         _ => format!(
             "{line}, the worst end of {ranks} ranks: {}",
             run.worst().path.display()

@@ -3,6 +3,7 @@
 //! The first paragraph of a flag's comment is its line in `--help`, and the whole comment is its
 //! entry in the man page. The flags that are also profile keys are declared in `policy::Request`.
 
+mod advice;
 mod audit;
 mod brief;
 #[cfg(test)]
@@ -14,7 +15,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::error::ErrorKind;
 use clap::{ArgAction, Args, Command, CommandFactory, Parser, Subcommand, ValueHint};
 
 use crate::list::pids::parse_label_filter;
@@ -256,8 +257,9 @@ impl Cli {
     }
 
     fn parse_in_order(words: &[OsString]) -> Result<Self, clap::Error> {
-        let parsed = Self::try_parse_from(words).map_err(with_advice_on_gpu);
-        parsed.map_err(|error| brief::shorten_help(error, words))
+        Self::try_parse_from(words)
+            .map_err(|error| advice::with_better_advice(error, words))
+            .map_err(|error| brief::shorten_help(error, words))
     }
 }
 
@@ -277,21 +279,6 @@ impl HelpOrder for Command {
         ];
         (rare.into_iter()).fold(self, |command, name| command.mut_arg(name, |flag| flag))
     }
-}
-
-/// For `--gpu 3` clap offers `--gpus`, which would take three GPUs where the fourth was meant.
-fn with_advice_on_gpu(mut error: clap::Error) -> clap::Error {
-    const ADVICE: &str = "to take GPU 3, write -d 3; to take any three GPUs, write -n 3";
-    let typed = error.get(ContextKind::InvalidArg).map(ToString::to_string);
-    let name = typed.unwrap_or_default().replace(['-', '_'], "");
-    let names_a_gpu = ["g", "gpu", "gpuid", "gpuids", "gpuindex", "cuda", "card"];
-    if error.kind() == ErrorKind::UnknownArgument && names_a_gpu.contains(&name.as_str()) {
-        error.remove(ContextKind::SuggestedArg);
-        error.remove(ContextKind::Usage);
-        let advice = ContextValue::StyledStrs(vec![ADVICE.into()]);
-        error.insert(ContextKind::Suggested, advice);
-    }
-    error
 }
 
 /// Whether a shell will `eval` the output. This must be known even of words that do not parse.

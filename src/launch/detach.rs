@@ -16,20 +16,25 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdout, fork, setsid};
 
 use super::reporter::relative;
+use crate::environment::REPORT;
 use crate::error::Error;
 use crate::os::cancellation::{self, Cancellable};
 use crate::os::descriptors::{close_all_but, wait_for_input};
 use crate::os::output::{print, say, warn, write_stderr};
+use crate::os::process::OwnProcess;
 use crate::os::signals::SuppressedSignal;
 use crate::os::{describe, shown};
+use crate::report::secrets::mask_command;
 use crate::report::write::Destination;
+use crate::report::{Report, Text, read_report};
 use crate::select::Launch;
+use crate::text::join;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DetachError {
     #[error(
         "--detach cannot be used in a scheduler's job, which ends with its script and takes every launch along\n\
-         write gpurun --wait --watch -- COMMAND & for each, and end the script with wait"
+         write gpurun -n 1 --wait --watch -- COMMAND & for each, and end the script with wait"
     )]
     InJob,
     #[error(
@@ -37,6 +42,11 @@ pub enum DetachError {
          drop it, and detach the container itself"
     )]
     FirstProcess,
+    #[error(
+        "--detach cannot be used inside a launch that has clean_up, which ends all that its command leaves behind\n\
+         give that launch --clean-up=false, or run this script without it"
+    )]
+    UnderCleanUp,
     #[error(
         "cannot make the log {}: {}\nchoose another place with --report or GPURUN_REPORT_DIR",
         shown(.0),
@@ -74,23 +84,51 @@ impl Caller {
 
 /// Returns only in the launch, with `None` if that is to stay in the foreground.
 pub fn start(launch: &Launch) -> Result<Option<Caller>, Error> {
-    if launch.detach && launch.any_job().is_some() {
-        return Err(DetachError::InJob.into());
-    }
-    if !launch.detach || launch.dry_run {
+    if !launch.detach {
         return Ok(None);
     }
-    if std::process::id() == 1 {
-        return Err(DetachError::FirstProcess.into());
+    check_it_would_last(launch)?;
+    if launch.dry_run {
+        return Ok(None);
     }
     let destination = Destination::new(launch.report.as_deref(), &launch.env, None)?;
     let path = destination.log_path(&launch.run_id);
-    let log = (destination.create_log(&launch.run_id))
-        .map_err(|error| DetachError::Log(path.clone(), error))?;
-    let caller = fork_launch(launch, log, &path).inspect_err(|_| {
+    let of_log = |error| DetachError::Log(path.clone(), error);
+    let log = destination.create_log(&launch.run_id).map_err(of_log)?;
+    let caller = write_heading(&log)
+        .map_err(of_log)
+        .and_then(|()| Ok(fork_launch(launch, log, &path)?));
+    if caller.is_err() {
         let _ = fs::remove_file(&path);
-    });
-    Ok(Some(caller.map_err(DetachError::Fork)?))
+    }
+    Ok(Some(caller?))
+}
+
+fn check_it_would_last(launch: &Launch) -> Result<(), DetachError> {
+    let enclosing = (launch.env.setting(REPORT)).and_then(|path| read_report(path.as_ref()).ok());
+    let cleans_up = |report: Report| {
+        let process = report.pid.and_then(OwnProcess::at);
+        report.policy.request.clean_up == Some(true) && process.is_some_and(|it| it.is_ancestor())
+    };
+    if launch.any_job().is_some() {
+        Err(DetachError::InJob)
+    } else if std::process::id() == 1 {
+        Err(DetachError::FirstProcess)
+    } else if enclosing.is_some_and(cleans_up) {
+        Err(DetachError::UnderCleanUp)
+    } else {
+        Ok(())
+    }
+}
+
+/// A launch that is killed in the queue leaves no report, and only this line says what it was.
+fn write_heading(mut log: &File) -> io::Result<()> {
+    let _too_large = SuppressedSignal::new(Signal::SIGXFSZ);
+    let words = std::env::args_os().map(|word| word.as_os_str().into());
+    let masked = mask_command(&words.collect::<Vec<Text>>());
+    let line = join(masked.iter().map(Text::shell_word), " ");
+    let folder = std::env::current_dir().unwrap_or_default();
+    writeln!(log, "gpurun: in {}: {line}", shown(folder))
 }
 
 fn fork_launch(launch: &Launch, log: File, path: &Path) -> io::Result<Caller> {
@@ -160,9 +198,9 @@ fn end_like(launch: Pid, log: &File, path: &Path) -> i32 {
     }
 }
 
-/// Only gpurun has written to the log so far. Those writes append, wherever a read has left off.
+/// What follows the heading. Only gpurun has written so far, and writes append wherever a read has left off.
 fn contents(mut log: &File) -> String {
     let mut text = String::new();
     let _ = log.rewind().and_then(|()| log.read_to_string(&mut text));
-    text
+    text.split_once('\n').unwrap_or_default().1.into()
 }

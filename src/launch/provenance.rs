@@ -85,7 +85,7 @@ impl Search {
     pub fn pause(&mut self) {
         if let Some(mut searchers) = self.searchers.take() {
             let mut found = Provenance::default();
-            receive_code(&mut searchers.code, Instant::now() + DEADLINE, &mut found);
+            receive_code(&mut searchers, Instant::now() + DEADLINE, &mut found);
             self.first_code = found.code;
         }
     }
@@ -96,7 +96,7 @@ impl Search {
             return found;
         };
         let deadline = Instant::now() + DEADLINE;
-        receive_code(&mut searchers.code, deadline, &mut found);
+        receive_code(&mut searchers, deadline, &mut found);
         let gap = receive_software(&mut searchers.software, deadline, &mut found).err();
         found.warnings.extend(gap);
         if let Some(now) = &found.code
@@ -119,6 +119,8 @@ fn has_changed(before: &Code, now: &Code) -> bool {
 struct Searchers {
     code: Searcher,
     software: Searcher,
+    /// Nobody asked this of the launch, so it is no surprise that there is no repository.
+    is_default: bool,
 }
 
 impl Searchers {
@@ -132,6 +134,7 @@ impl Searchers {
         Some(Self {
             code: Searcher::start(|parent| send_code(parent, command, launch)),
             software: Searcher::start(|parent| send_software(parent, command, launch)),
+            is_default: launch.has_by_default("provenance"),
         })
     }
 }
@@ -161,13 +164,18 @@ fn send_code(parent: &Parent, command: &[OsString], launch: &Launch) {
     });
 }
 
-fn receive_code(searcher: &mut Searcher, deadline: Instant, found: &mut Provenance) {
+fn receive_code(searchers: &mut Searchers, deadline: Instant, found: &mut Provenance) {
     let why = loop {
-        match searcher.receive(deadline) {
+        match searchers.code.receive(deadline) {
             Ok(FromGit::SoFar(code)) => found.code = Some(code),
             Ok(FromGit::Done { code, patch_in_hex }) => {
                 found.code = Some(code);
                 found.patch = patch_in_hex.and_then(|patch| hex::decode(patch).ok());
+                return;
+            }
+            Ok(FromGit::Failed(error))
+                if searchers.is_default && error.is_outside_any_repository() =>
+            {
                 return;
             }
             Ok(FromGit::Failed(error)) => break error.to_string(),

@@ -86,7 +86,7 @@ fn where_it_belongs(key: &str) -> String {
             _ => "unknown key".into(),
         },
     };
-    format!("{place}; defaults are for {}", KEYS.join(", "))
+    format!("{place} (defaults are for {})", KEYS.join(", "))
 }
 
 impl Request {

@@ -191,7 +191,9 @@ impl Withholding {
     }
 
     pub fn spares(&self, user: &str) -> bool {
-        self.except.iter().any(|spared| spared == user)
+        // A user who has no account is known as "uid 2001".
+        let bare = user.strip_prefix("uid ");
+        (self.except.iter()).any(|spared| spared == user || Some(&**spared) == bare)
     }
 }
 

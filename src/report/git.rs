@@ -31,6 +31,12 @@ pub enum GitError {
     Unreadable(String),
 }
 
+impl GitError {
+    pub fn is_outside_any_repository(&self) -> bool {
+        matches!(self, Self::Refused(said) if said.contains("not a git repository"))
+    }
+}
+
 impl From<io::Error> for GitError {
     fn from(error: io::Error) -> Self {
         Self::CannotRun(describe(&error))
@@ -53,7 +59,7 @@ pub fn code_and_patch(
     let script = script.and_then(|script| fs::canonicalize(folder.join(script)).ok());
     let script_folder = script.as_deref().and_then(Path::parent);
     let tree = match script_folder.map(|folder| Tree::around(folder, env)) {
-        Some(Err(GitError::Refused(said))) if said.contains("not a git repository") => None,
+        Some(Err(error)) if error.is_outside_any_repository() => None,
         found => found,
     };
     let tree = tree.unwrap_or_else(|| Tree::around(folder, env))?;

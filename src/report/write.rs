@@ -97,7 +97,10 @@ impl Destination {
         self.create_folder(run_id)?;
         let mut options = File::options();
         options.create_new(true).read(true).append(true).mode(0o600);
-        options.open(self.log_path(run_id))
+        let log = options.open(self.log_path(run_id))?;
+        // The lock tells a launch that still waits from one that was killed. Not every file system has locks.
+        let _ = log.try_lock();
+        Ok(log)
     }
 
     fn create_folder(&self, run_id: &str) -> io::Result<()> {

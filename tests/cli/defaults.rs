@@ -146,3 +146,11 @@ fn a_key_that_does_not_belong_is_an_error_that_says_where_it_does() {
         rig.launch("").refuses(125, message).says("host.toml:");
     }
 }
+
+#[test]
+#[ignore = "needs git"]
+fn provenance_by_default_says_nothing_outside_a_repository() {
+    let rig = with_defaults(Rig::of(1, A6000), "provenance = true", "");
+    let report = rig.launch("").says_only_the_launch_line().report();
+    assert!(report["code"].is_null() && report["software"].is_object());
+}

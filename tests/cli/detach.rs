@@ -82,7 +82,7 @@ fn it_prints_the_run_id_and_the_log_has_the_rest() {
     assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o600);
     eventually("the summary", || rig.read(&log).contains("exit 3 after"));
     let text = rig.read(&log);
-    assert_eq!(text.lines().collect::<Vec<_>>()[1..3], ["out", "err"]);
+    assert_eq!(text.lines().collect::<Vec<_>>()[2..4], ["out", "err"]);
 }
 
 #[test]
@@ -143,6 +143,8 @@ fn it_is_refused_where_the_launch_would_not_last() {
     }
     rig.sh("gpurun --detach --attach $$").exits(125);
     assert_eq!(rig.files("gpurun-reports"), [""; 0]);
+    rig.sh("gpurun --clean-up -- sh -c 'gpurun --detach true; exit $?'")
+        .refuses(125, "--clean-up=false");
 }
 
 #[test]
@@ -162,18 +164,31 @@ fn a_limit_on_the_wait_holds_and_the_log_says_why() {
 fn a_launch_that_waits_or_was_killed_waiting_is_not_passed_over_in_silence() {
     let rig = Rig::of(1, A6000);
     let _holder = rig.hold("");
-    let id = rig.sh("gpurun --detach -- true").ok().stdout;
+    let id = rig
+        .sh("gpurun -q --detach -- echo 'a\nb' --password=pw1")
+        .stdout;
     let log = format!("gpurun-reports/{}.log", id.trim());
-    for then in ["kill -KILL $(gpurun list --pids | head -1)", "true"] {
-        rig.sh("gpurun report list")
-            .ok()
-            .says("1 detached run with a log but no report")
-            .says(&log);
+    let check = |in_all: &str, of_one: &str| {
+        for command in ["report list", "verify", "report export out; rm -r out"] {
+            rig.sh(&format!("gpurun {command}")).ok().says(in_all);
+        }
         rig.sh(&format!("gpurun report show {}", &id[..8]))
-            .refuses(125, "still in the queue, or was killed there")
+            .refuses(125, of_one)
             .says(&log);
-        rig.sh(then).ok();
-    }
+    };
+    check("no report yet of 1 detached run", "still in the queue");
+
+    let waiter = rig.sh("gpurun list --pids | head -1").stdout;
+    let watcher = stat_field(waiter.trim(), 1);
+    rig.sh(&format!("kill -KILL {waiter}")).ok();
+    eventually("the watcher's end", || !is_alive(&watcher));
+    check("no report of 1 detached run, as after", "left no report");
+    let heading = "gpurun -q --detach -- echo $'a\\nb' '--password=***'\n";
+    let folder = rig.path("").canonicalize().unwrap();
+    assert_eq!(
+        rig.read(&log),
+        format!("gpurun: in {}: {heading}", folder.display())
+    );
 }
 
 #[test]

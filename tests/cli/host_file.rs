@@ -273,3 +273,16 @@ fn the_stored_samples_open() {
         .hides(&uuid(2))
         .hides("paper deadline");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_user_who_has_no_account_is_spared_by_uid() {
+    use crate::root::{as_user, for_everyone};
+    let rig = on_host(
+        for_everyone(&cards![A6000]),
+        &withhold("0", "except = '61001'"),
+    );
+    rig.sh(&as_user(61001, "gpurun --no-report true")).ok();
+    rig.sh(&as_user(61002, "gpurun --no-report true"))
+        .refuses(122, "withheld from all but 61001");
+}

@@ -103,10 +103,18 @@ fn every_subcommand_takes_quiet_and_verbose() {
 }
 
 #[test]
-fn a_flag_that_names_one_gpu_is_pointed_to_device() {
+fn a_flag_is_not_taken_for_a_like_one_that_means_something_else() {
     let rig = Rig::of(4, A6000);
     for flag in ["--gpu 3", "--gpu=3", "--gpu_id 3", "-g 3"] {
         rig.launch(flag).refuses(125, "to take GPU 3, write -d 3");
+    }
+    for (line, advice) in [
+        ("--no-watch true", "write --watch=false"),
+        ("report list --label arm=a", "write --where labels.arm=a"),
+        ("list --pids --label=arm=a", "write --where labels.arm=a"),
+        ("report list --failed", "write --where end=failed"),
+    ] {
+        rig.sh(&format!("gpurun {line}")).refuses(125, advice);
     }
 }
 

@@ -77,7 +77,8 @@ fn check_cancelled(rig: &Rig, signal: Signal) {
     let error = serde_json::json!({"exit_code": 128 + signal as i32, "message": message});
     assert_eq!(report["error"], error);
     rig.sh("gpurun report list --where end=not_started")
-        .prints(&report["run_id"].as_str().unwrap()[..8]);
+        .prints(&report["run_id"].as_str().unwrap()[..8])
+        .prints(" cancelled ");
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub enum End {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
     NotStarted(Outcome),
+    /// By a signal, in the queue.
+    Cancelled,
     Ok,
     OnlySixFields,
     NotWatched,
@@ -47,6 +49,13 @@ pub enum Ending {
 impl Ending {
     /// Of one launch, as far as its own report tells. `Run::ending` has the last word.
     pub(super) fn of_launch(report: &Report) -> Self {
+        if report
+            .error
+            .as_ref()
+            .is_some_and(|error| error.exit_code > 128)
+        {
+            return Self::Cancelled;
+        }
         if report.outcome != Outcome::Launched {
             return Self::NotStarted(report.outcome);
         }
@@ -75,7 +84,7 @@ impl Ending {
 
     pub fn end(&self) -> End {
         match self {
-            Self::NotStarted(_) => End::NotStarted,
+            Self::NotStarted(_) | Self::Cancelled => End::NotStarted,
             Self::Ok => End::Ok,
             Self::OnlySixFields
             | Self::NotWatched
@@ -94,7 +103,7 @@ impl Ending {
     /// For a narrow column, where a failure shows as its cause: "ok", "exit 1", "SIGKILL" or "refused".
     pub fn brief(&self) -> String {
         match self {
-            Self::NotStarted(_) | Self::Exit(_) => self.to_string(),
+            Self::NotStarted(_) | Self::Cancelled | Self::Exit(_) => self.to_string(),
             Self::RankNotStarted(_, Some(code)) => format!("exit {code}"),
             Self::Killed(signal) | Self::Interrupted(signal) => signal.clone(),
             Self::Strayed => "strayed".into(),
@@ -107,6 +116,7 @@ impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotStarted(outcome) => f.write_str(&outcome.to_string().replace('_', " ")),
+            Self::Cancelled => f.write_str("cancelled"),
             Self::Ok => f.write_str("exit 0"),
             Self::OnlySixFields => f.write_str("a six-field report does not say"),
             Self::NotWatched => f.write_str("it ran without --watch"),

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -58,9 +59,10 @@ pub struct Entry {
 pub struct Watched {
     pub state: RunState,
     pub exit_code: Option<u8>,
-    /// Whether work outlived the command, and so went on unmeasured.
+    /// Whether work outlived the command, and went on unmeasured since gpurun did not end it.
     pub left_work: bool,
     pub seconds: f64,
+    pub last_seen: Option<Timestamp>,
 }
 
 /// One GPU of a launch.
@@ -85,6 +87,7 @@ impl Entry {
         kept: Vec<Rc<Vec<Value>>>,
     ) -> Self {
         let ending = Ending::of_launch(&report);
+        let cleans_up = report.policy.request.clean_up == Some(true);
         let run = report.run.take();
         let usages = run.as_ref().map_or(&[][..], |run| &run.gpus);
         let cards = (report.gpus.iter().enumerate())
@@ -105,7 +108,8 @@ impl Entry {
                 seconds: run.duration().as_secs_f64(),
                 state: run.state,
                 exit_code: run.exit_code,
-                left_work: run.left_running.is_some_and(|left| !left.is_empty()),
+                left_work: run.left_running.is_some_and(|left| !left.is_empty()) && !cleans_up,
+                last_seen: parse_time(&run.last_seen),
             }),
             run_id: Some(report.run_id).filter(|id| !id.is_empty()),
             time: parse_time(&report.time).filter(|&time| time >= Timestamp::UNIX_EPOCH),
@@ -120,7 +124,7 @@ impl Entry {
             cuda_version: report.cuda_version,
             profile: report.hardware_profile,
             host: report.host.name,
-            user: report.user,
+            user: report.user.or(report.uid.map(|uid| format!("uid {uid}"))),
             dirty: report.code.as_ref().and_then(|code| code.dirty),
             commit: report.code.and_then(|code| code.commit),
             labels: report.labels.into_iter().collect(),
@@ -134,6 +138,12 @@ impl Entry {
     /// When it was launched, in seconds since 1970.
     pub fn start(&self) -> Option<f64> {
         Some(self.time?.as_duration().as_secs_f64())
+    }
+
+    /// When its user started it, which is before any wait in the queue.
+    pub fn submitted(&self) -> Option<Timestamp> {
+        let waited = Duration::from_millis(self.waited_ms.unwrap_or(0));
+        self.time?.checked_sub(waited).ok()
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -185,7 +195,7 @@ fn task(report: &Report) -> Option<u64> {
     Some(fingerprint(&(
         folder,
         words,
-        &report.user,
+        report.user.as_ref().ok_or(report.uid),
         report.simulated,
     )))
 }

@@ -17,11 +17,12 @@ use serde_json::Value;
 
 use super::files::{Content, Finder, Origin};
 use super::output::FileCounter;
+use super::unreported::Unreported;
 use crate::os::files::InputError;
 use crate::os::output::warn;
 use crate::os::{Environment, shown};
 use crate::report::{Document, Report};
-use crate::text::{counted, join, or_unknown, ranges};
+use crate::text::{join, or_unknown, ranges};
 use entry::{Membership, Watched};
 
 #[derive(Default)]
@@ -29,8 +30,8 @@ pub struct Study {
     /// One for each report that is not a copy. Of copies, the one that was written last is kept.
     entries: Vec<Entry>,
     by_run_id: HashMap<String, usize>,
-    /// The logs of detached launches, by run id.
-    logs: BTreeMap<String, PathBuf>,
+    /// Among the files that `read` has searched.
+    pub(super) unreported: Unreported,
     /// The paths in a report whose values each entry keeps.
     kept_paths: Vec<Vec<String>>,
     kept_values: Interner<Vec<Value>>,
@@ -64,10 +65,9 @@ impl Study {
         Finder::new(&[]).find(paths, |found| {
             counter.count_file();
             let origin = found.origin();
-            let document = match found.content {
-                Content::Document(document) => document,
-                Content::Log => return self.add_log(found.path),
-                Content::Manifest | Content::Excluded => return,
+            self.unreported.note(&found);
+            let Content::Document(document) = found.content else {
+                return;
             };
             let why_left_out = match document {
                 Document::Report(report) => match self.add(found.path, *report) {
@@ -115,28 +115,6 @@ impl Study {
         }
         *old = new;
         Novelty::Latest
-    }
-
-    fn add_log(&mut self, path: &Path) {
-        let run_id = path.file_stem().unwrap_or_default().to_string_lossy();
-        self.logs.insert(run_id.into(), path.into());
-    }
-
-    /// The run id and the log of each detached launch that has no report. A waiter writes none
-    /// until it leaves the queue, and cannot if it is killed outright, as by a reboot.
-    pub fn unreported(&self) -> impl Iterator<Item = (&String, &PathBuf)> {
-        (self.logs.iter()).filter(|(run_id, _)| self.place_of(run_id).is_none())
-    }
-
-    /// Keeps a sweep from looking complete while some of it has not run.
-    pub fn warn_of_unreported(&self) {
-        if let Some((_, log)) = self.unreported().next() {
-            warn(&format!(
-                "left out {} with a log but no report, such as {}: still in the queue (see gpurun list), or killed there",
-                counted(self.unreported().count(), "detached run"),
-                shown(log),
-            ));
-        }
     }
 
     /// The place of the entry that has this run id.

@@ -23,6 +23,7 @@ use super::manifest;
 use super::output::FileCounter;
 use super::problem::Problem;
 use super::study::{Ending, Entry, Novelty, Run, Study};
+use super::unreported::Unreported;
 use crate::environment::Rank;
 use crate::os::Environment;
 use crate::report::{Document, Outcome, Report};
@@ -41,10 +42,14 @@ pub fn inspect(
     let finder = Finder::new(exclude);
     let mut inspection = Inspection::new(requirements);
     let mut counter = FileCounter::new("checked", env);
+    let mut unreported = Unreported::default();
     finder.find(paths, |found| {
+        unreported.note(&found);
         add(found, &finder, &mut inspection);
         counter.count_file();
     });
+    counter.wipe();
+    unreported.warn();
     inspection.apply_filter();
     for (manifest, problems) in manifest::check_parts(paths, &finder) {
         inspection.add_manifest(&manifest.to_string_lossy(), problems);

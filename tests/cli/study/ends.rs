@@ -124,3 +124,16 @@ fn two_ranks_of_four_are_not_a_finished_run() {
     add(2, 9);
     ends(&rig, "job", "failed", "exit 9");
 }
+
+#[test]
+fn work_that_was_cleaned_up_leaves_the_hours_known() {
+    let rig = Rig::of(1, A6000);
+    launch_as(&rig, "", "res/r.json", |report| {
+        finished(report);
+        report["policy"]["request"]["clean_up"] = true.into();
+        report["run"]["left_running"] = json!([{"pid": 77, "name": "python"}]);
+    });
+    let totals = &listing(&rig, "res")["totals"];
+    let figures = pick(totals, &["unknown", "gpu_hours", "without_hours"]);
+    assert_eq!(figures, json!([1, 1.0, 0]));
+}

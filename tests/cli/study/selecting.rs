@@ -34,6 +34,32 @@ fn a_failure_drops_out_once_it_has_been_run_again() {
 }
 
 #[test]
+fn a_failure_that_is_left_out_for_a_run_beside_it_is_named() {
+    let rig = sweep();
+    rig.sh("gpurun report list --latest res").says_lines(0);
+    let report = launch_as(&rig, "", "res/a.json", |report| {
+        ran(report, 1.0, Some(1));
+        report["run"]["last_seen"] = "2100-01-01T00:00:00Z".into();
+    });
+    attempt(&rig, "b", "", 0);
+    let id = &report["run_id"].as_str().unwrap()[..8];
+    rig.sh("gpurun report list --latest res")
+        .says(&format!("--latest leaves out 1 failed run ({id})"));
+}
+
+#[test]
+fn users_who_have_no_account_are_told_apart() {
+    let rig = Rig::of(1, A6000);
+    for uid in [2001, 2002] {
+        launch_as(&rig, "", &format!("res/{uid}.json"), |report| {
+            (report["user"], report["uid"]) = (Value::Null, uid.into());
+        });
+    }
+    let users = column(&rig, "--latest res", "user");
+    assert_eq!(users, json!(["uid 2001", "uid 2002"]));
+}
+
+#[test]
 fn only_the_same_work_replaces_an_attempt() {
     type Change = fn(&mut Value);
     let cases: [(Change, &str); 9] = [
