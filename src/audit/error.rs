@@ -18,6 +18,8 @@ pub enum AuditError {
     Output(#[from] Errno),
     #[error("there is no report in {}", all_shown(.0))]
     NoReports(Vec<PathBuf>),
+    #[error("there is no report in {}; to read another folder, name it last, or . for this one", shown(.0))]
+    NoDefaultFolder(PathBuf),
     #[error(
         "no file is named {0}, and no run id in {places} starts so\n\
          to search another folder, name it last, as in: gpurun report show {0} FOLDER",

@@ -36,7 +36,7 @@ pub fn paths_or_default(paths: &[PathBuf], env: &Environment) -> Result<Vec<Path
     }
     let is_chosen = env.setting("GPURUN_REPORT_DIR").is_some();
     let Some(above) = (!is_chosen).then(|| in_a_parent(&own)).flatten() else {
-        return Err(AuditError::NoReports(vec![own]));
+        return Err(AuditError::NoDefaultFolder(own));
     };
     say(&format!("reading {}", shown(&above)));
     Ok(vec![above])

@@ -52,6 +52,9 @@ impl NameSurvey {
         for value in with_paths.iter().filter_map(|place| report.pointer(place)) {
             self.add_homes_in(&value.to_string(), report["user"].as_str());
         }
+        if let Some(repository) = report["code"]["repository"].as_str() {
+            self.add_last_part("project-", repository);
+        }
         kept(report, &mut |treatment, text| {
             self.add_text(treatment, text);
             String::new()
@@ -60,6 +63,15 @@ impl NameSurvey {
 
     pub fn add_home(&mut self, folder: &str) {
         self.add_name("/home/user-", folder);
+        self.add_last_part("user-", folder);
+    }
+
+    /// A home or a repository is named after its owner or its project, and a reviewer can search for either.
+    fn add_last_part(&mut self, prefix: &str, folder: &str) {
+        let last_part = Path::new(folder).file_name().and_then(|name| name.to_str());
+        if let Some(name) = last_part.filter(|name| is_telling(name)) {
+            self.add(name, &self.stand_ins.name(prefix, name));
+        }
     }
 
     fn add_text(&mut self, treatment: Treatment, text: &str) {
@@ -86,7 +98,7 @@ impl NameSurvey {
             }
         } else if prefix == "user-" {
             self.add(name, &stand_in);
-        } else if prefix != "partition-" || is_telling_partition(name) {
+        } else if prefix != "partition-" || is_telling(name) {
             // "node7.example.org" is also "node7", and PBS's job "812.server" is also "812".
             let (short, domain) = name.split_once('.').unwrap_or((name, ""));
             // The last is as `Report::file_name` spells it.
@@ -149,11 +161,11 @@ impl NameSurvey {
     }
 }
 
-/// Whether a partition's name would point to a site wherever it occurs. One called "batch" must
-/// not change `--batch-size`, nor one called "a100" the name of a profile.
-fn is_telling_partition(name: &str) -> bool {
-    const EVERYDAY: &str = "batch compute debug default devel general interactive large medium \
-                            normal shared short small standard train";
+/// Whether the name of a partition or a folder would point to a site wherever it occurs. One called
+/// "batch" must not change `--batch-size`, nor one called "a100" the name of a profile.
+fn is_telling(name: &str) -> bool {
+    const EVERYDAY: &str = "batch compute debug default devel experiments general interactive large medium \
+                            models normal project shared short small source standard train workspace";
     let name = name.to_ascii_lowercase();
     let is_common = EVERYDAY.split(' ').any(|word| word == name) || is_public_profile(&name);
     name.len() >= SHORTEST_DISTINCTIVE && !is_common

@@ -13,8 +13,8 @@ const HIDDEN: &str = "hidden-";
 const SITE_PROFILES: [&str; 1] = ["timan107_gtx1080"];
 /// Any other package could be a lab's own.
 const PUBLIC_PACKAGES: &str = "accelerate bitsandbytes cupy datasets deepspeed diffusers flash-attn flax jax jaxlib \
-    keras lightning numpy onnxruntime-gpu pandas peft pytorch-lightning scikit-learn scipy sglang tensorflow \
-    tensorrt tokenizers torch torchaudio torchvision transformers triton trl vllm xformers";
+    keras lightning numpy onnxruntime-gpu pandas peft pip pytorch-lightning pyyaml scikit-learn scipy setuptools \
+    sglang six tensorflow tensorrt tokenizers torch torchaudio torchvision transformers triton trl vllm xformers";
 
 /// Whether a value of an anonymized report is a stand-in that only shows which values are equal.
 pub fn is_hidden(text: &str) -> bool {

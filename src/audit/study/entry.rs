@@ -105,7 +105,8 @@ impl Entry {
             rank: Membership::of(&report),
             command: report.command_line(),
             progress: run.map(|run| Watched {
-                seconds: run.duration().as_secs_f64(),
+                // `as_secs_f64` would make 1.7389999999999999 of 1.739.
+                seconds: run.duration().as_nanos() as f64 / 1e9,
                 state: run.state,
                 exit_code: run.exit_code,
                 left_work: run.left_running.is_some_and(|left| !left.is_empty()) && !cleans_up,

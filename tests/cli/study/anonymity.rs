@@ -55,7 +55,7 @@ fn plant(report: &mut Value) {
     report["code"]["script"] = "merlin.py".into();
     report["code"]["left_out"] = json!(["merlin.bin"]);
     report["command"] = json!([
-        "python", format!("--data=/scratch/{USER}/data"), "--master=KESTREL-07:29500", format!("{HOME}/secret-project2/x"), "--seed", "7", "/srv/merlin/x",
+        "python", format!("--data=/scratch/{USER}/data"), "--master=KESTREL-07:29500", format!("{HOME}/secret-project2/x"), "--seed", "7", "/srv/merlin/x", "--run=Merlin-1",
         {"text": format!("{USER}\u{fffd}"), "hex": hex::encode(USER) + "ff"},
     ]);
     report["labels"][format!("{USER}_note")] =
