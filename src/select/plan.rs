@@ -290,7 +290,10 @@ fn resolve_devices(
                 return Err(Shortfall::DeviceRepeated(inventory[position].label()));
             }
             [position] if pool.gpus.contains(&position) => named.push(position),
-            [_] => return Err(Shortfall::DeviceUnfit(id)),
+            [position] if matches!(pool.unfit.get(&position), Some(Reason::Violates(_))) => {
+                return Err(Shortfall::DeviceUnfit(id));
+            }
+            [_] => return Err(Shortfall::DeviceUnusable(id)),
             [] if inventory.gpus.iter().any(|gpu| id.names(gpu)) => {
                 return Err(Shortfall::DeviceOutOfScope(id));
             }

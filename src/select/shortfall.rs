@@ -56,6 +56,8 @@ pub enum Shortfall {
     /// The label of the GPU that `--device` names twice.
     DeviceRepeated(String),
     DeviceUnfit(DeviceId),
+    /// It breaks no rule, and is broken or withheld, say.
+    DeviceUnusable(DeviceId),
     DeviceOutOfScope(DeviceId),
     DeviceUnknown(DeviceId),
     DeviceAmbiguous(DeviceId, usize),
@@ -146,6 +148,7 @@ impl Shortfall {
             ),
             Self::DeviceRepeated(label) => RequestError::RepeatedDevice(label.clone()).to_string(),
             Self::DeviceUnfit(id) => format!("--device {id} does not meet {wanted}"),
+            Self::DeviceUnusable(id) => format!("--device {id} cannot be used"),
             Self::DeviceOutOfScope(id) => {
                 format!("--device {id} is outside the GPUs that gpurun was given")
             }

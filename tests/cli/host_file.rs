@@ -80,6 +80,16 @@ fn all_does_not_leave_a_withheld_gpu_out_and_its_advice_works() {
 }
 
 #[test]
+fn a_withheld_gpu_that_is_asked_for_is_not_said_to_break_a_rule() {
+    let rig = on_host(Rig::of(2, A6000), &withhold("0", ""));
+    rig.launch("-d 0")
+        .refuses(122, "--device 0 cannot be used: GPU 0 is withheld")
+        .says("fan");
+    rig.launch("-d 1 -p h100")
+        .refuses(122, "--device 1 does not meet profile h100");
+}
+
+#[test]
 fn a_reservation_spares_its_users_and_ends_at_its_time() {
     let launch = |text: &str| on_host(Rig::of(1, A6000), text).launch("");
     launch(&withhold("0", &format!("except = ['{}', 'b']", user()))).gets("0");
