@@ -24,7 +24,7 @@ pub fn find(
     };
     match as_run_id(wanted, paths) {
         Some(id) => {
-            let search = Search::of(paths, id, env)?;
+            let search = IdSearch::of(paths, id, env)?;
             Ok((search.by_id(id)?, search.study))
         }
         None if !paths.is_empty() => Err(AuditError::NotARunId(wanted.into())),
@@ -40,7 +40,7 @@ pub fn find_two(
     env: &Environment,
 ) -> Result<[PathBuf; 2], AuditError> {
     let search = match wanted.iter().find_map(|it| as_run_id(it, paths)) {
-        Some(id) => Some(Search::of(paths, id, env)?),
+        Some(id) => Some(IdSearch::of(paths, id, env)?),
         None if paths.is_empty() => None,
         None => return Err(AuditError::NotARunId(wanted[0].into())),
     };
@@ -67,12 +67,12 @@ fn latest(folders: Vec<PathBuf>, env: &Environment) -> Result<(PathBuf, Study), 
 }
 
 /// The reports among which run ids are looked for.
-struct Search {
+struct IdSearch {
     places: Vec<PathBuf>,
     study: Study,
 }
 
-impl Search {
+impl IdSearch {
     /// `id` is the first that is wanted, for the error where there is nothing to search.
     fn of(paths: &[PathBuf], id: &str, env: &Environment) -> Result<Self, AuditError> {
         let places = paths_or_default(paths, env)

@@ -61,7 +61,7 @@ pub fn run(path: &Path, env: &Environment) -> Result<(), AuditError> {
 /// of work gets one line, however many of its attempts are among them.
 pub fn run_all(runs: &[Run], once: bool, env: &Environment) -> Result<(), AuditError> {
     let mut lines = Vec::new();
-    let mut left_out: BTreeMap<Obstacle, Vec<String>> = BTreeMap::new();
+    let mut left_out: BTreeMap<Unrepeatable, Vec<String>> = BTreeMap::new();
     let mut cautions = BTreeSet::new();
     let mut tasks = HashSet::new();
     // The newest attempt of a piece of work has the options to repeat.
@@ -102,7 +102,7 @@ pub(super) fn name_of(run: &Run) -> String {
 
 /// Why a shell must not be handed a run's line.
 #[derive(PartialEq, Eq, PartialOrd, Ord, thiserror::Error, Debug)]
-enum Obstacle {
+enum Unrepeatable {
     #[error(
         "a secret was masked; `gpurun report show --command ID` prints the line to put it back in"
     )]
@@ -128,12 +128,12 @@ fn unattended_line(
     run: &Run,
     cautions: &mut BTreeSet<String>,
     env: &Environment,
-) -> Result<String, Obstacle> {
+) -> Result<String, Unrepeatable> {
     let path = &run.first().path;
     // A pipe has been read once already, and has no folder for the new report.
     let report = path.is_file().then(|| read_report(path).ok()).flatten();
-    let report = report.ok_or(Obstacle::Incomplete)?;
-    let report_folder = folder_of(path).ok_or(Obstacle::Incomplete)?;
+    let report = report.ok_or(Unrepeatable::Incomplete)?;
+    let report_folder = folder_of(path).ok_or(Unrepeatable::Incomplete)?;
     if let Some(obstacle) = obstacle(run, &report, &report_folder) {
         return Err(obstacle);
     }
@@ -141,14 +141,14 @@ fn unattended_line(
     let profile = profile_word(&report.policy, env, || None);
     let mut words = Words::of(&report, profile.unwrap_or_else(|word| word), env);
     if (words.outside_text()).any(|text| is_masked(&String::from_utf8_lossy(text))) {
-        return Err(Obstacle::Masked);
+        return Err(Unrepeatable::Masked);
     }
     let folder = report.working_directory.as_ref().map(|it| it.exact());
     let folder = folder.filter(|it| Path::new(it).is_absolute());
-    let folder = folder.ok_or(Obstacle::Incomplete)?.into_encoded_bytes();
+    let folder = folder.ok_or(Unrepeatable::Incomplete)?.into_encoded_bytes();
     // No argument can hold a NUL, and a shell would drop it.
     if folder.contains(&0) || words.outside_text().any(|text| text.contains(&0)) {
-        return Err(Obstacle::Incomplete);
+        return Err(Unrepeatable::Incomplete);
     }
     // The slash keeps it a folder, should it be gone by then.
     words.add_flag(
@@ -184,21 +184,21 @@ fn folder_of(path: &Path) -> Option<PathBuf> {
         .ok()
 }
 
-fn obstacle(run: &Run, report: &Report, report_folder: &Path) -> Option<Obstacle> {
+fn obstacle(run: &Run, report: &Report, report_folder: &Path) -> Option<Unrepeatable> {
     Some(if report.command.is_empty() {
-        Obstacle::Incomplete
+        Unrepeatable::Incomplete
     } else if report.anonymized || place_in_artifact(report_folder).is_some() {
-        Obstacle::Exported
+        Unrepeatable::Exported
     } else if !is_own_report(&run.first().path, report) {
-        Obstacle::NotOwn
+        Unrepeatable::NotOwn
     } else if report.outcome == Outcome::DryRun {
-        Obstacle::DryRun
+        Unrepeatable::DryRun
     } else if report.attached {
-        Obstacle::Attached
+        Unrepeatable::Attached
     } else if run.membership().is_some() || report.policy.request.per_rank() {
-        Obstacle::Ranks
+        Unrepeatable::Ranks
     } else if run.end() == End::Running {
-        Obstacle::Running
+        Unrepeatable::Running
     } else {
         return None;
     })

@@ -34,7 +34,7 @@ pub fn width(env: &Environment) -> Option<usize> {
 struct ScreenColumn {
     heading: &'static str,
     align: Align,
-    need: Need,
+    priority: Priority,
     /// Set if a value that all runs share is said once, after these words.
     said_once: Option<&'static str>,
     cell: Box<Cell>,
@@ -45,7 +45,7 @@ type Cell = dyn Fn(&Run) -> Option<String>;
 
 /// How readily a column gives up its room, from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
+enum Priority {
     Always,
     /// It yields to the labels, as long as those take no more than half the screen.
     Basic,
@@ -56,14 +56,15 @@ enum Need {
 /// In their order on the screen, before the labels and the command.
 fn all_columns(time_format: &'static str) -> Vec<ScreenColumn> {
     use Align::{Left, Right};
-    use Need::{Always, Basic, Extra};
-    let column = |heading, align, need, said_once, cell: fn(&Run) -> Option<String>| ScreenColumn {
-        heading,
-        align,
-        need,
-        said_once,
-        cell: Box::new(cell),
-    };
+    use Priority::{Always, Basic, Extra};
+    let column =
+        |heading, align, priority, said_once, cell: fn(&Run) -> Option<String>| ScreenColumn {
+            heading,
+            align,
+            priority,
+            said_once,
+            cell: Box::new(cell),
+        };
     let started = ScreenColumn {
         heading: if time_format == FULL_TIME {
             "STARTED (UTC)"
@@ -71,7 +72,7 @@ fn all_columns(time_format: &'static str) -> Vec<ScreenColumn> {
             "UTC"
         },
         align: Left,
-        need: Basic,
+        priority: Basic,
         said_once: None,
         cell: Box::new(move |run| start_time(run, time_format)),
     };
@@ -151,19 +152,19 @@ fn keep_what_fits(
     let labels = widest(&|run| common.labels_of(run) + " ...").unwrap_or(0);
     let text = widest(&|run| common.text_of(run)).unwrap_or(0);
     let mut room = width;
-    for need in [Need::Always, Need::Basic, Need::Extra] {
-        let kept_back = match need {
-            Need::Always => None,
-            Need::Basic => Some(labels.max(LEAST_FOR_TEXT).min(width / 2)),
-            Need::Extra => Some(labels.max(ENOUGH_FOR_TEXT)),
+    for priority in [Priority::Always, Priority::Basic, Priority::Extra] {
+        let kept_back = match priority {
+            Priority::Always => None,
+            Priority::Basic => Some(labels.max(LEAST_FOR_TEXT).min(width / 2)),
+            Priority::Extra => Some(labels.max(ENOUGH_FOR_TEXT)),
         };
         let kept_back = kept_back.map(|most| most.min(text).max(LEAST_FOR_TEXT));
         columns.retain(|(column, width)| {
             let fits = kept_back.is_none_or(|kept_back| width + GAP + kept_back <= room);
-            if column.need == need && fits {
+            if column.priority == priority && fits {
                 room = room.saturating_sub(width + GAP);
             }
-            column.need != need || fits
+            column.priority != priority || fits
         });
     }
     room.max(LEAST_FOR_TEXT)

@@ -11,12 +11,12 @@ use std::thread;
 /// It is never dropped, since a thread may be stuck in a task.
 #[derive(Default)]
 pub struct Workers {
-    state: Mutex<State>,
+    backlog: Mutex<Backlog>,
     has_tasks: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct Backlog {
     tasks: VecDeque<Box<dyn FnOnce() + Send>>,
     /// The threads that are starting or asleep, and so will come to the queue without fail.
     spare: usize,
@@ -38,14 +38,14 @@ impl Workers {
 
     /// For a thread that is counted as spare.
     fn run_next(&'static self) {
-        let waited = (self.has_tasks).wait_while(self.lock(), |state| state.tasks.is_empty());
-        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
-        let task = state.tasks.pop_front();
-        state.spare -= 1;
-        let has_more = !state.tasks.is_empty();
-        let needs_thread = has_more && state.spare == 0;
-        state.spare += usize::from(needs_thread);
-        drop(state);
+        let waited = (self.has_tasks).wait_while(self.lock(), |backlog| backlog.tasks.is_empty());
+        let mut backlog = waited.unwrap_or_else(PoisonError::into_inner);
+        let task = backlog.tasks.pop_front();
+        backlog.spare -= 1;
+        let has_more = !backlog.tasks.is_empty();
+        let needs_thread = has_more && backlog.spare == 0;
+        backlog.spare += usize::from(needs_thread);
+        drop(backlog);
 
         if needs_thread {
             self.start_thread();
@@ -65,7 +65,7 @@ impl Workers {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Backlog> {
+        self.backlog.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
