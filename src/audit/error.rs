@@ -26,7 +26,7 @@ pub enum AuditError {
         places = all_shown(.1),
     )]
     NoSuchRun(String, Vec<PathBuf>),
-    #[error("run {0} is still in the queue, and has no report yet; its log is {log}", log = shown(.1))]
+    #[error("run {0} is alive and has no report, as while it is in the queue; its log is {log}", log = shown(.1))]
     StillWaiting(String, PathBuf),
     #[error("run {0} left no report, as after a reboot; its command is the first line of {log}", log = shown(.1))]
     OnlyALog(String, PathBuf),

@@ -50,7 +50,7 @@ impl Unreported {
         if !waiting.is_empty() {
             let runs = counted(waiting.len(), "detached run");
             warn(&format!(
-                "no report yet of {runs} in the queue; see gpurun list"
+                "no report of {runs} still alive, as while in the queue; see gpurun list"
             ));
         }
         if let Some(log) = lost.first() {

@@ -154,3 +154,19 @@ fn provenance_by_default_says_nothing_outside_a_repository() {
     let report = rig.launch("").says_only_the_launch_line().report();
     assert!(report["code"].is_null() && report["software"].is_object());
 }
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_hosts_default_confines_a_job_where_it_can() {
+    let rig = Rig::of(2, A6000).with_device_files(2);
+    let rig = with_defaults(rig, "", "confine = true");
+    // The runtimes open a card for reading and writing.
+    let opens = |card| {
+        rig.sh(&format!(
+            "gpurun -d 1 -- sh -c ': <> root/dev/nvidia{card}'"
+        ))
+    };
+    opens(1).ok();
+    assert_ne!(opens(0).says("root/dev/nvidia0: ").code(), 0);
+    assert_eq!(rig.last_report()["confined"], "namespace");
+}

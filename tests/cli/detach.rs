@@ -176,7 +176,10 @@ fn a_launch_that_waits_or_was_killed_waiting_is_not_passed_over_in_silence() {
             .refuses(125, of_one)
             .says(&log);
     };
-    check("no report yet of 1 detached run", "still in the queue");
+    check(
+        "no report of 1 detached run still alive",
+        "is alive and has no report",
+    );
 
     let waiter = rig.sh("gpurun list --pids | head -1").stdout;
     let watcher = stat_field(waiter.trim(), 1);

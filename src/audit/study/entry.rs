@@ -59,7 +59,7 @@ pub struct Entry {
 pub struct Watched {
     pub state: RunState,
     pub exit_code: Option<u8>,
-    /// Whether work outlived the command, and went on unmeasured since gpurun did not end it.
+    /// Whether work outlived the command, and so went on unmeasured.
     pub left_work: bool,
     pub seconds: f64,
     pub last_seen: Option<Timestamp>,
@@ -87,7 +87,6 @@ impl Entry {
         kept: Vec<Rc<Vec<Value>>>,
     ) -> Self {
         let ending = Ending::of_launch(&report);
-        let cleans_up = report.policy.request.clean_up == Some(true);
         let run = report.run.take();
         let usages = run.as_ref().map_or(&[][..], |run| &run.gpus);
         let cards = (report.gpus.iter().enumerate())
@@ -109,7 +108,7 @@ impl Entry {
                 seconds: run.duration().as_nanos() as f64 / 1e9,
                 state: run.state,
                 exit_code: run.exit_code,
-                left_work: run.left_running.is_some_and(|left| !left.is_empty()) && !cleans_up,
+                left_work: run.left_running.is_some_and(|left| !left.is_empty()),
                 last_seen: parse_time(&run.last_seen),
             }),
             run_id: Some(report.run_id).filter(|id| !id.is_empty()),

@@ -126,7 +126,7 @@ fn two_ranks_of_four_are_not_a_finished_run() {
 }
 
 #[test]
-fn work_that_was_cleaned_up_leaves_the_hours_known() {
+fn clean_up_does_not_make_the_hours_of_work_left_behind_known() {
     let rig = Rig::of(1, A6000);
     launch_as(&rig, "", "res/r.json", |report| {
         finished(report);
@@ -135,5 +135,5 @@ fn work_that_was_cleaned_up_leaves_the_hours_known() {
     });
     let totals = &listing(&rig, "res")["totals"];
     let figures = pick(totals, &["unknown", "gpu_hours", "without_hours"]);
-    assert_eq!(figures, json!([1, 1.0, 0]));
+    assert_eq!(figures, json!([1, 1.0, 1]));
 }
